@@ -1,0 +1,134 @@
+package token
+
+import (
+	"fmt"
+	"slices"
+	"unicode/utf8"
+)
+
+// bpe turns one word into ids: it starts from single characters and applies the lowest-ranked
+// merge, leftmost first, until none is left.
+type bpe struct {
+	vocab        vocabulary
+	merges       mergeTable
+	ignoreMerges bool  // a word that is in the vocabulary is taken whole
+	unknown      int32 // or none
+	fuseUnknown  bool  // neighbouring unknown characters give one token
+
+	runeIDs [alphabetEnd]int32 // spares the commonest characters a hash lookup
+	byteIDs [256]int32         // "<0x41>" and its like, for characters that have no piece
+}
+
+// indexCharacters runs once the vocabulary is indexed.
+func (b *bpe) indexCharacters(byteFallback bool) {
+	for r := range b.runeIDs {
+		b.runeIDs[r] = b.vocab.id(string(rune(r)))
+	}
+	for value := range b.byteIDs {
+		b.byteIDs[value] = none
+		if byteFallback {
+			b.byteIDs[value] = b.vocab.id(fmt.Sprintf("<0x%02X>", value))
+		}
+	}
+}
+
+// scratch is memory that one word leaves to the next.
+type scratch struct {
+	links []link
+	queue queue
+}
+
+// link gives the positions of a piece's neighbours while a word merges.
+type link struct{ previous, next int32 }
+
+func (b *bpe) appendWord(ids []int32, word string, s *scratch) []int32 {
+	if b.ignoreMerges {
+		if id := b.vocab.id(word); id != none {
+			return append(ids, id)
+		}
+	}
+	start := len(ids)
+	ids = b.appendCharacters(ids, word)
+	return ids[:start+b.merge(ids[start:], s)]
+}
+
+func (b *bpe) appendCharacters(ids []int32, word string) []int32 {
+	unknownWaits := false
+	for at, r := range word {
+		character := word[at : at+utf8.RuneLen(r)]
+		var id int32
+		if r < alphabetEnd {
+			id = b.runeIDs[r]
+		} else {
+			id = b.vocab.id(character)
+		}
+		if id == none {
+			start := len(ids)
+			for _, value := range []byte(character) {
+				ids = append(ids, b.byteIDs[value])
+			}
+			if !slices.Contains(ids[start:], none) {
+				continue
+			}
+			ids = ids[:start]
+		}
+		if unknownWaits && (id != none || !b.fuseUnknown) {
+			ids = append(ids, b.unknown)
+		}
+		unknownWaits = id == none && b.unknown != none
+		if id != none {
+			ids = append(ids, id)
+		}
+	}
+	if unknownWaits {
+		ids = append(ids, b.unknown)
+	}
+	return ids
+}
+
+// merge works in place, in O(n log n), and returns how many ids remain.
+func (b *bpe) merge(ids []int32, s *scratch) int {
+	n := int32(len(ids))
+	if n < 2 {
+		return len(ids)
+	}
+	s.links = slices.Grow(s.links[:0], len(ids))[:n]
+	links := s.links
+	offer := func(left, right int32) {
+		if m := b.merges.slot(ids[left], ids[right]); m.rank != 0 {
+			s.queue.push(candidate{uint64(m.rank)<<32 | uint64(left), m.id})
+		}
+	}
+	for at := range n {
+		links[at] = link{at - 1, at + 1}
+		if at > 0 {
+			offer(at-1, at)
+		}
+	}
+	for len(s.queue) > 0 {
+		best := s.queue.pop()
+		left := best.position()
+		right := links[left].next
+		if ids[left] == none || right == n {
+			continue
+		}
+		if m := b.merges.slot(ids[left], ids[right]); m.rank == 0 || m.id != best.id {
+			continue // an earlier merge took one of the pair
+		}
+		ids[left], ids[right] = best.id, none
+		links[left].next = links[right].next
+		if previous := links[left].previous; previous != none {
+			offer(previous, left)
+		}
+		if next := links[left].next; next != n {
+			links[next].previous = left
+			offer(left, next)
+		}
+	}
+	kept := 0
+	for at := int32(0); at != n; at = links[at].next {
+		ids[kept] = ids[at]
+		kept++
+	}
+	return kept
+}

@@ -1,0 +1,81 @@
+package token
+
+// A Stopper ends streamed text at a stop string. The first to be completed wins, and the longest of
+// those that end together, so the result does not depend on how the text was cut.
+// It is for one goroutine.
+type Stopper struct {
+	stops   []stop
+	held    string
+	stopped bool
+}
+
+// stop follows one string through the text, by Knuth, Morris and Pratt's method.
+type stop struct {
+	text    string
+	border  []int // border[n] is the longest proper prefix of text[:n] that also ends it
+	matched int   // how much of text the stream ends with
+}
+
+func (s *stop) advance(matched int, next byte) int {
+	for matched > 0 && s.text[matched] != next {
+		matched = s.border[matched]
+	}
+	if s.text[matched] == next {
+		matched++
+	}
+	return matched
+}
+
+// NewStopper watches for stops. An empty one never matches.
+func NewStopper(stops []string) *Stopper {
+	stopper := &Stopper{}
+	for _, text := range stops {
+		if text == "" {
+			continue
+		}
+		s := stop{text: text, border: make([]int, len(text))}
+		for n := 2; n < len(text); n++ {
+			s.border[n] = s.advance(s.border[n-1], text[n-1])
+		}
+		stopper.stops = append(stopper.stops, s)
+	}
+	return stopper
+}
+
+// Add returns the text that can no longer be part of a stop string. Once one is complete it
+// reports stopped, and neither that string nor anything after it is ever emitted.
+func (s *Stopper) Add(text string) (emit string, stopped bool) {
+	if s.stopped {
+		return "", true
+	}
+	at, hold := len(s.held), len(s.held)
+	text = s.held + text
+	for ; at < len(text); at++ {
+		complete := 0
+		hold = 0
+		for i := range s.stops {
+			stop := &s.stops[i]
+			stop.matched = stop.advance(stop.matched, text[at])
+			hold = max(hold, stop.matched)
+			if stop.matched == len(stop.text) {
+				complete = max(complete, stop.matched)
+			}
+		}
+		if complete > 0 {
+			s.held, s.stopped = "", true
+			return text[:at+1-complete], true
+		}
+	}
+	s.held = text[len(text)-hold:]
+	return text[:len(text)-hold], false
+}
+
+// Flush ends the text and returns what was held back.
+func (s *Stopper) Flush() string {
+	held := s.held
+	s.held = ""
+	for i := range s.stops {
+		s.stops[i].matched = 0
+	}
+	return held
+}
