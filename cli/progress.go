@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+
+	"exoc/engine/hub"
+)
+
+// newHub builds the hub from the environment. It shows downloads as bars on a
+// terminal, and as log lines elsewhere.
+func newHub(c *cli.Context) (*hub.Hub, error) {
+	h, err := hub.FromEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	h.Progress = logProgress
+	if stderr, ok := c.App.ErrWriter.(*os.File); ok && term.IsTerminal(int(stderr.Fd())) {
+		h.Progress = func(ctx context.Context, model string, files []*hub.Transfer) {
+			drawProgress(ctx, stderr, model, files)
+		}
+	}
+	return h, nil
+}
+
+func logProgress(ctx context.Context, model string, files []*hub.Transfer) {
+	ticker := time.NewTicker(10 * time.Second)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		done, size := transferred(files)
+		zerolog.Ctx(ctx).Info().Str("model", model).
+			Str("done", humanize.IBytes(uint64(done))).Str("size", humanize.IBytes(uint64(size))).Msg("downloading")
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// drawProgress keeps a bar for each file under way, above one for the whole model.
+func drawProgress(ctx context.Context, terminal io.Writer, model string, files []*hub.Transfer) {
+	display := mpb.New(mpb.WithOutput(terminal), mpb.WithWidth(40))
+	defer display.Wait()
+	addBar := func(name string, size int64, priority int, more ...decor.Decorator) *mpb.Bar {
+		return display.AddBar(size, mpb.BarPriority(priority),
+			mpb.PrependDecorators(decor.Name(name, decor.WCSyncSpaceR)),
+			mpb.AppendDecorators(append([]decor.Decorator{decor.CountersKibiByte("% .1f / % .1f")}, more...)...))
+	}
+	resumed, size := transferred(files)
+	start := time.Now()
+	total := addBar(model, size, len(files), decor.Any(func(s decor.Statistics) string {
+		return "  " + humanize.IBytes(uint64(float64(max(0, s.Current-resumed))/time.Since(start).Seconds())) + "/s"
+	}))
+	defer total.Abort(false)
+
+	bars := make([]*mpb.Bar, len(files))
+	for running := true; running; {
+		select {
+		case <-time.After(100 * time.Millisecond):
+		case <-ctx.Done():
+			running = false
+		}
+		for i, f := range files {
+			underWay := running && f.Done() > 0 && f.Done() < f.Size()
+			switch {
+			case underWay && bars[i] == nil:
+				bars[i] = addBar(f.Name(), f.Size(), i)
+			case underWay:
+				bars[i].SetCurrent(min(f.Done(), f.Size()-1)) // a bar that completes can no longer be dropped
+			case bars[i] != nil:
+				bars[i].Abort(true)
+				bars[i] = nil
+			}
+		}
+		done, _ := transferred(files)
+		total.SetCurrent(done)
+	}
+}
+
+func transferred(files []*hub.Transfer) (done, size int64) {
+	for _, f := range files {
+		done += f.Done()
+		size += f.Size()
+	}
+	return done, size
+}

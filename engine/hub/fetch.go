@@ -1,0 +1,213 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+)
+
+const diskAdvice = "free some space, or move EXOC_HOME to a larger disk"
+
+// fetch brings the newest commit of a model to this machine. Unless update is
+// set, it settles for a copy that another process has just finished.
+func (h *Hub) fetch(ctx context.Context, id modelID, need Need, update bool) (_ Model, err error) {
+	defer h.client.transport.CloseIdleConnections()
+	defer func() {
+		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+			err = fmt.Errorf("the disk that holds %s is full; %s, and the download resumes", h.cache, diskAdvice)
+		}
+	}()
+	repo := h.repository(id.repo)
+	unlock, err := repo.lock(ctx)
+	if err != nil {
+		return Model{}, fmt.Errorf("lock the cache: %w; set EXOC_HOME to a folder that you can write", err)
+	}
+	defer unlock()
+	cached, found, err := h.lookup(id, need)
+	if err != nil || (found && !update) {
+		return cached, err
+	}
+	m, err := repo.readManifest()
+	if err != nil {
+		return Model{}, err
+	}
+	if old, ok := m.find(id.tag, need); ok && old.Weights {
+		need = NeedAll // repairing a tokenizer must not drop its weights
+	}
+	remote, err := h.client.snapshot(ctx, id.repo)
+	if err != nil {
+		return Model{}, err
+	}
+	e, err := h.plan(ctx, remote, id.tag, need)
+	if err != nil {
+		return Model{}, err
+	}
+	copies := h.findCopies(ctx, id.repo, e)
+	if found && cached.Source != SourceExoc && holdsAll(cached, e, copies) {
+		return cached, nil
+	}
+	if err := h.install(ctx, remote, e, copies); err != nil {
+		return Model{}, err
+	}
+	others := slices.DeleteFunc(m.Models, func(old entry) bool { return old.Tag == e.Tag || old.GGUF == e.GGUF })
+	return repo.model(id.repo, e), repo.replace(id.repo, append(others, e))
+}
+
+// plan decides which files to hold, and writes nothing.
+func (h *Hub) plan(ctx context.Context, remote *snapshot, tag string, need Need) (entry, error) {
+	read := func(path string) ([]byte, error) { return remote.read(ctx, path) }
+	s, err := selectFiles(slices.Sorted(maps.Keys(remote.files)), tag, need, read)
+	if err != nil {
+		return entry{}, err
+	}
+	if h.Check != nil && s.weights && s.gguf == "" {
+		config, err := read(configFile)
+		if err != nil {
+			return entry{}, err
+		}
+		if err := h.Check(config); err != nil {
+			return entry{}, err
+		}
+	}
+	e := entry{Tag: s.tag, GGUF: s.gguf, Commit: remote.commit, Weights: s.weights, Files: make([]file, len(s.paths))}
+	for i, path := range s.paths {
+		if e.Files[i], err = remote.file(path); err != nil {
+			return entry{}, err
+		}
+	}
+	return e, nil
+}
+
+// findCopies returns, for each file of e, a verified copy on this machine, or "".
+func (h *Hub) findCopies(ctx context.Context, name string, e entry) []string {
+	repo := h.repository(name)
+	dirs := []string{repo.path(e.Commit)}
+	for _, commit := range repo.commits() {
+		if commit != e.Commit {
+			dirs = append(dirs, repo.path(commit))
+		}
+	}
+	for _, folder := range h.foreignFolders(name) {
+		dirs = append(dirs, folder.dir)
+	}
+	copies := make([]string, len(e.Files))
+	var group errgroup.Group
+	group.SetLimit(connections)
+	for i, f := range e.Files {
+		group.Go(func() error {
+			if at := slices.IndexFunc(dirs, func(dir string) bool { return f.isAt(ctx, filepath.Join(dir, f.Path)) }); at >= 0 {
+				copies[i] = filepath.Join(dirs[at], f.Path)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return copies
+}
+
+// holdsAll reports whether the verified copies are the very files of model.
+func holdsAll(model Model, e entry, copies []string) bool {
+	if e.GGUF != "" {
+		return copies[0] == model.Path && !slices.Contains(copies, "")
+	}
+	return slices.EqualFunc(e.Files, copies, func(f file, at string) bool { return at == filepath.Join(model.Path, f.Path) })
+}
+
+// install gathers e's files in its staging folder, and moves them to the
+// commit's folder only when all are there.
+func (h *Hub) install(ctx context.Context, remote *snapshot, e entry, copies []string) error {
+	repo := h.repository(remote.repo)
+	staging := repo.staging(e.Tag)
+	if err := os.MkdirAll(staging, 0o777); err != nil {
+		return err
+	}
+	defer os.Remove(staging) //nolint:errcheck // It goes only if it is empty.
+
+	moves := map[string]string{}
+	var transfers []*Transfer
+	for i, f := range e.Files {
+		target := repo.path(e.Commit, f.Path)
+		if copies[i] == target {
+			continue
+		}
+		// The hash in the name lets a download resume after the branch moves on.
+		staged := filepath.Join(staging, f.hash()+"-"+path.Base(f.Path))
+		moves[staged] = target
+		if copies[i] == "" || hardLink(copies[i], staged) != nil {
+			transfers = append(transfers, &Transfer{file: f, staged: staged, source: remote.address(f.Path)})
+		}
+	}
+	if err := h.download(ctx, modelID{remote.repo, e.Tag}, transfers); err != nil {
+		return err
+	}
+	for staged, target := range moves {
+		if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
+			return err
+		}
+		if err := os.Rename(staged, target); err != nil {
+			return err
+		}
+	}
+	if !e.Weights {
+		return nil // unfinished weights may be waiting there
+	}
+	return os.RemoveAll(staging)
+}
+
+// hardLink shares a file's bytes, so that deleting either name keeps the other.
+func hardLink(from, to string) error {
+	from, err := filepath.EvalSymlinks(from)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(to)
+	return os.Link(from, to)
+}
+
+func (h *Hub) download(ctx context.Context, id modelID, transfers []*Transfer) error {
+	if len(transfers) == 0 {
+		return nil
+	}
+	var missing uint64
+	for _, t := range transfers {
+		t.pieces(h.pieceSize)
+		missing += uint64(t.Size() - t.Done())
+	}
+	free, err := h.freeSpace(h.cache)
+	if err != nil {
+		return err
+	}
+	if missing > free {
+		return fmt.Errorf("not enough disk space: the download needs %s, and %s has %s free; %s",
+			humanize.IBytes(missing), h.cache, humanize.IBytes(free), diskAdvice)
+	}
+
+	group, ctx := errgroup.WithContext(ctx) // ctx also ends when Wait returns
+	if h.Progress != nil {
+		var reporter sync.WaitGroup
+		reporter.Go(func() { h.Progress(ctx, id.String(), transfers) })
+		defer reporter.Wait()
+	}
+	group.SetLimit(connections)
+	slots := semaphore.NewWeighted(connections)
+	for _, t := range transfers {
+		group.Go(func() error {
+			if err := t.run(ctx, h.client, slots, h.pieceSize); err != nil {
+				return downloadError(t.file, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,124 @@
+// Package hub turns a model's name into files on this machine. It finds local
+// folders and GGUF files, uses the Hugging Face cache and exo's folders in
+// place, and downloads the rest into a cache of its own. docs/downloads.md
+// gives the rules and the cache's format.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Need says how much of a model the caller will read.
+type Need int
+
+const (
+	// NeedAll is everything that running the model takes.
+	NeedAll Need = iota
+	// NeedTokenizer leaves out the weights, unless the model is a GGUF file.
+	NeedTokenizer
+)
+
+// Hub finds and downloads models. Make one with FromEnvironment. Its methods
+// may run at the same time, in one process or in several.
+type Hub struct {
+	// Progress, if set, runs in its own goroutine while files download, and must
+	// return once ctx ends. The download waits for it, so it can tidy a terminal.
+	Progress func(ctx context.Context, model string, files []*Transfer)
+	// Check, if set, sees a repository's config.json before any weights are
+	// fetched, and its error stops the download. A GGUF model has no such file.
+	Check func(configJSON []byte) error
+
+	cache      string   // our own models
+	hfCache    string   // read, never written
+	exoFolders []string // read, never written
+	offline    bool
+	client     *client
+	pieceSize  int64
+	freeSpace  func(dir string) (uint64, error)
+}
+
+var errOffline = errors.New("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids downloads; unset it")
+
+// Resolve returns a model's folder, or its GGUF file (the first, when split).
+// name is a folder, a GGUF file, or a hub id with an optional ":TAG". Only a
+// model with no complete copy on this machine touches the network.
+func (h *Hub) Resolve(ctx context.Context, name string, need Need) (path string, err error) {
+	if path, tag, ok := localName(name); ok {
+		return resolveLocal(path, tag)
+	}
+	id, err := parseID(name)
+	if err != nil {
+		return "", err
+	}
+	model, found, err := h.lookup(id, need)
+	switch {
+	case err != nil || found:
+	case h.offline:
+		err = fmt.Errorf("no complete copy is on this machine, and %w", errOffline)
+	default:
+		model, err = h.fetch(ctx, id, need, false)
+	}
+	if err != nil {
+		return "", fmt.Errorf("get %s: %w", id, err)
+	}
+	return model.Path, nil
+}
+
+// Pull brings a model up to the hub's newest commit. It checks the hash of each
+// file already here and downloads only those that differ, so it also repairs.
+func (h *Hub) Pull(ctx context.Context, name string) (Model, error) {
+	id, err := parseID(name)
+	if err != nil {
+		return Model{}, err
+	}
+	if h.offline {
+		return Model{}, fmt.Errorf("pull %s: %w", id, errOffline)
+	}
+	model, err := h.fetch(ctx, id, NeedAll, true)
+	if err != nil {
+		return Model{}, fmt.Errorf("pull %s: %w", id, err)
+	}
+	return model, nil
+}
+
+// lookup finds a complete copy: ours first, then another program's.
+func (h *Hub) lookup(id modelID, need Need) (Model, bool, error) {
+	repo := h.repository(id.repo)
+	m, err := repo.readManifest()
+	if err != nil {
+		return Model{}, false, err
+	}
+	if e, ok := m.find(id.tag, need); ok {
+		// A damaged copy of ours is repaired; another program's may be older.
+		if repo.intact(e, need) {
+			return repo.model(m.Repo, e), true, nil
+		}
+		return Model{}, false, nil
+	}
+	for _, folder := range h.foreignFolders(id.repo) {
+		if model, ok := folder.find(id.tag, need); ok {
+			return model, true, nil
+		}
+	}
+	return Model{}, false, nil
+}
+
+// find returns the entry that a tag selects, by the rules that hold on the hub.
+func (m *manifest) find(tag string, need Need) (entry, bool) {
+	var paths []string
+	for _, e := range m.Models {
+		if e.GGUF != "" {
+			paths = append(paths, e.GGUF)
+		} else if tag == "" && (e.Weights || need == NeedTokenizer) {
+			return e, true
+		}
+	}
+	g, err := chooseGGUF(ggufModels(paths), tag)
+	if err != nil {
+		return entry{}, false
+	}
+	return m.Models[slices.IndexFunc(m.Models, func(e entry) bool { return e.GGUF == g.parts[0] })], true
+}

@@ -1,0 +1,114 @@
+package hub
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+)
+
+const (
+	configFile          = "config.json"
+	tokenizerFile       = "tokenizer.json"
+	tokenizerConfigFile = "tokenizer_config.json"
+	weightsFile         = "model.safetensors"
+	indexFile           = "model.safetensors.index.json"
+)
+
+var (
+	// settingsFiles change what a model says: a copy that lacks one which its
+	// repository has is incomplete.
+	settingsFiles = []string{configFile, "generation_config.json", tokenizerFile, tokenizerConfigFile, "chat_template.jinja"}
+	// textFiles are all that NeedTokenizer fetches.
+	textFiles = slices.Concat(settingsFiles, []string{"special_tokens_map.json", "chat_template.json"})
+)
+
+// selection is the part of a repository that one model needs.
+type selection struct {
+	paths   []string
+	gguf    string // the first GGUF part; empty for a safetensors folder
+	tag     string
+	weights bool
+}
+
+// selectFiles picks a model's files from those available, on the hub or in a
+// folder. Everything it returns is in available.
+func selectFiles(available []string, tag string, need Need, read func(path string) ([]byte, error)) (selection, error) {
+	has := func(path string) bool { return slices.Contains(available, path) }
+	models := ggufModels(available)
+	folderServes := has(tokenizerFile) && (need == NeedTokenizer || has(configFile) && (has(weightsFile) || has(indexFile)))
+	var s selection
+	switch {
+	case tag != "" || (!folderServes && len(models) > 0):
+		g, err := chooseGGUF(models, tag)
+		if err != nil {
+			return s, err
+		}
+		s = selection{paths: g.parts, gguf: g.parts[0], tag: g.uniqueTag(models), weights: true}
+	case !folderServes:
+		return s, unusable(available, need)
+	default:
+		s.paths = slices.DeleteFunc(slices.Clone(textFiles), func(path string) bool { return !has(path) })
+		if s.weights = need == NeedAll; s.weights {
+			weights, err := safetensorsFiles(has(weightsFile), read)
+			if err != nil {
+				return s, err
+			}
+			s.paths = append(s.paths, weights...)
+		}
+	}
+	for _, path := range s.paths {
+		if !has(path) {
+			return s, fmt.Errorf("the model needs %q, which the repository lacks; tell its publisher, or use another", path)
+		}
+	}
+	return s, nil
+}
+
+// safetensorsFiles prefers the single file, as transformers does: converters
+// often leave the original model's index beside it.
+func safetensorsFiles(single bool, read func(path string) ([]byte, error)) ([]string, error) {
+	if single {
+		return []string{weightsFile}, nil
+	}
+	text, err := read(indexFile)
+	if err != nil {
+		return nil, err
+	}
+	var index struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if err := json.Unmarshal(trimBOM(text), &index); err != nil {
+		return nil, fmt.Errorf("read %s: %w; tell the model's publisher", indexFile, err)
+	}
+	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
+	if len(shards) == 0 || slices.ContainsFunc(shards, func(shard string) bool { return !hasExtension(shard, ".safetensors") }) {
+		return nil, fmt.Errorf("%s does not name safetensors files; tell the model's publisher", indexFile)
+	}
+	return append(shards, indexFile), nil
+}
+
+// unusable says why a repository holds no model that exoc can read.
+func unusable(available []string, need Need) error {
+	const advice = "; use a repository with a safetensors or GGUF conversion"
+	if need == NeedTokenizer {
+		return errors.New("the repository has no " + tokenizerFile + advice)
+	}
+	if slices.Contains(available, weightsFile) || slices.Contains(available, indexFile) {
+		if !slices.Contains(available, configFile) {
+			return errors.New("the repository has no " + configFile + advice)
+		}
+		return errors.New("the repository has no " + tokenizerFile + "; use a conversion that has one, or a GGUF file")
+	}
+	for _, file := range available {
+		if slices.Contains([]string{".safetensors", ".bin", ".pt", ".pth", ".onnx", ".h5", ".msgpack", ".npz"}, path.Ext(file)) {
+			return fmt.Errorf("the repository has no %s or GGUF file, only files such as %q%s", weightsFile, file, advice)
+		}
+	}
+	return errors.New("the repository has no weights" + advice)
+}
+
+func trimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }
