@@ -3,6 +3,7 @@ package token
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -14,13 +15,20 @@ type bpe struct {
 	ignoreMerges bool  // a word that is in the vocabulary is taken whole
 	unknown      int32 // or none
 	fuseUnknown  bool  // neighbouring unknown characters give one token
+	spacesCut    bool  // no merge reaches from another character to a following metaspace
 
 	runeIDs [alphabetEnd]int32 // spares the commonest characters a hash lookup
 	byteIDs [256]int32         // "<0x41>" and its like, for characters that have no piece
 }
 
-// indexCharacters runs once the vocabulary is indexed.
+// indexCharacters runs once the vocabulary is indexed and the unknown token is set.
 func (b *bpe) indexCharacters(byteFallback bool) {
+	// Without an unknown token a character may vanish, and leave two metaspaces side by side.
+	b.spacesCut = b.unknown != none && b.vocab.id(metaspace) != none
+	for id := int32(0); b.spacesCut && int(id) < len(b.vocab.spans); id++ {
+		piece := b.vocab.piece(id)
+		b.spacesCut = spacedWordEnd(piece) == len(piece)
+	}
 	for r := range b.runeIDs {
 		b.runeIDs[r] = b.vocab.id(string(rune(r)))
 	}
@@ -47,9 +55,25 @@ func (b *bpe) appendWord(ids []int32, word string, s *scratch) []int32 {
 			return append(ids, id)
 		}
 	}
-	start := len(ids)
-	ids = b.appendCharacters(ids, word)
-	return ids[:start+b.merge(ids[start:], s)]
+	// SentencePiece takes a whole text for one word. Merging it in parts keeps the queue in cache.
+	for word != "" {
+		start, end := len(ids), len(word)
+		if b.spacesCut {
+			end = spacedWordEnd(word)
+		}
+		ids = b.appendCharacters(ids, word[:end])
+		ids, word = ids[:start+b.merge(ids[start:], s)], word[end:]
+	}
+	return ids
+}
+
+// spacedWordEnd finds the first metaspace that follows another character, or the end.
+func spacedWordEnd(text string) int {
+	rest := strings.TrimLeft(text, metaspace)
+	if at := strings.Index(rest, metaspace); at >= 0 {
+		return len(text) - len(rest) + at
+	}
+	return len(text)
 }
 
 func (b *bpe) appendCharacters(ids []int32, word string) []int32 {

@@ -86,8 +86,8 @@ func (b *bpe) readJSON(m *jsonModel) (err error) {
 		return fmt.Errorf("end_of_word_suffix is %w", ErrUnsupported)
 	}
 	b.vocab.index()
-	b.indexCharacters(m.ByteFallback)
 	b.ignoreMerges, b.fuseUnknown, b.unknown = m.IgnoreMerges, m.FuseUnknown, b.vocab.id(m.Unknown)
+	b.indexCharacters(m.ByteFallback)
 	b.merges, err = m.Merges.table(&b.vocab)
 	return err
 }

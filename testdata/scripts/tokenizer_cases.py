@@ -1,7 +1,7 @@
 """Makes the tokenizers and expected ids that engine/token is tested against.
 
-    tokenizer_cases.py             trains a small tokenizer in each style, into engine/token/testdata
-    tokenizer_cases.py --real DIR  writes real tokenizers and thousands of cases, into DIR/tokenizers
+    tokenizer_cases.py             trains small tokenizers, into engine/token/testdata
+    tokenizer_cases.py --real DIR  adds real ones and many more cases, in DIR/tokenizers
 
 Every expected value comes from the tokenizers library. A folder holds texts.json, and for each
 tokenizer NAME.tokenizer.json and NAME.cases.json.
@@ -42,7 +42,8 @@ UNCOMMON = [
 
 PHRASES = [
     "The quick brown fox doesn't jump; they've said I'M sure we'll see, YOU'RE right, he'd go.",
-    "def merge(self, pairs: list[int]) -> None:\n    for i in range(1024):\n\t\tx[i] += 0x1F  # ok\n",
+    "def merge(self, pairs: list[int]) -> None:\n"
+    + "    for i in range(1024):\n\t\tx[i] += 0x1F  # ok\n",
     'if (a != b && c->d) { return "https://example.org/a/b?q=1"; }\r\n// camelCase HTTPServer\n/',
     "Größe naïve café déjà vu İstanbul Ǆ ǅ ﬁ 'ſ ʕ Tiếng Việt 3.14159 1,000,000 ½ ² Ⅷ ٣٤٥ ４２",
     "Привет, мир! Γειά σου Κόσμε שָׁלוֹם مَرْحَبًا नमस्ते दुनिया สวัสดีครับ",
@@ -51,8 +52,10 @@ PHRASES = [
 ]
 WORDS = [word for phrase in PHRASES for word in phrase.split(" ") if word]
 SPACING = [" "] * 12 + ["", "", "", "  ", "    ", "\n", "\n\n", "\r\n", " \n ", "\t", "▁"]
-ODD = "\0\x04\x0b\x0c\r\x1c\x1d\x1f\x7f\x85\xa0\xad\u1680\u180e\u2000\u2003\u200b\u200d\u2028\u202f\u3000'_/"
-COMBINING = "aeoAω\u212b\u1100\u1161\u11a8가\u0301\u0302\u0308\u0323\u0327\u0344\u0345\u0f73\u09c7\u09be\u1dfa"
+ODD = "\0\x04\x0b\x0c\r\x1c\x1d\x1f\x7f\x85\xa0\xad"
+ODD += "\u1680\u180e\u2000\u2003\u200b\u200d\u2028\u202f\u3000'_/"
+COMBINING = "aeoAω\u212b\u1100\u1161\u11a8가"
+COMBINING += "\u0301\u0302\u0308\u0323\u0327\u0344\u0345\u0f73\u09c7\u09be\u1dfa"
 ALPHABET = sorted(set("▁\n你好" + PHRASES[0] + PHRASES[1] + "Привет é"))
 MARKERS = [
     "<s>",
@@ -208,6 +211,8 @@ def sentence_piece(
     pieces = (
         ["<unk>", "<s>", "</s>"] + [f"<0x{byte:02X}>" for byte in range(256) if fallback] + pieces
     )
+    if scheme == "never":  # as in Gemma, a piece that reaches across a space
+        pieces.append(">▁")
     vocab = {piece: rank for rank, piece in enumerate(pieces)}
     # As in a converted SentencePiece model, any two pieces that spell a third are a merge.
     cuts = [(piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece))]
