@@ -143,10 +143,13 @@ func (h *Hub) install(ctx context.Context, remote *snapshot, e entry, copies []s
 		}
 		// The hash in the name lets a download resume after the branch moves on.
 		staged := filepath.Join(staging, f.hash()+"-"+path.Base(f.Path))
-		moves[staged] = target
-		if copies[i] == "" || hardLink(copies[i], staged) != nil {
-			transfers = append(transfers, &Transfer{file: f, staged: staged, source: remote.address(f.Path)})
+		// A link has a name of its own, so that no later download writes through it.
+		if link := staged + ".link"; copies[i] != "" && hardLink(copies[i], link) == nil {
+			moves[link] = target
+			continue
 		}
+		moves[staged] = target
+		transfers = append(transfers, &Transfer{file: f, staged: staged, source: remote.address(f.Path)})
 	}
 	if err := h.download(ctx, modelID{remote.repo, e.Tag}, transfers); err != nil {
 		return err
