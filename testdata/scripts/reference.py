@@ -44,7 +44,7 @@ def load_gguf(origin: Path, file: Path) -> Model:
         values = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
         if family in ("llama", "mistral3") and (".q_proj." in name or ".k_proj." in name):
             # The converter interleaves the two halves of each head.
-            values = values.unflatten(0, (-1, model.config.head_dim // 2, 2)).transpose(1, 2)
+            values = torch.unflatten(values, 0, (-1, model.config.head_dim // 2, 2)).transpose(1, 2)
         parameter.copy_(values.reshape(parameter.shape))
     return model
 
