@@ -1,0 +1,177 @@
+"""Time exoc and llama.cpp on the same files and threads, and print a Markdown table.
+
+The two alternate, because a machine's speed drifts. Each figure is the median over the rounds, and
+llama.cpp's is the better of flash attention on and off.
+"""
+
+import argparse
+import json
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from statistics import median
+
+import llama_cpp
+
+TITLES = {"1b": "1B shape", "1.7b": "SmolLM2-1.7B", "135m": "SmolLM2-135M"}
+LONG = 8192
+
+
+@dataclass(frozen=True)
+class Line:
+    model: str
+    format: str
+    work: str
+    tokens: int
+    depth: int = 0
+    batch: int = 1
+    avx2: bool = False
+
+    @property
+    def name(self) -> str:
+        parts = [self.model, self.format, self.work]
+        parts += ["8k"] if LONG in (self.tokens, self.depth) else []
+        parts += [f"x{self.batch}"] if self.batch > 1 else []
+        parts += ["avx2"] if self.avx2 else []
+        return "-".join(parts)
+
+    @property
+    def title(self) -> str:
+        text = f"{TITLES[self.model]}, {self.format.upper()}, {self.work}"
+        text += f" of {self.tokens:,} tokens" if self.work == "prefill" else ""
+        text += f" at depth {self.depth:,}" if self.depth else ""
+        text += f" of {self.batch} sequences" if self.batch > 1 else ""
+        return text + (", AVX2 alone" if self.avx2 else "")
+
+    def file(self, models: Path) -> Path:
+        return models / self.model / f"{self.format}.gguf"
+
+
+def prefill_and_decode(
+    model: str, format: str, decoded: int = 64, *, avx2: bool = False
+) -> list[Line]:
+    return [
+        Line(model, format, "prefill", 512, avx2=avx2),
+        Line(model, format, "decode", decoded, avx2=avx2),
+    ]
+
+
+DEFAULT = [line for kind in ("q4_0", "q4_k_m", "q8_0") for line in prefill_and_decode("1b", kind)]
+ALL = [
+    *DEFAULT,
+    Line("1b", "q4_0", "decode", 32, batch=8),
+    Line("1b", "q4_0", "decode", 32, batch=16),
+    Line("1b", "q4_0", "prefill", LONG),
+    Line("1b", "q4_0", "decode", 64, depth=LONG),
+    *prefill_and_decode("1b", "q4_0", avx2=True),
+    *prefill_and_decode("1.7b", "q4_0"),
+    *prefill_and_decode("1.7b", "bf16", 32),
+    *prefill_and_decode("135m", "q4_0", 128),
+]
+
+
+def time_exoc(exoc: Path, line: Line, file: Path, threads: int) -> tuple[float, float]:
+    """Return tokens a second, and their share of the machine's limit."""
+    isa = ["env", "EXOC_ISA=avx2"] if line.avx2 else []
+    flags: list[str | int] = ["--threads", threads, "--tokens", line.tokens, "--json"]
+    flags += ["--depth", line.depth] if line.depth else []
+    flags += ["--batch", line.batch] if line.batch > 1 else []
+    result = json.loads(llama_cpp.run(*isa, exoc, "bench", line.work, file, *flags).stdout)
+    return result["tok_s"], result["limit_fraction"]
+
+
+def time_llama_cpp(programs: Path, line: Line, file: Path, threads: int, flash: str) -> float:
+    """Return tokens a second, of all sequences together."""
+    flags: list[str | int | Path] = ["-m", file, "-t", threads, "-fa", flash, "-dev", "none"]
+    if line.batch > 1:
+        depth = max(line.depth, 1)
+        context = line.batch * (depth + line.tokens)
+        flags += ["-c", context, "-npp", depth, "-ntg", line.tokens, "-npl", line.batch]
+        done = llama_cpp.run(programs / "llama-batched-bench", *flags, "--output-format", "jsonl")
+        return float(json.loads(done.stdout)["speed_tg"])
+    prompt, generated = (line.tokens, 0) if line.work == "prefill" else (0, line.tokens)
+    flags += ["-p", prompt, "-n", generated, "-d", line.depth, "-r", 1]
+    flags += ["--no-warmup"] if prompt >= LONG else []  # it would run the whole prompt twice
+    done = llama_cpp.run(programs / "llama-bench", *flags, "-o", "jsonl")
+    return float(json.loads(done.stdout)["avg_ts"])
+
+
+def compare(exoc: Path, programs: Path, line: Line, file: Path, threads: int, rounds: int) -> str:
+    ours = []
+    theirs: dict[str, list[float]] = {"on": [], "off": []}
+    for _ in range(rounds):
+        ours.append(time_exoc(exoc, line, file, threads))
+        for flash, speeds in theirs.items():
+            speeds.append(time_llama_cpp(programs, line, file, threads, flash))
+    speed, share = map(median, zip(*ours, strict=True))
+    peer = max(map(median, theirs.values()))
+    limit = "peak" if line.work == "prefill" else "bandwidth"
+    figures = f"{speed:,.1f} | {peer:,.1f} | {speed / peer:.2f}x | {share:.0%} of {limit}"
+    return f"| {line.title} | {figures} |"
+
+
+def select(patterns: str) -> list[Line]:
+    lines = []
+    for pattern in patterns.split(","):
+        matches = [line for line in ALL if fnmatch(line.name, pattern.strip().lower())]
+        if not matches:
+            sys.exit(f"no line is named {pattern!r}; choose from {', '.join(x.name for x in ALL)}")
+        lines += matches
+    return list(dict.fromkeys(lines))
+
+
+def prepare(lines: list[Line], models: Path) -> None:
+    """Make the 1B shape's files if they are needed. Real models must be there already."""
+    missing = [line for line in lines if not line.file(models).exists()]
+    for line in missing:
+        if line.model != "1b":
+            script = f"testdata/scripts/real_models.py {models} --large"
+            sys.exit(f"{line.file(models)} is missing; make it with {script}")
+    if missing:
+        print(f"making the 1B shape in {models}", file=sys.stderr)
+        llama_cpp.run(sys.executable, Path(__file__).with_name("shapes.py"), models)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--all", action="store_true", help="every line, not only the first six")
+    choice.add_argument("--lines", help="names or patterns such as '*-decode', joined by commas")
+    choice.add_argument("--list", action="store_true", help="print the lines' names")
+    parser.add_argument("--threads", type=int, default=2, help="for each side (default: 2)")
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--exoc", type=Path, default=llama_cpp.ROOT / "exoc", help="the binary")
+    parser.add_argument(
+        "--models",
+        type=Path,
+        default=os.environ.get("EXOC_MODELS") or llama_cpp.ROOT / "build" / "models",
+        help="the models' folder (default: $EXOC_MODELS, or build/models)",
+    )
+    args = parser.parse_args()
+    if args.list:
+        print("\n".join(f"{line.name:24}{line.title}" for line in ALL))
+        return
+    if min(args.threads, args.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    lines = select(args.lines) if args.lines else ALL if args.all else DEFAULT
+    if not args.exoc.is_file():
+        parser.error(f"{args.exoc} is missing; build it with `go build`")
+    if platform.machine() != "x86_64" and any(line.avx2 for line in lines):
+        print("leaving out the AVX2 lines: this is not an x86-64 machine", file=sys.stderr)
+        lines = [line for line in lines if not line.avx2]
+
+    prepare(lines, args.models)
+    builds = [llama_cpp.avx2_binaries() if line.avx2 else llama_cpp.binaries() for line in lines]
+    print("| Work | exoc, tok/s | llama.cpp, tok/s | Ratio | Share of limit |")
+    print("|---|--:|--:|--:|--:|", flush=True)
+    for line, programs in zip(lines, builds, strict=True):
+        file = line.file(args.models)
+        row = compare(args.exoc.resolve(), programs, line, file, args.threads, args.rounds)
+        print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
