@@ -1,0 +1,100 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+)
+
+var errShape = errors.New("its shapes disagree")
+
+// Check returns an error unless native code can run the program without leaving its memory.
+func (p *Program) Check(l Limits) error {
+	if l.Rows < 1 || l.Draws < 1 || l.Context < 1 || l.Pages < 1 || l.KV == BF16 {
+		return fmt.Errorf("program: bad limits %+v", l)
+	}
+	for _, h := range p.Caches {
+		if h.Queries < 0 || h.Phase < 0 || h.Phase >= h.Group || h.Size < 1 || h.Size > MaxHeadSize {
+			return fmt.Errorf("program: bad heads %+v; a head holds at most %d numbers", h, MaxHeadSize)
+		}
+	}
+	for i, o := range p.Ops {
+		if err := o.check(p); err != nil {
+			return fmt.Errorf("program: op %d, %T of %+v: %w", i, o, o.Values(), err)
+		}
+	}
+	return nil
+}
+
+func require(conditions ...bool) error {
+	for _, holds := range conditions {
+		if !holds {
+			return errShape
+		}
+	}
+	return nil
+}
+
+func optional(vector []float32, n int) bool { return vector == nil || len(vector) == n }
+
+func (w Weight) check() error {
+	rows, columns := w.Matrix.Shape()
+	format := w.Matrix.Format()
+	if err := format.Check(); err != nil {
+		return err
+	}
+	return require(w.Rows.Within(rows), w.Columns.Within(columns),
+		w.Columns.Start%format.Cut() == 0, w.Columns.End%format.Cut() == 0)
+}
+
+func (o Embed) check(*Program) error {
+	return errors.Join(o.Table.check(), require(o.Out.Width == o.Table.Columns.Len(), !o.Out.Drawn))
+}
+
+func (o Product) check(*Program) error {
+	width := 0
+	for _, l := range o.Linears {
+		rows := l.Weight.Rows.Len()
+		err := errors.Join(l.Weight.check(), require(l.Weight.Columns.Len() == o.In.Width, optional(l.Bias, rows),
+			o.Finish != SwiGLU || len(o.Linears) == 2 && rows == o.Out.Width))
+		if err != nil {
+			return err
+		}
+		width += rows
+	}
+	return require(len(o.Linears) > 0, len(o.Linears) <= MaxLinears, o.Finish == SwiGLU || width == o.Out.Width,
+		optional(o.Norm.Weight, o.In.Width), o.In.Buffer != o.Out.Buffer, o.In.Drawn == o.Out.Drawn)
+}
+
+func (o Angles) check(*Program) error {
+	return require(o.Out.Width == 2*len(o.Frequencies), !o.Out.Drawn)
+}
+
+func (o Rotate) check(p *Program) error {
+	if o.Cache < 0 || o.Cache >= len(p.Caches) {
+		return errShape
+	}
+	h := p.Caches[o.Cache]
+	return require(o.QKV.Width == h.Width(), o.Angles.Width <= h.Size, o.Angles.Width%2 == 0, !o.QKV.Drawn, !o.Angles.Drawn,
+		optional(o.QueryNorm.Weight, h.Size), optional(o.KeyNorm.Weight, h.Size), o.Growth == 0 || o.GrowthPeriod > 0)
+}
+
+func (o Attend) check(p *Program) error {
+	if o.Cache < 0 || o.Cache >= len(p.Caches) {
+		return errShape
+	}
+	h := p.Caches[o.Cache]
+	return require(o.QKV.Width == h.Width(), o.Out.Width == h.Queries*h.Size, o.Window >= 0,
+		o.QKV.Buffer != o.Out.Buffer, !o.QKV.Drawn, !o.Out.Drawn)
+}
+
+func (o Select) check(*Program) error {
+	return require(o.In.Width == o.Out.Width, o.In.Buffer != o.Out.Buffer, !o.In.Drawn, o.Out.Drawn)
+}
+
+func (o Sum) check(*Program) error     { return require(o.Ranks.Len() > 0) }
+func (o Send) check(*Program) error    { return require(o.To >= 0) }
+func (o Receive) check(*Program) error { return require(o.From >= 0) }
+
+func (o Sample) check(*Program) error {
+	return require(o.Logits.Drawn, o.Logits.Width == o.Tokens.Len(), o.Tokens.Within(o.Vocabulary), o.Vocabulary > 0, o.Ranks.Len() > 0)
+}

@@ -1,0 +1,73 @@
+package op
+
+import (
+	"encoding/binary"
+	"math"
+	"unsafe"
+)
+
+// Float is a way to store a real number.
+type Float uint8
+
+// The float types. All are little-endian.
+const (
+	F32 Float = iota
+	F16
+	BF16
+)
+
+func (f Float) String() string { return [...]string{"f32", "f16", "bf16"}[f] }
+
+// Size returns the bytes that one number takes.
+func (f Float) Size() int {
+	if f == F32 {
+		return 4
+	}
+	return 2
+}
+
+// At returns number i of data.
+func (f Float) At(data []byte, i int) float32 {
+	switch f {
+	case F16:
+		return FromF16(binary.LittleEndian.Uint16(data[2*i:]))
+	case BF16:
+		return math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[2*i:])) << 16)
+	default:
+		return math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
+	}
+}
+
+// FromF16 widens an IEEE half.
+func FromF16(h uint16) float32 {
+	bits := uint32(h&0x8000)<<16 | uint32(h&0x7fff)<<13
+	switch h & 0x7c00 {
+	case 0x7c00:
+		return math.Float32frombits(bits | 0x7f800000)
+	case 0: // subnormal: computed from an integer, because subnormal operands are slow
+		return math.Float32frombits(bits&0x80000000 | math.Float32bits(float32(h&0x3ff)*0x1p-24))
+	default:
+		return math.Float32frombits(bits + (127-15)<<23)
+	}
+}
+
+// ToF16 rounds to the nearest IEEE half, ties to even.
+func ToF16(x float32) uint16 {
+	bits := math.Float32bits(x)
+	sign, size := uint16(bits>>16)&0x8000, bits&0x7fffffff
+	switch {
+	case size > 0x7f800000:
+		return sign | 0x7e00
+	case size >= (127+16)<<23:
+		return sign | 0x7c00
+	case size < (127-14)<<23: // adding a half leaves the subnormal's bits at the bottom
+		return sign | uint16(math.Float32bits(math.Float32frombits(size)+0.5))
+	default:
+		return sign | uint16((size-(127-15)<<23+0xfff+size>>13&1)>>13)
+	}
+}
+
+// Bytes returns the memory of a slice whose elements hold no pointers.
+func Bytes[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(s[0])))
+}

@@ -1,0 +1,166 @@
+package op
+
+// Value names a row-major f32 array that lives on the device during a step.
+type Value struct {
+	// Buffer tells values apart. Writing a value ends the life of any other in its buffer.
+	Buffer int
+	Width  int
+	// Drawn values have a row for each of the step's draws; others, one for each token.
+	Drawn bool
+}
+
+// Op is one instruction of a Program. Package reference spells out what each computes.
+type Op interface {
+	// Values returns what the op reads and writes.
+	Values() []Value
+	check(*Program) error
+}
+
+// Norm is an RMSNorm: x * Weight / sqrt(mean(x²) + Epsilon). With no Weight it does nothing.
+type Norm struct {
+	Weight  []float32
+	Epsilon float32
+}
+
+// Embed looks up each token's row. Tokens outside the table's Rows get zeros.
+type Embed struct {
+	Table Weight
+	Out   Value
+}
+
+// Linear is a matrix with an optional bias for each of its rows.
+type Linear struct {
+	Weight Weight
+	Bias   []float32
+}
+
+// Finish says what a Product does with its results.
+type Finish uint8
+
+// The ways to finish a Product.
+const (
+	Store  Finish = iota // Out = the results, side by side
+	Add                  // Out += the results
+	SwiGLU               // Out = silu(first result) * second result
+)
+
+// MaxLinears is how many matrices one Product takes.
+const MaxLinears = 4
+
+// Product normalizes In and multiplies it by several matrices.
+type Product struct {
+	In      Value
+	Norm    Norm
+	Linears []Linear
+	Finish  Finish
+	Out     Value
+}
+
+// Angles writes Gain*cos(position*frequency) for every frequency, and then the sines.
+type Angles struct {
+	Frequencies []float32
+	Gain        float32
+	Out         Value
+}
+
+// Heads describes a rank's share of one layer's attention.
+type Heads struct {
+	Queries int // query heads
+	Group   int // query heads for each KV head, in the whole model
+	Phase   int // where in its group the first query head stands
+	Size    int // numbers in a head
+}
+
+// MaxHeadSize is the widest head that devices take.
+const MaxHeadSize = 512
+
+// KV returns how many KV heads the query heads read. Query h reads head (h+Phase)/Group.
+func (h Heads) KV() int {
+	if h.Queries == 0 {
+		return 0
+	}
+	return CeilDiv(h.Phase+h.Queries, h.Group)
+}
+
+// Width returns the size of the queries, keys and values, side by side.
+func (h Heads) Width() int { return (h.Queries + 2*h.KV()) * h.Size }
+
+// Rotate normalizes each query and key head, turns its first channels by Angles (channel i
+// pairs with i + Angles.Width/2), and scales the queries. Queries stay in QKV; keys and
+// values go to the cache.
+type Rotate struct {
+	QKV, Angles        Value
+	Cache              int // an index into Program.Caches
+	QueryNorm, KeyNorm Norm
+	// Queries are multiplied by Scale * (1 + Growth*ln(1 + floor(position/GrowthPeriod))).
+	Scale, Growth float32
+	GrowthPeriod  int
+}
+
+// Attend is causal attention of the queries in QKV over a cache.
+type Attend struct {
+	QKV    Value
+	Cache  int
+	Window int // how many positions a row sees, its own included; 0 for all
+	Out    Value
+}
+
+// Select copies the rows that the step's draws name.
+type Select struct{ In, Out Value }
+
+// Sum replaces a value by its sum over Ranks. It is an exchange point.
+type Sum struct {
+	Value Value
+	Ranks Range
+}
+
+// Send hands a value to a rank of the next stage. It is an exchange point.
+type Send struct {
+	Value Value
+	To    int
+}
+
+// Receive takes a value from a rank of the stage before. It is an exchange point.
+type Receive struct {
+	Value Value
+	From  int
+}
+
+// Sample answers the step's draws. Logits holds this rank's Tokens of a Vocabulary that
+// Ranks share, and each of them gets the same answers. It is a program's last op.
+type Sample struct {
+	Logits     Value
+	Tokens     Range
+	Vocabulary int
+	Ranks      Range
+}
+
+// Values implements Op.
+func (o Embed) Values() []Value { return []Value{o.Out} }
+
+// Values implements Op.
+func (o Product) Values() []Value { return []Value{o.In, o.Out} }
+
+// Values implements Op.
+func (o Angles) Values() []Value { return []Value{o.Out} }
+
+// Values implements Op.
+func (o Rotate) Values() []Value { return []Value{o.QKV, o.Angles} }
+
+// Values implements Op.
+func (o Attend) Values() []Value { return []Value{o.QKV, o.Out} }
+
+// Values implements Op.
+func (o Select) Values() []Value { return []Value{o.In, o.Out} }
+
+// Values implements Op.
+func (o Sum) Values() []Value { return []Value{o.Value} }
+
+// Values implements Op.
+func (o Send) Values() []Value { return []Value{o.Value} }
+
+// Values implements Op.
+func (o Receive) Values() []Value { return []Value{o.Value} }
+
+// Values implements Op.
+func (o Sample) Values() []Value { return []Value{o.Logits} }

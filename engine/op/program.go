@@ -1,0 +1,112 @@
+// Package op is the contract between a model and the hardware. A model records a Program
+// once; a Device replays it for every Step, and meets other ranks through a Group.
+package op
+
+import (
+	"context"
+	"slices"
+)
+
+// PageSize is how many positions one page of every cache holds.
+const PageSize = 32
+
+// Program is one rank's part of a model.
+type Program struct {
+	Ops    []Op
+	Caches []Heads // one KV cache for each attention layer
+}
+
+// Limits bound the steps that a loaded program takes, and so fix its memory.
+type Limits struct {
+	Rows    int   // tokens in a step
+	Draws   int   // draws in a step
+	Context int   // positions in a sequence
+	Pages   int   // pages that all sequences share
+	KV      Float // how keys and values are stored: F16 or F32
+}
+
+// RowsOf returns the most rows that a value can have.
+func (l Limits) RowsOf(v Value) int {
+	if v.Drawn {
+		return l.Draws
+	}
+	return l.Rows
+}
+
+// Weights lists the distinct weights of the program, in order of first use.
+func (p *Program) Weights() []Weight {
+	var all []Weight
+	add := func(w Weight) {
+		if !slices.Contains(all, w) {
+			all = append(all, w)
+		}
+	}
+	for _, o := range p.Ops {
+		switch o := o.(type) {
+		case Embed:
+			add(o.Table)
+		case Product:
+			for _, l := range o.Linears {
+				add(l.Weight)
+			}
+		}
+	}
+	return all
+}
+
+// WeightBytes returns the size of the program's matrices.
+func (p *Program) WeightBytes() (n int64) {
+	for _, w := range p.Weights() {
+		n += w.Bytes()
+	}
+	return n
+}
+
+// PositionBytes returns what the caches take for each position.
+func (p *Program) PositionBytes(kv Float) (n int64) {
+	for _, c := range p.Caches {
+		n += int64(2 * c.KV() * c.Size * kv.Size())
+	}
+	return n
+}
+
+// Buffers returns how many floats each buffer must hold.
+func (p *Program) Buffers(l Limits) map[int]int {
+	sizes := map[int]int{}
+	for _, o := range p.Ops {
+		for _, v := range o.Values() {
+			sizes[v.Buffer] = max(sizes[v.Buffer], l.RowsOf(v)*v.Width)
+		}
+	}
+	return sizes
+}
+
+// Device is hardware that runs programs.
+type Device interface {
+	// Load checks the program, reads its weights and allocates all that steps will need.
+	// The group may be nil if the program has no exchange point.
+	Load(ctx context.Context, p *Program, l Limits, g Group) (Runner, error)
+}
+
+// Runner is a loaded program. One goroutine uses it at a time.
+type Runner interface {
+	// Run computes a step. If the program samples, it returns one Choice for each draw,
+	// valid until the next call. A row's results never depend on the other rows.
+	Run(*Step) ([]Choice, error)
+	Close() error
+}
+
+// Group joins the ranks of a plan. One goroutine uses it at a time, and all ranks that take
+// part in a call make it with the same sizes. After an error the group is of no more use.
+type Group interface {
+	Rank() int
+	// Sum replaces data, rows of the given width, by its sum over ranks. Every rank gets the
+	// same bits, and the order of the additions depends on the column alone.
+	Sum(ranks Range, data []float32, width int) error
+	// Gather fills all with the equal-sized parts of ranks, in order.
+	Gather(ranks Range, part, all []byte) error
+	Send(to int, data []byte) error
+	Receive(from int, data []byte) error
+	// Await returns once a rank has sent something. It alone has no deadline: a rank may idle for days.
+	Await(from int) error
+}

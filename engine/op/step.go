@@ -1,0 +1,164 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// Step is everything that changes between two runs of a program. Its elements hold no
+// pointers, so it travels to other ranks as it is.
+type Step struct {
+	Tokens []int32 // one for each row: the spans' rows, in order
+	Spans  []Span
+	Pages  []int32 // the spans' page tables, in order
+	Draws  []Draw
+}
+
+// Span is a run of rows at consecutive positions of one sequence. It overwrites what the
+// cache held at those positions, so taking tokens back needs no work on a device.
+type Span struct {
+	Position, Rows int32
+	// Prompt is the length of the sequence's prompt. Later positions are generated.
+	Prompt int32
+}
+
+// Pages returns the length of the span's page table.
+func (s Span) Pages() int { return CeilDiv(int(s.Position+s.Rows), PageSize) }
+
+// Sampling says how to choose a token. Penalties come first, then the temperature, top-k,
+// top-p and min-p. The zero value takes the likeliest token.
+type Sampling struct {
+	Seed        uint64
+	Temperature float32
+	TopK        int32   // 0 for no limit; tokens that tie with the last are kept
+	TopP, MinP  float32 // 0 for no limit
+	// RepeatPenalty shrinks the logits of tokens in the prompt or reply by this factor; 0 for none.
+	RepeatPenalty float32
+	// PresencePenalty is taken once from the logit of each token in the reply, and
+	// FrequencyPenalty once for each time that it is there.
+	PresencePenalty, FrequencyPenalty float32
+}
+
+// Penalizes reports whether any penalty is on.
+func (s Sampling) Penalizes() bool {
+	return s.RepeatPenalty != 0 && s.RepeatPenalty != 1 || s.PresencePenalty != 0 || s.FrequencyPenalty != 0
+}
+
+// Check returns an error that names the first setting out of range.
+func (s Sampling) Check() error {
+	within := func(x, low, high float32) bool { return x >= low && x <= high } // false for NaN
+	switch {
+	case !within(s.Temperature, 0, 1000):
+		return fmt.Errorf("temperature is %v; it must be from 0 to 1000", s.Temperature)
+	case s.TopK < 0:
+		return fmt.Errorf("top-k is %d; it must be 0 (no limit) or more", s.TopK)
+	case !within(s.TopP, 0, 1):
+		return fmt.Errorf("top-p is %v; it must be from 0 to 1", s.TopP)
+	case !within(s.MinP, 0, 1):
+		return fmt.Errorf("min-p is %v; it must be from 0 to 1", s.MinP)
+	case s.RepeatPenalty != 0 && !within(s.RepeatPenalty, 0.01, 100):
+		return fmt.Errorf("the repeat penalty is %v; it must be from 0.01 to 100", s.RepeatPenalty)
+	case !within(s.PresencePenalty, -100, 100) || !within(s.FrequencyPenalty, -100, 100):
+		return fmt.Errorf("the presence and frequency penalties are %v and %v; each must be from -100 to 100",
+			s.PresencePenalty, s.FrequencyPenalty)
+	}
+	return nil
+}
+
+// Greedy reports whether the temperature is too low for noise to matter.
+func (s Sampling) Greedy() bool { return s.Temperature < 1e-6 }
+
+// NoiseKey returns the key of the noise for the token that follows a position.
+func (s Sampling) NoiseKey(position int32) uint64 {
+	return Mix(Mix(s.Seed) + (uint64(position)+1)*0x9e3779b97f4a7c15)
+}
+
+// Mix scrambles a counter into noise. It is the finalizer of SplitMix64.
+func Mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// Draw asks for the token that follows a row.
+type Draw struct {
+	Sampling
+	Row int32
+	// Given, if not negative, is chosen in place of a sampled token. That scores a known text.
+	Given int32
+	// Report, if not negative, asks for log probabilities, with this many of the likeliest tokens.
+	Report int32
+}
+
+// Candidate is a token with its logit before any penalty or temperature.
+type Candidate struct {
+	Token int32
+	Logit float32
+}
+
+// Choice answers a Draw.
+type Choice struct {
+	Candidate
+	// Normalizer is what to subtract from a logit to get a log probability. It and Top,
+	// the likeliest tokens in order, are set only if the draw asked for a report.
+	Normalizer float32
+	Top        []Candidate
+}
+
+// ErrNotFinite means that a model's logits hold an infinity or a NaN.
+var ErrNotFinite = errors.New("the model computed numbers that are not finite, so its weights are damaged; download or convert it again")
+
+// Reset empties the step and keeps its memory.
+func (s *Step) Reset() {
+	s.Tokens, s.Spans, s.Pages, s.Draws = s.Tokens[:0], s.Spans[:0], s.Pages[:0], s.Draws[:0]
+}
+
+// Row is one row of a step, with what its span says about it.
+type Row struct {
+	Token, Position, Prompt int32
+	Table                   int32 // where the sequence's page table starts in Step.Pages
+}
+
+// AppendRows appends the rows of a checked step.
+func (s *Step) AppendRows(rows []Row) []Row {
+	tokens, table := s.Tokens, 0
+	for _, span := range s.Spans {
+		for i, token := range tokens[:span.Rows] {
+			rows = append(rows, Row{token, span.Position + int32(i), span.Prompt, int32(table)})
+		}
+		tokens, table = tokens[span.Rows:], table+span.Pages()
+	}
+	return rows
+}
+
+// Check returns an error unless native code can run the step without leaving its memory.
+func (s *Step) Check(l Limits) error {
+	rows, pages := 0, 0
+	for _, span := range s.Spans {
+		if span.Position < 0 || span.Rows < 1 || int(span.Position)+int(span.Rows) > min(l.Context, math.MaxInt32) {
+			return fmt.Errorf("step: span %+v is outside a context of %d", span, l.Context)
+		}
+		rows, pages = rows+int(span.Rows), pages+span.Pages()
+	}
+	if rows != len(s.Tokens) || pages != len(s.Pages) {
+		return fmt.Errorf("step: %d tokens and %d pages, but its spans need %d and %d", len(s.Tokens), len(s.Pages), rows, pages)
+	}
+	if rows < 1 || rows > l.Rows || len(s.Draws) > l.Draws {
+		return fmt.Errorf("step: %d rows and %d draws, but the limits are %d and %d", rows, len(s.Draws), l.Rows, l.Draws)
+	}
+	for _, page := range s.Pages {
+		if page < 0 || int(page) >= l.Pages {
+			return fmt.Errorf("step: page %d is not among the cache's %d", page, l.Pages)
+		}
+	}
+	for _, d := range s.Draws {
+		if d.Row < 0 || int(d.Row) >= rows {
+			return fmt.Errorf("step: a draw names row %d of %d", d.Row, rows)
+		}
+		if err := d.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
