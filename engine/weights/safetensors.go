@@ -1,0 +1,127 @@
+package weights
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxSafetensorsHeader is the format's own limit.
+const maxSafetensorsHeader = 100_000_000
+
+var safetensorsSizes = map[string]int64{"F32": 4, "F16": 2, "BF16": 2, "U32": 4, "I32": 4, "U8": 1}
+
+func (c *Checkpoint) openFolder() (err error) {
+	c.Config, err = ReadJSON(filepath.Join(c.Path, "config.json"), new(struct{}))
+	if errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%s has no config.json; name a model's folder or a GGUF file", c.Path)
+	} else if err != nil {
+		return err
+	}
+	if c.mlx, err = parseQuantization(c.Config); err != nil {
+		return fmt.Errorf("%s: %w", c.Path, err)
+	}
+	names, err := shardNames(c.Path)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := c.openSafetensors(filepath.Join(c.Path, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shardNames chooses a folder's weight files as transformers does, or else takes all that it has.
+func shardNames(dir string) (names []string, err error) {
+	if _, err := os.Stat(filepath.Join(dir, "model.safetensors")); err == nil {
+		return []string{"model.safetensors"}, nil
+	}
+	var index struct {
+		Files map[string]string `json:"weight_map"`
+	}
+	path := filepath.Join(dir, "model.safetensors.index.json")
+	if _, err = ReadJSON(path, &index); err == nil {
+		names = slices.Compact(slices.Sorted(maps.Values(index.Files)))
+		if i := slices.IndexFunc(names, func(name string) bool { return !filepath.IsLocal(name) }); i >= 0 {
+			return nil, fmt.Errorf("%s names %q, which is outside the model's folder: %w", path, names[i], ErrDamaged)
+		}
+		return names, nil
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		if strings.EqualFold(filepath.Ext(e.Name()), ".safetensors") && !strings.HasPrefix(e.Name(), ".") {
+			names = append(names, e.Name())
+		}
+	}
+	if err == nil && names == nil {
+		err = fmt.Errorf("%s has no .safetensors file; use %s", dir, supportedFormats)
+	}
+	return names, err
+}
+
+func (c *Checkpoint) openSafetensors(path string) error {
+	f, size, err := c.open(path)
+	if err != nil {
+		return err
+	}
+	tensors, err := parseSafetensors(f, size)
+	if err != nil {
+		return fmt.Errorf("%s: %w: %w", path, err, ErrDamaged)
+	}
+	for _, t := range tensors {
+		t.file = f
+		if err := c.add(t.name, t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// parseSafetensors reads a header: its length, then JSON that places each tensor in the bytes after it.
+func parseSafetensors(r io.Reader, size int64) ([]*tensor, error) {
+	var length uint64
+	if err := binary.Read(r, binary.LittleEndian, &length); err != nil {
+		return nil, fmt.Errorf("read the header: %w", err)
+	}
+	if length > uint64(min(size-8, maxSafetensorsHeader)) {
+		return nil, fmt.Errorf("it does not start with a safetensors header that fits its %d bytes", size)
+	}
+	var header map[string]json.RawMessage
+	if err := json.NewDecoder(io.LimitReader(r, int64(length))).Decode(&header); err != nil {
+		return nil, fmt.Errorf("read the header: %w", err)
+	}
+	delete(header, "__metadata__")
+	var tensors []*tensor
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		var entry struct {
+			Type  string   `json:"dtype"`
+			Shape []int    `json:"shape"`
+			Bytes [2]int64 `json:"data_offsets"`
+		}
+		if err := json.Unmarshal(header[name], &entry); err != nil {
+			return nil, fmt.Errorf("the tensor %q: %w", name, err)
+		}
+		start, end, data := entry.Bytes[0], entry.Bytes[1], 8+int64(length)
+		count, sane := elements(entry.Shape)
+		each, known := safetensorsSizes[entry.Type]
+		if !sane || start < 0 || end < start || known && end-start != count*each {
+			return nil, fmt.Errorf("the tensor %q has the shape %v but the bytes %d to %d", name, entry.Shape, start, end)
+		}
+		if end > size-data {
+			return nil, fmt.Errorf("its %d bytes end before the tensor %q does", size, name)
+		}
+		tensors = append(tensors, &tensor{name: name, kind: entry.Type, shape: entry.Shape, offset: data + start})
+	}
+	return tensors, nil
+}
