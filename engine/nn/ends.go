@@ -1,0 +1,53 @@
+package nn
+
+import "exoc/engine/op"
+
+// Ends is how tokens enter a model and leave it. Both tables split by vocabulary.
+type Ends struct {
+	Embedding, Norm, Head string // modules; a tied head names the embedding
+	Width                 int
+	Rows                  int // of both tables
+	Tokens                int // the first rows, which stand for tokens; the rest are padding
+	Epsilon               float32
+}
+
+// In returns the stream that enters this rank's layers: the embedding, or the last stage's output.
+func (e Ends) In(g *Graph) Tensor {
+	x := g.value("residual", e.Width, false)
+	if g.stage > 0 {
+		g.emit(op.Receive{Value: x, From: feeder(g.plan, g.stage, g.rank)})
+		return Tensor{value: x}
+	}
+	table := op.Whole(g.matrix(e.Embedding, e.Rows, e.Width))
+	table.Rows = e.tokens(g)
+	g.emit(op.Embed{Table: table, Out: x})
+	g.sum(x)
+	return Tensor{value: x}
+}
+
+// Out ends the program: it hands the stream to the next stage, or samples from it.
+func (e Ends) Out(g *Graph, x Tensor) {
+	if next := g.stage + 1; next < len(g.plan) {
+		for rank := g.plan.Ranks(next).Start; rank < g.plan.Ranks(next).End; rank++ {
+			if feeder(g.plan, next, rank) == g.rank {
+				g.emit(op.Send{Value: x.value, To: rank})
+			}
+		}
+		return
+	}
+	tokens := e.tokens(g)
+	logits := g.value("logits", tokens.Len(), true)
+	g.emit(op.Product{
+		In: g.drawn("residual", x.value), Norm: g.norm(e.Norm, e.Width, e.Epsilon),
+		Linears: []op.Linear{outputs(g.linear(e.Head, e.Rows, e.Width), tokens)}, Out: logits,
+	})
+	g.emit(op.Sample{Logits: logits, Tokens: tokens, Vocabulary: e.Tokens, Ranks: g.ranks()})
+}
+
+func (e Ends) tokens(g *Graph) op.Range { return g.share(e.Tokens, op.ActivationGroup) }
+
+// feeder returns the rank of the stage before that sends a rank its input.
+func feeder(plan Plan, stage, rank int) int {
+	before := plan.Ranks(stage - 1)
+	return before.Start + (rank-before.End)%before.Len()
+}
