@@ -1,0 +1,50 @@
+// AVX2 with FMA and F16C. See isa/prelude.h.
+#include <immintrin.h>
+
+#define LANES 8
+#include "isa/prelude.h"
+
+TARGET_BEGIN("avx2,fma,f16c")
+#include "isa/x86.h"
+
+enum { FLOAT_TILE = 12, UNPACKED_TILE = 12, PACKED_TILE = 8, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 9 };
+enum { BYTE_CODES = NIBBLES };
+
+INLINE vf madd(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf vmin(vf a, vf b) { return _mm256_min_ps(a, b); }
+INLINE vf4 fold_add(vf v) { return fold_add_256(v); }
+INLINE vf4 fold_max(vf v) { return fold_max_256(v); }
+INLINE bool any(vi mask) { return _mm256_movemask_ps((__m256)mask); }
+INLINE vf nearest(vf v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+INLINE vf load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+INLINE vf load_bf16(const void *p) { return (vf)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(p)), 16); }
+INLINE vi load_i8(const void *p) { return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(p)); }
+INLINE void store_f16(void *p, vf v) { _mm_storeu_si128(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
+INLINE void store_i8(void *p, vi v) {
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    _mm_storel_epi64(p, _mm_packs_epi16(words, words));
+}
+
+// A lane sums in two int16 halves, which saves widening each product. They may wrap on the way,
+// but with the codes' zero point paid at the start, a group's total fits for up to 6 bits.
+// This is assembly because compilers reorder the additions, and then run out of registers.
+INLINE vi dot(vi sum, vu codes, const int8_t *x, int quad) {
+    __m256i products;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+                     : "+x"(sum), "=&x"(products)
+                     : "x"(codes), "x"(_mm256_set1_epi32(quad_at(x, quad))));
+    return sum;
+}
+INLINE vi dot_total(vi sum, int factor) { return (vi)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(factor)); }
+INLINE int32_t dot_start(int32_t even, int32_t odd) { return (int32_t)((uint16_t)even | (uint32_t)odd << 16); }
+INLINE vi dot_twice(vi sum) { return (vi)_mm256_add_epi16((__m256i)sum, (__m256i)sum); }
+INLINE vi spin_dot(vi sum, vi x) {
+    __asm__ volatile("vpmaddubsw %1, %1, %0" : "=x"(sum) : "x"(x));
+    return sum;
+}
+
+#define ISA_NAME exoc_avx2
+#include "kernels/all.h"
+TARGET_END

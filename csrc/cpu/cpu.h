@@ -1,0 +1,187 @@
+// What Go and the kernels share: the arguments of each kernel, and the step that they all read.
+// Go checks every size first. No kernel allocates or fails.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "matrix.h"
+#include "pool.h"
+
+enum {
+    PAGE = 32,        // positions in a KV page
+    MAX_LINEARS = 4,  // matrices in a product
+    MAX_HEAD = 512,   // numbers in an attention head
+    BUNDLE_ROWS = 16, // rows that attend as one task
+    SECTION = 256,    // positions that share a softmax; sections are merged in order
+    SHARED_ROWS = 16, // the largest step whose sections may go to different threads
+    PRIVATE_ROWS = 2, // the largest step whose product inputs each thread prepares for itself
+};
+
+typedef struct {
+    int32_t token, position, prompt, table;
+} Row;
+
+// Up to BUNDLE_ROWS consecutive rows of one sequence.
+typedef struct {
+    int32_t row, rows;
+} Bundle;
+
+typedef struct {
+    int32_t token;
+    float logit; // as the model gave it
+    float score; // after penalties
+} Entry;
+
+// One draw. Go fills the settings, and sets `floor` between races.
+typedef struct {
+    int32_t row, given;
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    bool penalize, normalize, racing;
+    int32_t best_count, top_count;
+    Entry *best, *top; // out: this rank's highest scores and highest logits, in no order
+    float max_logit;   // out
+    double logit_mass; // out: sum of exp(logit - max_logit) if `normalize`; NaN if a logit is not finite
+
+    uint64_t key;
+    float inverse_temperature, max_score, floor;
+    Entry winner; // out: the first to finish among scores of at least `floor`
+    double time;  // out: its time
+    double mass;  // out: the weight of all that ran
+} Draw;
+
+struct Step {
+    int32_t row_count, bundle_count, draw_count;
+    const Row *rows;
+    const Bundle *bundles;
+    const int32_t *pages;
+    Draw *draws;
+};
+
+typedef struct {
+    float *data;
+    int32_t width;
+    bool drawn;
+} Value;
+
+typedef struct {
+    const float *weight; // NULL for no norm
+    float epsilon;
+} Norm;
+
+// One block of one row of a product's input, quantized to int8 in groups.
+typedef struct {
+    int8_t codes[BLOCK];
+    float scales[BLOCK / GROUP];
+    float sums[BLOCK / GROUP];              // scale * sum of the group's codes
+    int32_t starts[BLOCK / GROUP];          // an accumulator holding -8 * sum of the group's codes
+    int32_t half_starts[2 * BLOCK / GROUP]; // the same with -32, for each half of a group
+} Activations;
+
+// A product's input in the forms that its matrices need.
+typedef struct {
+    Activations *quantized; // [block][row]
+    float *normed;          // [row][width]
+} Inputs;
+
+// Memory that only one thread touches.
+struct Scratch {
+    float *sums[2]; // [row][PANEL]
+    Inputs inputs;  // PRIVATE_ROWS rows
+};
+
+// The keys and values of one layer. A head's part of a page is its keys as [size][PAGE],
+// then its values as [ceil(size / PANEL)][PAGE][PANEL].
+typedef struct {
+    uint8_t *data;
+    size_t page_bytes, head_bytes;
+    int32_t type, size, queries, group, phase, heads;
+} Cache;
+
+typedef struct {
+    Matrix table;
+    int32_t first_token;
+    Value out;
+} EmbedOp;
+
+enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU };
+
+typedef struct {
+    Value in, out;
+    Norm norm;
+    int32_t count, finish;
+    Matrix matrices[MAX_LINEARS];
+    const float *biases[MAX_LINEARS]; // NULL, or padded to whole panels
+    Inputs shared;
+} ProductOp;
+
+typedef struct {
+    const float *frequencies;
+    float gain;
+    Value out;
+} AnglesOp;
+
+typedef struct {
+    Value qkv, angles;
+    Cache cache;
+    Norm query_norm, key_norm;
+    float scale, growth;
+    int32_t growth_period;
+} RotateOp;
+
+// What one query has gathered from some positions, before the division by `mass`.
+typedef struct {
+    float max, mass;
+} Softmax;
+
+typedef struct {
+    Value qkv, out;
+    Cache cache;
+    int32_t window;
+    Softmax *section_softmaxes; // [section][row][query head], for steps of up to SHARED_ROWS rows
+    float *section_outputs;     // the same, times the head size
+} AttendOp;
+
+typedef struct {
+    Value in, out;
+} SelectOp;
+
+typedef struct {
+    Value logits;
+    int32_t first_token;
+    float *scores;    // like logits; holds the rows that have penalties
+    int32_t *history; // [page][PAGE]: the token at each cached position
+} SampleOp;
+
+typedef struct {
+    const uint8_t *data;
+    size_t bytes;
+    int32_t streams;
+} ReadOp;
+
+enum { SPIN_ROUNDS = 1 << 20, SPIN_CHAINS = 12 };
+
+typedef enum {
+    KERNEL_EMBED,
+    KERNEL_PRODUCT,
+    KERNEL_ANGLES,
+    KERNEL_ROTATE,
+    KERNEL_ATTEND,
+    KERNEL_SELECT,
+    KERNEL_REMEMBER,
+    KERNEL_SURVEY,
+    KERNEL_RACE,
+    KERNEL_READ,
+    KERNEL_SPIN_INT8,
+    KERNEL_SPIN_FLOAT,
+    KERNEL_COUNT,
+} KernelName;
+
+// The kernels, as compiled for one instruction set.
+typedef struct {
+    int32_t lanes;
+    Kernel *kernels[KERNEL_COUNT];
+} ISA;
+
+extern const ISA exoc_portable, exoc_avx2, exoc_avx512, exoc_neon;

@@ -1,0 +1,56 @@
+// What comes before an instruction set's vector operations. Its source file defines LANES and
+// includes this, then supplies the following, then includes kernels/all.h.
+//
+//   madd(a, b, c)             a*b + c
+//   vmax, vmin                lane by lane; the result for a NaN is unspecified
+//   fold_add, fold_max        down to 4 lanes, keeping each lane's index modulo 4
+//   any(mask)                 whether any lane is set
+//   nearest(v)                rounds to integers, ties to even
+//   load_f16, load_bf16, load_i8, store_f16, store_i8
+//
+//   dot(sum, codes, x, quad)  adds to each lane its 4 codes times x[4*quad ...], which are int8
+//   dot_total(sum, factor)    the lanes of such a sum as int32, times factor
+//   dot_start(even, odd)      a lane that holds even + odd, the parts due to inputs 0, 1 and 2, 3 of the quads
+//   dot_twice(sum)            twice such a sum
+//   spin_dot(sum, x)          the multiply-add instruction alone, to measure its peak rate
+//   BYTE_CODES                how dot takes 8-bit codes: as UNSIGNED, SIGNED, or not at all, so as NIBBLES
+//
+//   FLOAT_TILE, UNPACKED_TILE, PACKED_TILE   how many vector accumulators each kind of tile may use
+//   SUMS_IN_REGISTERS         whether an integer tile also has room for its float sums
+//   UNPACK_ROWS               from how many rows it pays to unpack codes once for all tiles
+#pragma once
+
+#include "../cpu.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdalign.h>
+#include <string.h>
+
+#define PRAGMA(text) _Pragma(#text)
+
+// cgo gives every file the same flags, so each one turns on its own instruction set.
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF // a row's bits must not depend on which copy of a loop it meets; gcc's -std=c11 does this
+#define TARGET_BEGIN(features) PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define TARGET_END PRAGMA(clang attribute pop)
+#define UNROLLED(i, count) PRAGMA(clang loop unroll(full)) for (int i = 0; i < (count); i++)
+#pragma clang diagnostic ignored "-Wpass-failed" // counts become constants only after inlining
+#else
+#define TARGET_BEGIN(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
+#define TARGET_END PRAGMA(GCC pop_options)
+#define UNROLLED(i, count) PRAGMA(GCC unroll 16) for (int i = 0; i < (count); i++)
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(n, size) (((n) + (size)-1) / (size))
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef float vf4 __attribute__((vector_size(16)));
+
+enum { UNSIGNED, SIGNED, NIBBLES };

@@ -1,0 +1,11 @@
+// What AVX2 and AVX-512 share.
+#pragma once
+
+INLINE int32_t quad_at(const int8_t *x, int quad) {
+    int32_t four;
+    memcpy(&four, x + 4 * quad, sizeof four);
+    return four;
+}
+
+INLINE vf4 fold_add_256(__m256 v) { return _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1); }
+INLINE vf4 fold_max_256(__m256 v) { return _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1)); }

@@ -1,0 +1,34 @@
+// Every kernel, written once over the operations that isa/prelude.h lists, and compiled once for
+// each instruction set. The Go twin of each is in engine/op/reference.
+#include "vector.h"
+
+#include "codes.h"
+#include "code_tile.h"
+#include "float_tile.h"
+#include "inputs.h"
+
+#include "attend.h"
+#include "lookup.h"
+#include "machine.h"
+#include "product.h"
+#include "rotate.h"
+#include "sample.h"
+
+const ISA ISA_NAME = {
+    .lanes = LANES,
+    .kernels =
+        {
+            [KERNEL_EMBED] = embed,
+            [KERNEL_PRODUCT] = product,
+            [KERNEL_ANGLES] = angles,
+            [KERNEL_ROTATE] = rotate,
+            [KERNEL_ATTEND] = attend,
+            [KERNEL_SELECT] = select_rows,
+            [KERNEL_REMEMBER] = remember,
+            [KERNEL_SURVEY] = survey,
+            [KERNEL_RACE] = race,
+            [KERNEL_READ] = read_memory,
+            [KERNEL_SPIN_INT8] = spin_int8,
+            [KERNEL_SPIN_FLOAT] = spin_float,
+        },
+};

@@ -1,0 +1,17 @@
+// Finds things in a KV cache. The layout is with Cache, in cpu.h.
+#pragma once
+
+_Static_assert((int)PAGE == (int)PANEL, "a page of keys is a float panel whose outputs are positions");
+
+// The keys of one head in the page that holds a position.
+INLINE uint8_t *keys_at(const Cache *c, const int32_t *table, int head, int position) {
+    return c->data + table[position / PAGE] * c->page_bytes + head * c->head_bytes;
+}
+
+// The values, from `channel` on, of the page whose keys are given. `channel` is a multiple of PANEL.
+INLINE uint8_t *values_after(const Cache *c, uint8_t *keys, int channel) {
+    return keys + (size_t)(c->size + channel) * PAGE * type_size(c->type);
+}
+
+// The first query head that reads a KV head.
+INLINE int first_query(const Cache *c, int head) { return MIN(MAX(head * c->group - c->phase, 0), c->queries); }

@@ -1,0 +1,120 @@
+package cpu
+
+// #include "cpu.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"unsafe"
+
+	"exoc/engine/op"
+)
+
+// runner is a program loaded on the CPU.
+type runner struct {
+	limits    op.Limits
+	group     op.Group
+	memory    *arena
+	pool      *C.Pool
+	buffers   map[int]*C.float
+	stretches []stretch
+	sampler   *sampler
+	step      *C.Step
+}
+
+func (r *runner) load(ctx context.Context, d *Device, p *op.Program) error {
+	weights, err := packWeights(ctx, r.memory, p.Weights(), d.threads)
+	if err != nil {
+		return err
+	}
+	l := newLowering(d.isa, p, r.limits, r.memory, weights)
+	if r.stretches, r.sampler, err = l.stretches(p.Ops); err != nil {
+		return err
+	}
+	r.buffers = l.buffers
+	r.step = keep(r.memory, []C.Step{{
+		rows:    allocate[C.Row](r.memory, r.limits.Rows),
+		bundles: allocate[C.Bundle](r.memory, r.limits.Rows),
+		pages:   allocate[C.int32_t](r.memory, r.limits.Rows*op.CeilDiv(r.limits.Context, op.PageSize)),
+		draws:   allocate[C.Draw](r.memory, r.limits.Draws),
+	}}, 1)
+	scratch := l.newScratch(d.threads)
+	if r.memory.err != nil {
+		return r.memory.err
+	}
+	r.pool, err = d.newPool(scratch)
+	return err
+}
+
+// Run implements op.Runner.
+func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
+	if r.pool == nil {
+		return nil, errors.New("the program is closed")
+	}
+	if err := step.Check(r.limits); err != nil {
+		return nil, err
+	}
+	r.write(step)
+	for _, s := range r.stretches {
+		if s.count > 0 {
+			C.exoc_pool_run(r.pool, s.calls, s.count, r.step)
+		}
+		if err := r.exchange(s.exchange); err != nil {
+			return nil, err
+		}
+	}
+	if r.sampler == nil || len(step.Draws) == 0 {
+		return nil, nil
+	}
+	return r.sampler.sample(r, step.Draws)
+}
+
+// write puts a checked step where the kernels read it.
+func (r *runner) write(step *op.Step) {
+	step.AppendRows(unsafe.Slice((*op.Row)(unsafe.Pointer(r.step.rows)), r.limits.Rows)[:0])
+	copy(unsafe.Slice((*int32)(r.step.pages), len(step.Pages)), step.Pages)
+	bundles, row := unsafe.Slice(r.step.bundles, r.limits.Rows)[:0], int32(0)
+	for _, span := range step.Spans {
+		for end := row + span.Rows; row < end; {
+			rows := min(C.BUNDLE_ROWS, end-row)
+			bundles = append(bundles, C.Bundle{row: C.int32_t(row), rows: C.int32_t(rows)})
+			row += rows
+		}
+	}
+	draws := unsafe.Slice(r.step.draws, len(step.Draws))
+	for i, d := range step.Draws {
+		draws[i].row = C.int32_t(d.Row)
+	}
+	r.step.row_count, r.step.bundle_count, r.step.draw_count = C.int32_t(row), C.int32_t(len(bundles)), C.int32_t(len(draws))
+}
+
+func (r *runner) floats(v op.Value) []float32 {
+	rows := r.step.row_count
+	if v.Drawn {
+		rows = r.step.draw_count
+	}
+	return unsafe.Slice((*float32)(r.buffers[v.Buffer]), int(rows)*v.Width)
+}
+
+func (r *runner) exchange(o op.Op) error {
+	switch o := o.(type) {
+	case op.Sum:
+		return r.group.Sum(o.Ranks, r.floats(o.Value), o.Value.Width)
+	case op.Send:
+		return r.group.Send(o.To, op.Bytes(r.floats(o.Value)))
+	case op.Receive:
+		return r.group.Receive(o.From, op.Bytes(r.floats(o.Value)))
+	default:
+		return nil
+	}
+}
+
+// Close implements op.Runner.
+func (r *runner) Close() error {
+	if r.pool != nil {
+		C.exoc_pool_free(r.pool)
+		r.pool = nil
+	}
+	return r.memory.release()
+}
