@@ -1,0 +1,95 @@
+// Package engine generates text with a loaded model, on any device and any group of ranks.
+// It is pure Go. Package native loads models and returns this package's Model.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"exoc/engine/op"
+	"exoc/engine/schedule"
+)
+
+// Engine steps sequences of tokens through a model. One goroutine uses it at a time.
+type Engine struct {
+	runner     op.Runner
+	limits     op.Limits
+	vocabulary int
+	scheduler  *schedule.Scheduler
+	answers    []Answer
+	failure    error
+}
+
+// Answer is what follows one position of a sequence.
+type Answer struct {
+	schedule.Asker
+	op.Choice
+}
+
+// NewEngine takes over a runner that was loaded with the given limits.
+func NewEngine(runner op.Runner, limits op.Limits, vocabulary int) *Engine {
+	return &Engine{runner: runner, limits: limits, vocabulary: vocabulary, scheduler: schedule.New(limits)}
+}
+
+// Limits returns the sizes that the model was loaded with.
+func (e *Engine) Limits() op.Limits { return e.limits }
+
+// Vocabulary returns the number of tokens.
+func (e *Engine) Vocabulary() int { return e.vocabulary }
+
+// Step computes the next rows of the sequences together, and returns their answers, which are valid
+// until the next call. The caller appends the sampled tokens that it wants to go on from.
+func (e *Engine) Step(ctx context.Context, sequences ...*schedule.Sequence) ([]Answer, error) {
+	if e.failure != nil {
+		return nil, e.failure
+	}
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	for _, q := range sequences {
+		if err := e.check(q); err != nil {
+			return nil, err
+		}
+	}
+	step, askers, err := e.scheduler.Next(sequences)
+	if step == nil {
+		return nil, err
+	}
+	choices, err := e.runner.Run(step)
+	if err != nil {
+		e.failure = err // ranks may have stopped at different points
+		return nil, err
+	}
+	e.answers = e.answers[:0]
+	for i, asker := range askers {
+		e.answers = append(e.answers, Answer{asker, choices[i]})
+	}
+	return e.answers, nil
+}
+
+// check looks at what the next step can reach, so that a bad sequence fails before any rank sees it.
+func (e *Engine) check(q *schedule.Sequence) error {
+	if len(q.Tokens) > e.limits.Context {
+		return fmt.Errorf("%d tokens do not fit a context of %d", len(q.Tokens), e.limits.Context)
+	}
+	for _, token := range q.Tokens[q.Computed():][:min(q.Pending(), e.limits.Rows+1)] {
+		if token < 0 || int(token) >= e.vocabulary {
+			return fmt.Errorf("token %d is not among the model's %d; its tokenizer and its weights are not of one model", token, e.vocabulary)
+		}
+	}
+	return q.Sampling.Check()
+}
+
+// Keep drops all but a sequence's first tokens. Keeping none frees all its pages.
+func (e *Engine) Keep(q *schedule.Sequence, tokens int) { e.scheduler.Keep(q, tokens) }
+
+// Close unloads the model.
+func (e *Engine) Close() error {
+	if e.runner == nil {
+		return nil
+	}
+	runner := e.runner
+	e.runner, e.failure = nil, errors.New("the model is closed")
+	return runner.Close()
+}

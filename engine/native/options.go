@@ -1,0 +1,132 @@
+package native
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/shirou/gopsutil/v4/cpu"
+
+	"exoc/collective"
+	"exoc/engine/hub"
+	"exoc/engine/nn"
+	"exoc/engine/op"
+)
+
+// Options say how to load a model. The zero value runs it in this process, on every core.
+type Options struct {
+	// Shards is the number of ranks. This process is the first, and starts the others.
+	Shards int
+	// Shares, one for each shard, are their relative sizes. They are equal if nil.
+	Shares []float64
+	// Split is "tensor", where every shard has a part of each layer, or "pipeline", where each has whole layers.
+	Split string
+	// Transport is "shm" or "tcp".
+	Transport string
+	// Device is "cpu".
+	Device string
+	// Threads is for all shards together. Each gets at least one.
+	Threads int
+	// Context is the most tokens in a sequence. By default it is the model's own, or what memory allows.
+	Context int
+	// Quantize is "q4" or "q8", to round a float model as it loads.
+	Quantize string
+	// KV is how keys and values are stored: "f16" or "f32".
+	KV string
+	// Sequences is how many may be in the cache at their full length. The default is 1.
+	Sequences int
+	// Chunk is the most tokens in a step.
+	Chunk int
+	// InstructionSet forces the CPU's kernels. The default is EXOC_ISA, or else the fastest.
+	InstructionSet string
+	// Hub finds and downloads models. The default is NewHub's.
+	Hub *hub.Hub
+}
+
+// Limits on Options.
+const (
+	MaxShards    = 32
+	MaxChunk     = 4096
+	MaxSequences = 1024
+)
+
+const (
+	// DefaultChunk is long enough that reading the weights costs little, and short enough for the cache.
+	DefaultChunk = 256
+	// drawsPerStep bounds the logits that are kept, unless there are more sequences than that.
+	drawsPerStep = 32
+)
+
+// DefaultThreads returns the number of cores that this process may use. A core's second hardware
+// thread adds little to kernels that already fill it.
+func DefaultThreads() int {
+	threads := runtime.GOMAXPROCS(0) // follows the affinity mask and the cgroup's limit
+	if cores, err := cpu.Counts(false); err == nil && cores > 0 {
+		threads = min(threads, cores)
+	}
+	return threads
+}
+
+// choose checks a setting against its values, of which the first stands for "auto" and for nothing.
+func choose(name string, value *string, values ...string) error {
+	if *value = strings.ToLower(*value); *value == "" || *value == "auto" {
+		*value = values[0]
+	}
+	if !slices.Contains(values, *value) {
+		return fmt.Errorf("the %s %q is not supported; use %s", name, *value, strings.Join(values, " or "))
+	}
+	return nil
+}
+
+func within(name string, value, limit int) error {
+	if value < 0 || value > limit {
+		return fmt.Errorf("cannot use %d %s; choose from 1 to %d", value, name, limit)
+	}
+	return nil
+}
+
+// Complete checks the options and fills in their defaults, all but those that depend on the model.
+func (o Options) Complete() (Options, error) {
+	o.Shards, o.Sequences, o.Chunk = cmp.Or(o.Shards, len(o.Shares), 1), cmp.Or(o.Sequences, 1), cmp.Or(o.Chunk, DefaultChunk)
+	o.InstructionSet = cmp.Or(o.InstructionSet, os.Getenv("EXOC_ISA"))
+	if o.Threads == 0 {
+		o.Threads = DefaultThreads()
+	}
+	err := cmp.Or(
+		within("shards", o.Shards, MaxShards), within("sequences", o.Sequences, MaxSequences),
+		within("tokens a step", o.Chunk, MaxChunk), within("tokens of context", o.Context, 1<<24),
+		choose("split", &o.Split, "tensor", "pipeline"),
+		choose("transport", &o.Transport, string(collective.SharedMemory), string(collective.TCP)),
+		choose("device", &o.Device, "cpu"),
+		choose("quantization", &o.Quantize, "none", "q4", "q8"),
+		choose("KV type", &o.KV, "f16", "f32"))
+	if err != nil {
+		return o, err
+	}
+	if _, err := newDevice(o.Threads, o.InstructionSet); err != nil {
+		return o, err
+	}
+	if o.Threads = max(o.Threads, o.Shards); o.Shares == nil {
+		o.Shares = slices.Repeat([]float64{1}, o.Shards)
+	}
+	if len(o.Shares) != o.Shards {
+		return o, fmt.Errorf("there are %d shares for %d shards; give one for each", len(o.Shares), o.Shards)
+	}
+	return o, nn.TensorPlan(0, o.Shares).Check(0)
+}
+
+func (o Options) plan(layers int) nn.Plan {
+	if o.Split == "pipeline" {
+		return nn.PipelinePlan(layers, o.Shares)
+	}
+	return nn.TensorPlan(layers, o.Shares)
+}
+
+func (o Options) threadsOf(rank int) int { return (o.Threads + o.Shards - 1 - rank) / o.Shards }
+
+func (o Options) kvType() op.Float { return map[string]op.Float{"f16": op.F16, "f32": op.F32}[o.KV] }
+
+func (o Options) quantizeBits() int { return map[string]int{"q4": 4, "q8": 8}[o.Quantize] }

@@ -1,0 +1,169 @@
+package native
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"exoc/collective"
+	"exoc/engine"
+	"exoc/engine/op"
+)
+
+// silentBeats is how many heartbeats a rank may miss before it counts as stopped.
+const silentBeats = 8
+
+// team is rank 0 with the processes of the other ranks. The first failure of any ends them all.
+type team struct {
+	op.Runner
+	group    *collective.Group
+	alive    context.Context // its cause is that failure
+	fail     context.CancelCauseFunc
+	watchers sync.WaitGroup
+}
+
+// launch starts the ranks of the other jobs, loads the first job's program, and returns a runner for them all.
+func launch(ctx context.Context, jobs []job, program *op.Program) (op.Runner, error) {
+	links, err := collective.Wire(len(jobs), collective.Transport(jobs[0].Transport))
+	if err != nil {
+		return nil, err
+	}
+	t := new(team)
+	t.alive, t.fail = context.WithCancelCause(context.Background())
+	t.group, err = collective.Join(0, links[0], waitLimit)
+	ready := make(chan struct{}, len(jobs))
+	for _, j := range jobs[1:] {
+		if err == nil {
+			err = t.startRank(j, links[j.Rank], ready)
+		}
+	}
+	// Only the ranks may hold their ends, or a death would not close them.
+	if err = errors.Join(err, collective.CloseLinks(slices.Concat(links[1:]...))); err == nil {
+		context.AfterFunc(t.alive, func() { t.group.Abort(context.Cause(t.alive)) })
+		defer context.AfterFunc(ctx, func() { t.fail(context.Cause(ctx)) })()
+		err = t.loadOwn(jobs, program, ready)
+	}
+	if err != nil {
+		_ = t.Close() // the first error says more
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *team) loadOwn(jobs []job, program *op.Program, ready <-chan struct{}) error {
+	own, err := jobs[0].load(t.alive, program, t.group)
+	if err != nil {
+		return err
+	}
+	t.Runner = engine.Lead(own, t.group, jobs[0].Plan)
+	for range jobs[1:] {
+		select {
+		case <-ready:
+		case <-t.alive.Done():
+		}
+	}
+	return context.Cause(t.alive)
+}
+
+func (t *team) startRank(j job, links []collective.Link, ready chan<- struct{}) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	reports, reporter, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer reporter.Close()
+	cmd := exec.CommandContext(t.alive, self, "rank", fmt.Sprint(j.Rank)) // the arguments are for ps
+	cmd.Env, cmd.Stderr, cmd.ExtraFiles = append(os.Environ(), rankVariable+"=1"), os.Stderr, []*os.File{reporter}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the parent alone
+	for _, link := range links {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, link.Socket, link.Shared)
+	}
+	cmd.ExtraFiles = slices.DeleteFunc(cmd.ExtraFiles, func(f *os.File) bool { return f == nil })
+	lifeline, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("start rank %d: %w", j.Rank, err), reports.Close())
+	}
+	t.watchers.Go(func() {
+		defer reports.Close()
+		_ = json.NewEncoder(lifeline).Encode(j) // a rank that cannot take its job has died, which watch notices
+		if err := watch(reports, ready); !errors.Is(err, io.EOF) {
+			t.fail(fmt.Errorf("rank %d (process %d) %w", j.Rank, cmd.Process.Pid, err))
+		}
+		_ = cmd.Wait() // the state says more
+		t.fail(fmt.Errorf("rank %d (process %d) died: %v", j.Rank, cmd.Process.Pid, cmd.ProcessState))
+	})
+	return nil
+}
+
+// watch reads a rank's reports until it fails, falls silent, or ends with io.EOF.
+func watch(reports *os.File, ready chan<- struct{}) error {
+	for decoder := json.NewDecoder(patientReader{reports}); ; {
+		var r report
+		switch err := decoder.Decode(&r); {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return fmt.Errorf("has been silent for %v; it was stopped, or the machine is overloaded", silentBeats*heartbeat)
+		case err != nil:
+			return io.EOF
+		case r.Error != "":
+			return fmt.Errorf("failed: %s", r.Error)
+		case r.Ready:
+			ready <- struct{}{}
+		}
+	}
+}
+
+// patientReader fails after silentBeats reads in a row time out. It counts them, and not the clock,
+// so that time in which this process was itself suspended is held against nobody.
+type patientReader struct{ pipe *os.File }
+
+func (r patientReader) Read(p []byte) (n int, err error) {
+	for range silentBeats {
+		if err = r.pipe.SetReadDeadline(time.Now().Add(heartbeat)); err == nil {
+			n, err = r.pipe.Read(p)
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+	}
+	return n, err
+}
+
+// Run implements op.Runner. When a link breaks, the rank's watcher is about to learn why.
+func (t *team) Run(step *op.Step) ([]op.Choice, error) {
+	choices, err := t.Runner.Run(step)
+	if errors.Is(err, collective.ErrLeft) {
+		select {
+		case <-t.alive.Done():
+			err = context.Cause(t.alive)
+		case <-time.After(heartbeat):
+		}
+	}
+	return choices, err
+}
+
+// Close implements op.Runner. Ranks hold nothing worth saving, so they are killed.
+func (t *team) Close() (err error) {
+	t.fail(errors.New("the model is closed"))
+	t.watchers.Wait()
+	if t.Runner != nil {
+		err = t.Runner.Close()
+	}
+	if t.group != nil {
+		err = errors.Join(err, t.group.Close())
+	}
+	return err
+}

@@ -1,0 +1,175 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"exoc/engine/chat"
+	"exoc/engine/op"
+	"exoc/engine/token"
+	"exoc/engine/weights"
+)
+
+// Text is all of a model but its weights: what turns words into tokens and back.
+type Text struct {
+	Tokenizer *token.Tokenizer
+	Template  *chat.Template
+	// EndTokens each end a reply.
+	EndTokens []int32
+	// Defaults is the sampling that the model's makers ask for, or else greedy.
+	Defaults op.Sampling
+}
+
+// OpenText reads the text side of a model's folder or GGUF file. A folder needs no weights.
+func OpenText(path string) (*Text, error) {
+	if info, err := os.Stat(path); err != nil || info.IsDir() {
+		return folderText(path)
+	}
+	file, err := weights.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return TextOf(file)
+}
+
+// TextOf reads the text side of an open checkpoint.
+func TextOf(c *weights.Checkpoint) (*Text, error) {
+	if c.Metadata == nil {
+		return folderText(c.Path)
+	}
+	t, err := ggufText(c.Metadata)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Path, err)
+	}
+	return t, nil
+}
+
+// Close ends the template's helper process.
+func (t *Text) Close() error { return t.Template.Close() }
+
+// tokenIDs is one id, a list of them, or null.
+type tokenIDs []int32
+
+func (ids *tokenIDs) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' && data[0] != 'n' {
+		data = fmt.Appendf(nil, "[%s]", data)
+	}
+	return json.Unmarshal(data, (*[]int32)(ids))
+}
+
+// generationKeys are those of generation_config.json and config.json that we use.
+type generationKeys struct {
+	End         tokenIDs `json:"eos_token_id"`
+	Sample      bool     `json:"do_sample"`
+	Temperature *float32 `json:"temperature"`
+	TopK        int32    `json:"top_k"`
+	TopP        float32  `json:"top_p"`
+	MinP        float32  `json:"min_p"`
+	Text        struct {
+		End tokenIDs `json:"eos_token_id"`
+	} `json:"text_config"`
+}
+
+func folderText(dir string) (*Text, error) {
+	path := filepath.Join(dir, "tokenizer.json")
+	data, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no tokenizer.json; copy it from the model's repository", dir)
+	} else if err != nil {
+		return nil, err
+	}
+	t := new(Text)
+	if t.Tokenizer, err = token.FromJSON(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, name := range []string{"config.json", "generation_config.json"} {
+		var keys generationKeys
+		if _, err := weights.ReadJSON(filepath.Join(dir, name), &keys); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return nil, err
+		}
+		t.EndTokens = append(append(t.EndTokens, keys.End...), keys.Text.End...)
+		if keys.Sample {
+			t.Defaults = op.Sampling{Temperature: *cmp.Or(keys.Temperature, new(float32(1))), TopK: max(keys.TopK, 0), TopP: keys.TopP, MinP: keys.MinP}
+		}
+	}
+	files, err := chat.ReadFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	if id, ok := t.Tokenizer.ID(files.Specials["eos_token"]); ok {
+		t.EndTokens = append(t.EndTokens, id)
+	}
+	t.Template = chat.New(files.Template, files.Specials)
+	return t, nil
+}
+
+// ggufEnds are the end tokens of families that have more than GGUF has keys for.
+var ggufEnds = []string{"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"}
+
+func convert[T int32 | float32](m weights.Metadata, key string) (values []T) {
+	numbers, _ := weights.Lookup[[]float64](m, key)
+	for _, x := range numbers {
+		values = append(values, T(x))
+	}
+	return values
+}
+
+func ggufText(m weights.Metadata) (*Text, error) {
+	const prefix = "tokenizer.ggml."
+	id := func(name string) int32 {
+		if x, ok := weights.Lookup[float64](m, prefix+name+"_token_id"); ok {
+			return int32(x)
+		}
+		return -1
+	}
+	flag := func(name string) *bool {
+		if on, ok := weights.Lookup[bool](m, prefix+name); ok {
+			return &on
+		}
+		return nil
+	}
+	g := token.GGUF{
+		Types: convert[int32](m, prefix+"token_type"), Scores: convert[float32](m, prefix+"scores"),
+		BOS: id("bos"), Unknown: id("unknown"), AddBOS: flag("add_bos_token"), AddSpacePrefix: flag("add_space_prefix"),
+	}
+	g.Model, _ = weights.Lookup[string](m, prefix+"model")
+	g.Pre, _ = weights.Lookup[string](m, prefix+"pre")
+	g.Tokens, _ = weights.Lookup[[]string](m, prefix+"tokens")
+	g.Merges, _ = weights.Lookup[[]string](m, prefix+"merges")
+	tokenizer, err := token.FromGGUF(g)
+	if err != nil {
+		return nil, err
+	}
+
+	t := &Text{Tokenizer: tokenizer, Defaults: ggufSampling(m)}
+	for _, name := range []string{"eos", "eot", "eom"} {
+		t.EndTokens = append(t.EndTokens, id(name))
+	}
+	for _, piece := range ggufEnds {
+		if end, ok := tokenizer.ID(piece); ok && tokenizer.Special(end) {
+			t.EndTokens = append(t.EndTokens, end)
+		}
+	}
+	specials := map[string]string{}
+	for variable, name := range map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"} {
+		if i := int(id(name)); i >= 0 && i < len(g.Tokens) {
+			specials[variable] = g.Tokens[i]
+		}
+	}
+	source, _ := weights.Lookup[string](m, "tokenizer.chat_template")
+	t.Template = chat.New(source, specials)
+	return t, nil
+}
+
+func ggufSampling(m weights.Metadata) op.Sampling {
+	setting := func(name string) float32 {
+		x, _ := weights.Lookup[float64](m, "general.sampling."+name)
+		return float32(x)
+	}
+	return op.Sampling{Temperature: setting("temp"), TopK: max(int32(setting("top_k")), 0), TopP: setting("top_p"), MinP: setting("min_p")}
+}
