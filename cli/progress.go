@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"io"
-	"os"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -11,22 +10,22 @@ import (
 	"github.com/urfave/cli/v2"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
 
 	"exoc/engine/hub"
+	"exoc/engine/native"
 )
 
 // newHub builds the hub from the environment. It shows downloads as bars on a
 // terminal, and as log lines elsewhere.
 func newHub(c *cli.Context) (*hub.Hub, error) {
-	h, err := hub.FromEnvironment()
+	h, err := native.NewHub()
 	if err != nil {
 		return nil, err
 	}
 	h.Progress = logProgress
-	if stderr, ok := c.App.ErrWriter.(*os.File); ok && term.IsTerminal(int(stderr.Fd())) {
+	if isTerminal(c.App.ErrWriter) {
 		h.Progress = func(ctx context.Context, model string, files []*hub.Transfer) {
-			drawProgress(ctx, stderr, model, files)
+			drawProgress(ctx, c.App.ErrWriter, model, files)
 		}
 	}
 	return h, nil

@@ -1,0 +1,156 @@
+package bench
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"exoc/engine/op"
+	"exoc/engine/weights"
+)
+
+// harness is a small program that is nearly all one kernel, and the step to time it on.
+// Its input, if it has one, comes in a Receive.
+type harness struct {
+	name   string
+	build  func() *op.Program
+	rows   int
+	depth  int // positions in the cache before the rows
+	draw   *op.Sampling
+	copies int // of the kernel, in the program
+}
+
+// formats has one entry for each path through the product kernels, under the name of a file type that takes it.
+var formats = []struct {
+	name string
+	op.Format
+}{
+	{"Q4_0", op.Format{Bits: 4, Float: op.F16, Group: 32}},
+	{"Q4_K", op.Format{Bits: 4, Float: op.F16, Group: 32, Offsets: true, TwoLevel: true}},
+	{"MLX4", op.Format{Bits: 4, Float: op.BF16, Group: 64, Offsets: true}},
+	{"Q5_0", op.Format{Bits: 5, Float: op.F16, Group: 32}},
+	{"Q6_K", op.Format{Bits: 6, Float: op.F16, Group: 16, TwoLevel: true}},
+	{"Q8_0", op.Format{Bits: 8, Float: op.F16, Group: 32}},
+	{"BF16", op.Format{Float: op.BF16}},
+	{"F16", op.Format{Float: op.F16}},
+	{"F32", op.Format{Float: op.F32}},
+}
+
+func formatNamed(name string) op.Format {
+	for _, f := range formats {
+		if f.name == name {
+			return f.Format
+		}
+	}
+	panic("no format " + name)
+}
+
+func randomWeight(f op.Format, seed, rows, columns int) op.Weight {
+	m, _ := weights.Random{Format: f}.Matrix(strconv.Itoa(seed), rows, columns) // it never fails
+	return op.Whole(m)
+}
+
+// repeated returns a program that receives a value and then runs some ops many times.
+func repeated(in op.Value, copies int, ops func(i int) []op.Op) *op.Program {
+	p := &op.Program{Ops: []op.Op{op.Receive{Value: in}}}
+	for i := range copies {
+		p.Ops = append(p.Ops, ops(i)...)
+	}
+	return p
+}
+
+const prefillRows = 256
+
+func productHarness(name string, f op.Format, rows int) harness {
+	in, out := op.Value{Width: shape1B.Hidden}, op.Value{Buffer: 1, Width: shape1B.Inner}
+	copies := op.CeilDiv(beyondCache(), out.Width*f.RowBytes(in.Width))
+	if rows == prefillRows {
+		copies = 4 // where weights come from no longer matters
+	}
+	return harness{name: fmt.Sprintf("product/%s/%d", strings.ToLower(name), rows), rows: rows, copies: copies, build: func() *op.Program {
+		return repeated(in, copies, func(i int) []op.Op {
+			return []op.Op{op.Product{In: in, Linears: []op.Linear{{Weight: randomWeight(f, i, out.Width, in.Width)}}, Out: out}}
+		})
+	}}
+}
+
+// attentionHarness times Rotate alone if depth is 0, and otherwise Attend, beside which Rotate is small.
+func attentionHarness(name string, rows, depth int) harness {
+	heads := op.Heads{Queries: 32, Group: 4, Size: 64}
+	qkv, angles := op.Value{Width: heads.Width()}, op.Value{Buffer: 1, Width: heads.Size}
+	copies := 4
+	if depth > 0 && rows < prefillRows {
+		copies = op.CeilDiv(beyondCache(), depth*2*heads.KV()*heads.Size*op.F16.Size())
+	}
+	return harness{name: fmt.Sprintf("%s/%d", name, rows), rows: rows, depth: depth, copies: copies, build: func() *op.Program {
+		p := repeated(qkv, copies, func(i int) (ops []op.Op) {
+			if i == 0 {
+				ops = append(ops, op.Angles{Frequencies: slices.Repeat([]float32{0.1}, heads.Size/2), Gain: 1, Out: angles})
+			}
+			if ops = append(ops, op.Rotate{QKV: qkv, Angles: angles, Cache: i, Scale: 1}); depth > 0 {
+				ops = append(ops, op.Attend{QKV: qkv, Cache: i, Out: op.Value{Buffer: 2, Width: heads.Queries * heads.Size}})
+			}
+			return ops
+		})
+		p.Caches = slices.Repeat([]op.Heads{heads}, copies)
+		return p
+	}}
+}
+
+// rowHarness times one op on rows of the hidden size.
+func rowHarness(name string, rows int, one func(x op.Value) op.Op) harness {
+	const copies = 16
+	x := op.Value{Width: shape1B.Hidden}
+	return harness{name: fmt.Sprintf("%s/%d", name, rows), rows: rows, copies: copies, build: func() *op.Program {
+		return repeated(x, copies, func(int) []op.Op { return []op.Op{one(x)} })
+	}}
+}
+
+func embed(x op.Value) op.Op {
+	return op.Embed{Table: randomWeight(formatNamed("Q4_0"), 0, 4096, x.Width), Out: x}
+}
+
+// normalize is a product with no outputs, which leaves RMSNorm and the quantizing of its input.
+func normalize(x op.Value) op.Op {
+	return op.Product{
+		In: x, Norm: op.Norm{Weight: slices.Repeat([]float32{1}, x.Width), Epsilon: 1e-5},
+		Linears: []op.Linear{{Weight: randomWeight(formatNamed("Q4_0"), 0, 0, x.Width)}}, Out: op.Value{Buffer: 1},
+	}
+}
+
+// swiGLU is a product with no inputs, which leaves the activation.
+func swiGLU(op.Value) op.Op {
+	l := op.Linear{Weight: randomWeight(formatNamed("F32"), 0, shape1B.Inner, 0)}
+	return op.Product{In: op.Value{Buffer: 1}, Linears: []op.Linear{l, l}, Finish: op.SwiGLU, Out: op.Value{Buffer: 2, Width: shape1B.Inner}}
+}
+
+func sampleHarness(name string, s op.Sampling) harness {
+	logits := op.Value{Width: shape1B.Vocabulary, Drawn: true}
+	return harness{name: "sample/" + name, rows: 1, copies: 1, draw: &s, build: func() *op.Program {
+		return repeated(logits, 1, func(int) []op.Op {
+			return []op.Op{op.Sample{Logits: logits, Tokens: op.Range{End: logits.Width}, Vocabulary: logits.Width, Ranks: op.Range{End: 1}}}
+		})
+	}}
+}
+
+func harnesses() (all []harness) {
+	for _, f := range formats {
+		for _, rows := range []int{1, 4, 8, 16, prefillRows} {
+			all = append(all, productHarness(f.name, f.Format, rows))
+		}
+	}
+	for _, rows := range []int{1, 4, prefillRows} {
+		all = append(all, attentionHarness("attend", rows, 8192))
+	}
+	for _, rows := range []int{1, prefillRows} {
+		all = append(all, attentionHarness("rotate", rows, 0),
+			rowHarness("embed", rows, embed), rowHarness("norm", rows, normalize), rowHarness("swiglu", rows, swiGLU))
+	}
+	return append(all,
+		sampleHarness("greedy", op.Sampling{}),
+		sampleHarness("temperature", op.Sampling{Temperature: 0.8}),
+		sampleHarness("top-k", op.Sampling{Temperature: 0.8, TopK: 40}),
+		sampleHarness("top-p", op.Sampling{Temperature: 0.8, TopP: 0.9}),
+		sampleHarness("penalties", op.Sampling{RepeatPenalty: 1.1}))
+}

@@ -1,0 +1,107 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+	"unsafe"
+
+	"exoc/csrc/cpu"
+	"exoc/engine/op"
+)
+
+// KernelResult is the speed of one kernel. The fractions are 0 for kernels that neither limit describes.
+type KernelResult struct {
+	Name              string  `json:"name"`
+	Microseconds      float64 `json:"us"`
+	BandwidthFraction float64 `json:"bandwidth_fraction"`
+	PeakFraction      float64 `json:"peak_fraction"`
+}
+
+// Kernels times the kernels under a name such as "product" or "product/q4_0/8", or all for an empty one.
+func Kernels(ctx context.Context, name string, threads int, instructionSet string) (results []KernelResult, m Machine, err error) {
+	var kinds []string
+	chosen := slices.DeleteFunc(harnesses(), func(h harness) bool {
+		kinds = append(kinds, strings.Split(h.name, "/")[0])
+		return name != "" && !strings.HasPrefix(h.name+"/", strings.ToLower(name)+"/")
+	})
+	if len(chosen) == 0 {
+		slices.Sort(kinds)
+		return nil, m, fmt.Errorf("there is no kernel %q; name one of %s, or a line that they print", name, strings.Join(slices.Compact(kinds), ", "))
+	}
+	device, err := cpu.New(threads, instructionSet)
+	if err == nil {
+		err = m.measure(device)
+	}
+	times, works := make([]time.Duration, len(chosen)), make([]work, len(chosen))
+	for i := 0; i < len(chosen) && err == nil; i++ {
+		times[i], works[i], err = chosen[i].time(ctx, device)
+	}
+	if err == nil {
+		err = m.measure(device)
+	}
+	if err != nil {
+		return nil, m, err
+	}
+	for i, h := range chosen {
+		each := times[i].Seconds() * 1e6 / float64(h.copies)
+		results = append(results, KernelResult{h.name, each, works[i].bandwidthShare(m, times[i]), works[i].peakShare(m, times[i])})
+	}
+	return results, m, nil
+}
+
+// noise is a group that fills a program's input with random numbers, once, so that it costs no time.
+type noise struct {
+	op.Group
+	filled int
+}
+
+func (n *noise) Receive(_ int, data []byte) error {
+	floats := unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/4)
+	for ; n.filled < len(floats); n.filled++ {
+		floats[n.filled] = float32(rand.NormFloat64())
+	}
+	return nil
+}
+
+func (h harness) time(ctx context.Context, device op.Device) (each time.Duration, w work, err error) {
+	program, pages := h.build(), op.CeilDiv(h.depth+h.rows, op.PageSize)
+	limits := op.Limits{Rows: max(h.rows, op.PageSize), Draws: 1, Context: pages * op.PageSize, Pages: pages, KV: op.F16}
+	runner, err := device.Load(ctx, program, limits, new(noise))
+	if err != nil {
+		return 0, w, err
+	}
+	defer func() { err = errors.Join(err, runner.Close()) }()
+
+	step := op.Step{Spans: []op.Span{{Position: int32(h.depth), Rows: int32(h.rows)}}}
+	for page := range int32(pages) {
+		// As the first page of a sequence, each is filled with next to no attention.
+		fill := op.Step{Tokens: make([]int32, op.PageSize), Spans: []op.Span{{Rows: op.PageSize}}, Pages: []int32{page}}
+		if step.Pages = append(step.Pages, page); h.depth > 0 {
+			if _, err := runner.Run(&fill); err != nil {
+				return 0, w, err
+			}
+		}
+	}
+	for range h.rows {
+		step.Tokens = append(step.Tokens, rand.Int32N(4096))
+	}
+	var times []time.Duration
+	for began := time.Now(); len(times) < 5 || time.Since(began) < 200*time.Millisecond; {
+		if h.draw != nil {
+			h.draw.Seed++
+			step.Draws = append(step.Draws[:0], op.Draw{Sampling: *h.draw, Given: -1, Report: -1})
+		}
+		start := time.Now()
+		if _, err := runner.Run(&step); err != nil || ctx.Err() != nil {
+			return 0, w, errors.Join(err, context.Cause(ctx))
+		}
+		times = append(times, time.Since(start))
+	}
+	w.add(program, limits.KV, step.Spans, len(step.Draws))
+	return median(times), w, nil
+}

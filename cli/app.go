@@ -1,0 +1,158 @@
+// Package cli is exoc's command line. Results go to standard output; progress, logs and errors to standard error.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+)
+
+// The exit statuses. A shell gives 130 to a program that Ctrl-C ends.
+const (
+	exitFailure     = 1
+	exitInterrupted = 130
+)
+
+// Main runs a command line and returns its exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	app := &cli.App{
+		Name: "exoc", Usage: "run one large model across the machines that you own", Version: version(),
+		Reader: stdin, Writer: stdout, ErrWriter: stderr,
+		Commands: []*cli.Command{
+			runCommand(), benchCommand(), tokenizeCommand(), perplexityCommand(), pullCommand(), listCommand(), rmCommand(),
+		},
+		Flags:                     []cli.Flag{logLevelFlag()},
+		Action:                    showCommands,
+		OnUsageError:              usageError,
+		ExitErrHandler:            func(*cli.Context, error) {},
+		DisableSliceFlagSeparator: true, // a stop string may hold a comma
+	}
+	prepare(app.Commands)
+	err := app.Run(flagsFirst(app.Commands, args))
+	if err == nil {
+		return 0
+	}
+	if errors.Is(err, context.Canceled) {
+		return exitInterrupted
+	}
+	_, _ = fmt.Fprintln(stderr, "exoc:", printable(strings.ReplaceAll(err.Error(), "\n", "; ")))
+	return exitFailure
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return ""
+}
+
+func logLevelFlag() cli.Flag {
+	return &cli.StringFlag{Name: "log-level", Value: "info", Usage: "`LEVEL` of the logs: debug, info, warn or error"}
+}
+
+func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print the result as JSON"} }
+
+// prepare gives every command what they all have: a logger, Ctrl-C, and one-line usage errors.
+func prepare(commands []*cli.Command) {
+	for _, command := range commands {
+		// Without this, a model or a prompt named "help" would be taken for a command.
+		command.HideHelpCommand, command.OnUsageError = true, usageError
+		command.Flags = append(command.Flags, logLevelFlag())
+		if prepare(command.Subcommands); command.Action == nil {
+			command.Action = showCommands
+			continue
+		}
+		action := command.Action
+		command.Action = func(c *cli.Context) error {
+			log, err := newLogger(c)
+			if err != nil {
+				return err
+			}
+			var stop func()
+			c.Context, stop = interruptible(log.WithContext(c.Context))
+			defer stop()
+			return action(c)
+		}
+	}
+}
+
+// interruptible returns a context that the first Ctrl-C cancels. A second one ends the process at once.
+func interruptible(parent context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(parent)
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt)
+	go func() {
+		select {
+		case <-interrupts:
+		case <-ctx.Done():
+		}
+		signal.Stop(interrupts)
+		cancel()
+	}()
+	return ctx, cancel
+}
+
+func newLogger(c *cli.Context) (zerolog.Logger, error) {
+	name := "info"
+	for _, level := range slices.Backward(c.Lineage()) {
+		if slices.Contains(level.LocalFlagNames(), "log-level") {
+			name = level.String("log-level")
+		}
+	}
+	level, err := zerolog.ParseLevel(name)
+	if err != nil {
+		return zerolog.Nop(), fmt.Errorf("the log level %q is not known; use debug, info, warn or error", name)
+	}
+	console := zerolog.ConsoleWriter{Out: c.App.ErrWriter, NoColor: !isTerminal(c.App.ErrWriter), TimeFormat: time.TimeOnly}
+	return zerolog.New(console).Level(level).With().Timestamp().Logger(), nil
+}
+
+func showCommands(c *cli.Context) error {
+	if c.Args().Present() {
+		return fmt.Errorf("there is no command %q; see %s --help", c.Args().First(), c.Command.HelpName)
+	}
+	if c.Command.Name == c.App.Name {
+		return cli.ShowAppHelp(c)
+	}
+	return cli.ShowSubcommandHelp(c)
+}
+
+func usageError(c *cli.Context, err error, _ bool) error {
+	return fmt.Errorf("%w; see %s --help", err, c.Command.HelpName)
+}
+
+// arguments checks how many a command got.
+func arguments(c *cli.Context, least, most int) error {
+	if c.NArg() < least || c.NArg() > most {
+		return fmt.Errorf("wrong number of arguments (%d); write: %s", c.NArg(), strings.TrimSpace(c.Command.HelpName+" "+c.Command.ArgsUsage))
+	}
+	return nil
+}
+
+// report prints a result: as JSON if --json asks, and otherwise as the given text.
+func report(c *cli.Context, result any, text string) error {
+	if !c.Bool("json") {
+		_, err := fmt.Fprintln(c.App.Writer, text)
+		return err
+	}
+	encoder := json.NewEncoder(c.App.Writer)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(result)
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"exoc/bench"
+	"exoc/engine"
+	"exoc/engine/native"
+)
+
+func benchCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "bench",
+		Usage: "time a model, a kernel or the collective against this machine's limits",
+		Subcommands: []*cli.Command{
+			modelBench("decode", "time generating tokens", 64, bench.Decode),
+			modelBench("prefill", "time reading a prompt", 512, bench.Prefill),
+			{
+				Name: "kernel", Usage: "time each kernel, or those under a name such as product/q4_0", ArgsUsage: "[NAME]",
+				Flags: []cli.Flag{threadsFlag(), jsonFlag()}, Action: benchKernel,
+			},
+			{
+				Name: "collective", Usage: "time sums between shards",
+				Flags: []cli.Flag{shardsFlag(2), transportFlag(), jsonFlag()}, Action: benchCollective,
+			},
+		},
+	}
+}
+
+func modelBench(name, usage string, tokens int, measure func(context.Context, bench.Settings) (bench.Result, error)) *cli.Command {
+	return &cli.Command{
+		Name: name, Usage: usage + "; with no model, on random 4-bit weights in Llama 3.2 1B's shape", ArgsUsage: "[MODEL]",
+		Flags: slices.Concat([]cli.Flag{
+			&cli.IntFlag{Name: "tokens", Value: tokens, Usage: "time `N` tokens of each sequence"},
+			&cli.IntFlag{Name: "depth", Usage: "start with `N` tokens in each sequence's cache"},
+			&cli.IntFlag{Name: "batch", Value: 1, Usage: "run `N` sequences together"},
+		}, loadFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
+		Action: func(c *cli.Context) error {
+			s := bench.Settings{Model: c.Args().First(), Tokens: c.Int("tokens"), Depth: c.Int("depth"), Batch: c.Int("batch")}
+			var errs [2]error
+			s.Options, errs[0] = loadOptions(c)
+			s.Sampling, errs[1] = sampling(c, engine.Sampling{})
+			if err := cmp.Or(arguments(c, 0, 1), errs[0], errs[1]); err != nil {
+				return err
+			}
+			r, err := measure(c.Context, s)
+			if err != nil {
+				return err
+			}
+			return report(c, r, table([]string{
+				"model\t" + r.Model,
+				fmt.Sprintf("work\t%s %d tokens at depth %d, batch %d, shards %d", name, r.Tokens, r.Depth, r.Batch, r.Shards),
+				"machine\t" + describeMachine(r.Machine),
+				fmt.Sprintf("speed\t%.1f tok/s: %s of bandwidth, %s of peak", r.Rate, percent(r.BandwidthFraction), percent(r.PeakFraction)),
+			}))
+		},
+	}
+}
+
+func describeMachine(m bench.Machine) string {
+	return fmt.Sprintf("%s, %s, threads %d: reads %.1f GB/s, peaks at %.0f int8 and %.0f f32 G multiply-adds/s",
+		cmp.Or(m.Processor, "CPU"), m.InstructionSet, m.Threads, m.Bandwidth/1e9, m.Int8Peak/1e9, m.FloatPeak/1e9)
+}
+
+func percent(fraction float64) string {
+	if fraction == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.0f%%", 100*fraction)
+}
+
+func benchKernel(c *cli.Context) error {
+	o, err := native.Options{Threads: c.Int("threads")}.Complete()
+	if err := cmp.Or(arguments(c, 0, 1), positive(c, "threads"), err); err != nil {
+		return err
+	}
+	results, machine, err := bench.Kernels(c.Context, c.Args().First(), o.Threads, o.InstructionSet)
+	if err != nil {
+		return err
+	}
+	rows := []string{"KERNEL/ROWS\tMICROSECONDS\tOF BANDWIDTH\tOF PEAK"}
+	for _, r := range results {
+		rows = append(rows, fmt.Sprintf("%s\t%.1f\t%s\t%s", r.Name, r.Microseconds, percent(r.BandwidthFraction), percent(r.PeakFraction)))
+	}
+	return report(c, map[string]any{"results": results, "machine": machine}, describeMachine(machine)+"\n"+table(rows))
+}
+
+func benchCollective(c *cli.Context) error {
+	if err := arguments(c, 0, 0); err != nil {
+		return err
+	}
+	results, err := bench.Collective(c.Context, c.Int("shards"), strings.ToLower(c.String("transport")))
+	if err != nil {
+		return err
+	}
+	rows := []string{"TRANSPORT\tBYTES\tMICROSECONDS"}
+	for _, r := range results {
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%.1f", r.Transport, r.Bytes, r.Microseconds))
+	}
+	return report(c, map[string]any{"shards": c.Int("shards"), "results": results}, table(rows))
+}

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"exoc/engine"
+	"exoc/engine/native"
+)
+
+func shardsFlag(value int) cli.Flag {
+	return &cli.IntFlag{Name: "shards", Value: value, Usage: "split the model over `N` processes"}
+}
+
+func transportFlag() cli.Flag {
+	return &cli.StringFlag{Name: "transport", Value: "auto", Usage: "`LINK` between shards: auto, shm or tcp"}
+}
+
+func threadsFlag() cli.Flag {
+	return &cli.IntFlag{Name: "threads", DefaultText: "one for each core", Usage: "use `N` threads, for all shards together"}
+}
+
+func loadFlags() []cli.Flag {
+	return []cli.Flag{
+		shardsFlag(1),
+		&cli.StringFlag{Name: "shares", DefaultText: "equal", Usage: "the shards' relative `SIZES`, such as 2,1"},
+		&cli.StringFlag{Name: "split", Value: "auto", Usage: "`HOW` to split: auto, tensor or pipeline"},
+		transportFlag(),
+		&cli.StringFlag{Name: "device", Value: "auto", Usage: "`DEVICE` to compute on: auto or cpu"},
+		threadsFlag(),
+		&cli.IntFlag{Name: "context", DefaultText: "the model's, or what fits", Usage: "hold at most `N` tokens"},
+		&cli.IntFlag{Name: "chunk", Value: native.DefaultChunk, Usage: "read a prompt `N` tokens at a time"},
+		&cli.StringFlag{Name: "quantize", Usage: "round a float model to `BITS` as it loads: q4 or q8"},
+		&cli.StringFlag{Name: "kv", Value: "f16", Usage: "`TYPE` of the KV cache: f16 or f32"},
+		&cli.StringFlag{Name: "draft", Value: "off", Usage: "speculative decoding `MODE`: only off so far"},
+	}
+}
+
+// loadOptions reads loadFlags.
+func loadOptions(c *cli.Context) (o native.Options, err error) {
+	for _, name := range []string{"shards", "threads", "context", "chunk"} {
+		if err := positive(c, name); err != nil {
+			return o, err
+		}
+	}
+	if draft := strings.ToLower(c.String("draft")); draft != "off" && draft != "auto" {
+		return o, fmt.Errorf("--draft %s is not supported: there are no drafters yet; use --draft off", draft)
+	}
+	o = native.Options{
+		Split: c.String("split"), Transport: c.String("transport"), Device: c.String("device"), Threads: c.Int("threads"),
+		Context: c.Int("context"), Chunk: c.Int("chunk"), Quantize: c.String("quantize"), KV: c.String("kv"),
+	}
+	if c.IsSet("shards") {
+		o.Shards = c.Int("shards")
+	}
+	if c.IsSet("shares") {
+		for field := range strings.SplitSeq(c.String("shares"), ",") {
+			share, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
+			if err != nil {
+				return o, fmt.Errorf("--shares %q is not a list of numbers, such as 2,1", c.String("shares"))
+			}
+			o.Shares = append(o.Shares, share)
+		}
+	}
+	o.Hub, err = newHub(c)
+	return o, err
+}
+
+// positive refuses a 0 that the Go API would take for "the default".
+func positive(c *cli.Context, name string) error {
+	if c.IsSet(name) && c.Int(name) < 1 {
+		return fmt.Errorf("--%s is %d; it must be 1 or more", name, c.Int(name))
+	}
+	return nil
+}
+
+func samplingFlags() []cli.Flag {
+	const own = "the model's"
+	return []cli.Flag{
+		&cli.Float64Flag{Name: "temperature", DefaultText: own + ", or 0", Usage: "sample at temperature `T`; 0 takes the likeliest token"},
+		&cli.IntFlag{Name: "top-k", DefaultText: own, Usage: "sample from the `K` likeliest tokens; 0 for all"},
+		&cli.Float64Flag{Name: "top-p", DefaultText: own, Usage: "sample from the likeliest tokens that make up probability `P`"},
+		&cli.Float64Flag{Name: "min-p", DefaultText: own, Usage: "sample from tokens at least `P` times as likely as the likeliest"},
+		&cli.Float64Flag{Name: "repeat-penalty", Value: 1, Usage: "shrink the logits of tokens already seen by `FACTOR`"},
+		&cli.Float64Flag{Name: "presence-penalty", Usage: "take `X` from the logit of each token in the reply"},
+		&cli.Float64Flag{Name: "frequency-penalty", Usage: "take `X` from it for each time that it is there"},
+		&cli.Uint64Flag{Name: "seed", DefaultText: "random", Usage: "make sampling repeatable with seed `S`"},
+	}
+}
+
+// sampling lays samplingFlags over a model's defaults.
+func sampling(c *cli.Context, s engine.Sampling) (engine.Sampling, error) {
+	if s.Greedy() && (c.IsSet("top-k") || c.IsSet("top-p") || c.IsSet("min-p")) {
+		s.Temperature = 1 // or they would do nothing
+	}
+	for name, field := range map[string]*float32{
+		"temperature": &s.Temperature, "top-p": &s.TopP, "min-p": &s.MinP,
+		"repeat-penalty": &s.RepeatPenalty, "presence-penalty": &s.PresencePenalty, "frequency-penalty": &s.FrequencyPenalty,
+	} {
+		if c.IsSet(name) {
+			*field = float32(c.Float64(name))
+		}
+	}
+	if c.IsSet("top-k") {
+		s.TopK = int32(min(max(c.Int("top-k"), -1), 1<<30))
+	}
+	if c.IsSet("seed") {
+		s.Seed = c.Uint64("seed")
+	}
+	if c.IsSet("top-p") && s.TopP == 0 || c.IsSet("repeat-penalty") && s.RepeatPenalty == 0 {
+		return s, errors.New("--top-p and --repeat-penalty must be above 0; 1 turns them off")
+	}
+	return s, s.Check()
+}

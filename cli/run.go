@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+
+	"exoc/engine"
+	"exoc/engine/chat"
+	"exoc/engine/native"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "run",
+		Usage:     "answer a prompt or standard input, or chat in a terminal",
+		ArgsUsage: `MODEL ["PROMPT"]`,
+		Flags: slices.Concat(loadFlags(), samplingFlags(), []cli.Flag{
+			&cli.IntFlag{Name: "max-tokens", DefaultText: "to the end of the context", Usage: "end a reply after `N` tokens"},
+			&cli.StringSliceFlag{Name: "stop", KeepSpace: true, Usage: "end a reply before `TEXT`; may be repeated"},
+			&cli.StringFlag{Name: "system", Usage: "give the system message `TEXT`"},
+			&cli.BoolFlag{Name: "raw", Usage: "continue the prompt as it is, with no chat template"},
+			&cli.IntFlag{Name: "logprobs", Usage: "with --json, list the `N` likeliest tokens at each step"},
+			jsonFlag(),
+		}),
+		Action: run,
+	}
+}
+
+func checkRunFlags(c *cli.Context) error {
+	switch {
+	case c.Bool("raw") && c.IsSet("system"):
+		return errors.New("--system needs the chat template, which --raw turns off; give only one")
+	case c.Int("logprobs") != 0 && !c.Bool("json"):
+		return errors.New("--logprobs shows only in JSON; add --json")
+	}
+	_, err := sampling(c, engine.Sampling{})
+	return cmp.Or(arguments(c, 1, 2), positive(c, "max-tokens"), err)
+}
+
+func run(c *cli.Context) error {
+	if err := checkRunFlags(c); err != nil {
+		return err
+	}
+	prompt, interactive := c.Args().Get(1), c.NArg() == 1 && isTerminal(c.App.Reader)
+	if c.NArg() == 1 && !interactive {
+		var err error
+		if prompt, err = readFile(c, "-"); err != nil {
+			return err
+		}
+		if !c.Bool("raw") { // the end of the last line is not part of a message
+			prompt = strings.TrimRight(prompt, "\n")
+		}
+	}
+	if prompt == "" && !interactive {
+		return errors.New("the prompt is empty; give it as an argument or on standard input")
+	}
+	return withModel(c, func(model *engine.Model) error {
+		s := &session{c: c, model: model}
+		if s.reset(); interactive {
+			return s.chat()
+		}
+		return s.answer(c.Context, prompt)
+	})
+}
+
+// withModel loads the model that a command's first argument names.
+func withModel(c *cli.Context, use func(*engine.Model) error) error {
+	options, err := loadOptions(c)
+	if err != nil {
+		return err
+	}
+	model, err := native.Load(c.Context, c.Args().First(), options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(model), model.Close())
+}
+
+// session is a conversation of one turn or more.
+type session struct {
+	c        *cli.Context
+	model    *engine.Model
+	messages []engine.Message
+}
+
+func (s *session) reset() {
+	if s.messages = nil; s.c.IsSet("system") {
+		s.messages = []engine.Message{{Role: "system", Content: s.c.String("system")}}
+	}
+}
+
+func (s *session) request(prompt string) (engine.Request, error) {
+	c := s.c
+	settings, err := sampling(c, s.model.DefaultSampling())
+	r := engine.Request{MaxTokens: c.Int("max-tokens"), Sampling: &settings, Stop: c.StringSlice("stop"), Logprobs: c.Int("logprobs")}
+	if c.Bool("raw") {
+		r.Raw = prompt
+	} else {
+		r.Messages = append(s.messages, engine.Message{Role: "user", Content: prompt})
+	}
+	if terminal := isTerminal(c.App.Writer); !c.Bool("json") {
+		r.Stream = func(text string) error {
+			if terminal {
+				text = printable(text)
+			}
+			_, err := io.WriteString(c.App.Writer, text)
+			return err
+		}
+	}
+	return r, err
+}
+
+// answer prints the reply to a prompt. As much of it as there was joins the conversation.
+func (s *session) answer(ctx context.Context, prompt string) error {
+	request, err := s.request(prompt)
+	if err != nil {
+		return err
+	}
+	reply, err := s.model.Generate(ctx, request)
+	if errors.Is(err, chat.ErrNoTemplate) {
+		return fmt.Errorf("%w; use --raw to have it continue the prompt", chat.ErrNoTemplate)
+	}
+	if reply.Text != "" || err == nil {
+		s.messages = append(request.Messages, engine.Message{Role: "assistant", Content: reply.Text})
+		if err == nil || !s.c.Bool("json") {
+			err = errors.Join(err, report(s.c, reply, "")) // the text is out already, and lacks only its line's end
+		}
+	}
+	log := zerolog.Ctx(ctx)
+	log.Debug().Int("prompt_tokens", len(reply.PromptTokens)).Int("tokens", len(reply.Tokens)).
+		Float64("prefill_tok_s", reply.PrefillRate).Float64("decode_tok_s", reply.DecodeRate).Msg("replied")
+	if reply.FinishReason == engine.FinishLength && len(reply.Tokens) != request.MaxTokens {
+		log.Warn().Int("context", s.model.Context()).Msg("the reply was cut short, because the context is full")
+	}
+	return err
+}
