@@ -1,0 +1,133 @@
+// Package reference spells out what each op computes, in plain Go. It sums in float64, rounds
+// each value to float32 once, and never quantizes activations. Every other device is held to it.
+package reference
+
+import (
+	"context"
+	"fmt"
+
+	"exoc/engine/op"
+)
+
+// Device runs programs slowly and plainly.
+type Device struct{}
+
+type runner struct {
+	program *op.Program
+	limits  op.Limits
+	group   op.Group
+	weights map[op.Weight][]float32 // row-major
+	buffers map[int][]float32
+	caches  [][]float32 // for each slot, the keys of all heads and then their values
+	history []int32     // the token in each slot
+
+	step *op.Step
+	rows []op.Row
+}
+
+// Load implements op.Device.
+func (Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
+	if err := p.Check(l); err != nil {
+		return nil, err
+	}
+	slots := l.Pages * op.PageSize
+	r := &runner{
+		program: p, limits: l, group: g,
+		weights: map[op.Weight][]float32{}, buffers: map[int][]float32{}, history: make([]int32, slots),
+	}
+	for _, w := range p.Weights() {
+		var err error
+		if r.weights[w], err = Decode(w); err != nil {
+			return nil, err
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
+	for buffer, floats := range p.Buffers(l) {
+		r.buffers[buffer] = make([]float32, floats)
+	}
+	for _, h := range p.Caches {
+		r.caches = append(r.caches, make([]float32, slots*2*h.KV()*h.Size))
+	}
+	return r, nil
+}
+
+// Decode returns a weight's numbers, row after row.
+func Decode(w op.Weight) ([]float32, error) {
+	var slab op.Slab
+	slab.Resize(w.Matrix.Format(), w.Rows.Len(), w.Columns.Len())
+	numbers := make([]float32, slab.Rows*slab.Columns)
+	if len(numbers) == 0 {
+		return numbers, nil
+	}
+	if err := w.Matrix.Read(&slab, w.Rows.Start, w.Columns.Start); err != nil {
+		return nil, err
+	}
+	for i := range numbers {
+		numbers[i] = slab.At(i/slab.Columns, i%slab.Columns)
+	}
+	return numbers, nil
+}
+
+// Run implements op.Runner.
+func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
+	if err := step.Check(r.limits); err != nil {
+		return nil, err
+	}
+	r.step, r.rows = step, step.AppendRows(r.rows[:0])
+	for _, o := range r.program.Ops {
+		switch o := o.(type) {
+		case op.Embed:
+			r.embed(o)
+		case op.Product:
+			r.product(o)
+		case op.Angles:
+			r.angles(o)
+		case op.Rotate:
+			r.rotate(o)
+		case op.Attend:
+			r.attend(o)
+		case op.Select:
+			for i, d := range step.Draws {
+				copy(r.row(o.Out, i), r.row(o.In, int(d.Row)))
+			}
+		case op.Sum:
+			err = r.group.Sum(o.Ranks, r.all(o.Value), o.Value.Width)
+		case op.Send:
+			err = r.group.Send(o.To, op.Bytes(r.all(o.Value)))
+		case op.Receive:
+			err = r.group.Receive(o.From, op.Bytes(r.all(o.Value)))
+		case op.Sample:
+			choices, err = r.sample(o)
+		default:
+			err = fmt.Errorf("the reference does not define %T", o)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return choices, nil
+}
+
+// Close implements op.Runner.
+func (*runner) Close() error { return nil }
+
+func (r *runner) rowCount(v op.Value) int {
+	if v.Drawn {
+		return len(r.step.Draws)
+	}
+	return len(r.rows)
+}
+
+func (r *runner) all(v op.Value) []float32 { return r.buffers[v.Buffer][:r.rowCount(v)*v.Width] }
+
+func (r *runner) row(v op.Value, i int) []float32 { return part(r.all(v), i, v.Width) }
+
+// slot returns where the pages keep a position of a row's sequence.
+func (r *runner) slot(row op.Row, position int) int {
+	return int(r.step.Pages[int(row.Table)+position/op.PageSize])*op.PageSize + position%op.PageSize
+}
+
+// part returns piece i of an array that is cut into pieces of one size.
+func part(all []float32, i, size int) []float32 { return all[i*size:][:size] }
