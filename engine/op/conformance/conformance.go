@@ -1,0 +1,96 @@
+// Package conformance is the one suite that every device must pass. It also has what other
+// tests need to run programs: matrices of any format, and a group in memory.
+//
+// Expected values come from package reference. Each tolerance is a worst-case bound on the
+// rounding that a device is allowed, worked out from the test's own inputs.
+package conformance
+
+import (
+	"hash/crc64"
+	"math/rand/v2"
+	"testing"
+
+	"exoc/engine/op"
+)
+
+const (
+	// unit is the relative error of one float32 rounding.
+	unit = 0x1p-24
+	// expError is the relative error that a device's exponential may have.
+	expError = 4 * unit
+)
+
+// roundings bounds the relative error of n float32 operations in a chain. A sum of n terms, in
+// any order, is within this share of the sum of their sizes.
+func roundings(n int) float64 { return float64(n) * unit / (1 - float64(n)*unit) }
+
+// Run holds a device to the reference. Twins, such as the same device with other thread
+// counts, must give the same bits as it does. With -short the suite is light enough for an emulator.
+func Run(t *testing.T, device op.Device, twins ...op.Device) {
+	s := suite{T: t, devices: append([]op.Device{device}, twins...)}
+	s.run("embed", testEmbed)
+	s.run("select", testSelect)
+	s.run("exchange", testExchange)
+	s.run("product formats", testFormats)
+	s.run("product row counts", testRowCounts)
+	s.run("product shapes", testShapes)
+	s.run("product extremes", testExtremes)
+	s.run("product rounding", testInputRounding)
+	s.run("swiglu", testSwiGLU)
+	s.run("angles", testAngles)
+	s.run("attention", testAttention)
+	s.run("sampling", testSampling)
+	s.run("distribution", testDistribution)
+	s.run("damaged logits", testDamagedLogits)
+	s.run("damaged weights", testDamagedWeights)
+	s.run("model", testModel)
+	s.run("allocations", testAllocations)
+	s.run("bad programs", testBadPrograms)
+	s.run("bad steps", testBadSteps)
+	s.run("failed loads", testFailedLoads)
+}
+
+// suite is one test, with noise that depends on its name alone.
+type suite struct {
+	*testing.T
+	*rand.Rand
+	devices []op.Device
+}
+
+func (s suite) run(name string, test func(suite)) {
+	s.Run(name, func(t *testing.T) {
+		seed := crc64.Checksum([]byte(t.Name()), crc64.MakeTable(crc64.ISO))
+		test(suite{t, rand.New(rand.NewPCG(seed, 0)), s.devices})
+	})
+}
+
+// effort returns the first value, or with -short the second.
+func effort[T any](full, short T) T {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
+
+func pick[T any](s suite, options ...T) T { return options[s.IntN(len(options))] }
+
+func fill[T any](n int, element func(i int) T) []T {
+	all := make([]T, n)
+	for i := range all {
+		all[i] = element(i)
+	}
+	return all
+}
+
+func repeat[T any](n int, x T) []T { return fill(n, func(int) T { return x }) }
+
+func (s suite) uniform(n int, low, high float32) []float32 {
+	return fill(n, func(int) float32 { return low + (high-low)*s.Float32() })
+}
+
+// multiples returns multiples of a step, from -most to most steps.
+func (s suite) multiples(n, most int, step float32) []float32 {
+	return fill(n, func(int) float32 { return float32(s.IntN(2*most+1)-most) * step })
+}
+
+func rowOf[T any](all []T, i, width int) []T { return all[i*width:][:width] }

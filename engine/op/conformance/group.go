@@ -1,0 +1,124 @@
+package conformance
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+
+	"exoc/engine/op"
+)
+
+// ErrClosed is what a Group's calls return after any rank has closed it.
+var ErrClosed = errors.New("the group is closed")
+
+// Group is an op.Group whose ranks are goroutines. Sending never blocks, so one goroutine can
+// also play several ranks in turn. Once its queues have grown it allocates nothing.
+type Group struct {
+	*network
+	rank  int
+	parts []float32
+}
+
+type network struct {
+	changed sync.Cond
+	queues  [][]bytes.Buffer // [from][to]: each message's size, then its bytes
+	closed  bool
+}
+
+// NewGroups returns the ends of a group of n ranks.
+func NewGroups(n int) []*Group {
+	net := &network{
+		changed: sync.Cond{L: new(sync.Mutex)},
+		queues:  fill(n, func(int) []bytes.Buffer { return make([]bytes.Buffer, n) }),
+	}
+	return fill(n, func(rank int) *Group { return &Group{network: net, rank: rank} })
+}
+
+// Close ends every wait of every rank. Waits have no other deadline. Any goroutine may call it.
+func (g *Group) Close() {
+	g.changed.L.Lock()
+	defer g.changed.L.Unlock()
+	g.closed = true
+	g.changed.Broadcast()
+}
+
+// Rank implements op.Group.
+func (g *Group) Rank() int { return g.rank }
+
+// Send implements op.Group.
+func (g *Group) Send(to int, data []byte) error {
+	g.changed.L.Lock()
+	defer g.changed.L.Unlock()
+	if g.closed {
+		return ErrClosed
+	}
+	queue := &g.queues[g.rank][to]
+	var size [8]byte
+	binary.LittleEndian.PutUint64(size[:], uint64(len(data)))
+	queue.Write(size[:])
+	queue.Write(data)
+	g.changed.Broadcast()
+	return nil
+}
+
+// Await implements op.Group.
+func (g *Group) Await(from int) error {
+	g.changed.L.Lock()
+	defer g.changed.L.Unlock()
+	for g.queues[from][g.rank].Len() == 0 {
+		if g.closed {
+			return ErrClosed
+		}
+		g.changed.Wait()
+	}
+	return nil
+}
+
+// Receive implements op.Group.
+func (g *Group) Receive(from int, data []byte) error {
+	if err := g.Await(from); err != nil {
+		return err
+	}
+	g.changed.L.Lock()
+	defer g.changed.L.Unlock()
+	queue := &g.queues[from][g.rank]
+	message := queue.Next(int(binary.LittleEndian.Uint64(queue.Next(8))))
+	if len(message) != len(data) {
+		return fmt.Errorf("rank %d sent %d bytes, but rank %d expects %d", from, len(message), g.rank, len(data))
+	}
+	copy(data, message)
+	return nil
+}
+
+// Gather implements op.Group.
+func (g *Group) Gather(ranks op.Range, part, all []byte) error {
+	if !ranks.Contains(g.rank) || len(all) != ranks.Len()*len(part) {
+		return fmt.Errorf("rank %d cannot gather %d bytes from each of %v into %d", g.rank, len(part), ranks, len(all))
+	}
+	for i := range ranks.Len() {
+		if err := g.Send(ranks.Start+i, part); err != nil {
+			return err
+		}
+	}
+	for i := range ranks.Len() {
+		if err := g.Receive(ranks.Start+i, rowOf(all, i, len(part))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Sum implements op.Group. It adds in the order of the ranks.
+func (g *Group) Sum(ranks op.Range, data []float32, _ int) error {
+	g.parts = op.Sized(g.parts, ranks.Len()*len(data))
+	if err := g.Gather(ranks, op.Bytes(data), op.Bytes(g.parts)); err != nil {
+		return err
+	}
+	copy(data, g.parts)
+	for i, x := range g.parts[len(data):] {
+		data[i%len(data)] += x
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package conformance
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"exoc/engine/op"
+)
+
+// Formats lists every format that op.Format.Check allows.
+func Formats() (all []op.Format) {
+	for _, float := range []op.Float{op.F32, op.F16, op.BF16} {
+		all = append(all, op.Format{Float: float})
+		for bits := 1; bits <= 8; bits++ {
+			for group := 8; group <= op.ScaleBlock; group *= 2 {
+				for flags := range 4 {
+					f := op.Format{Bits: bits, Float: float, Group: group, Offsets: flags&1 != 0, TwoLevel: flags&2 != 0}
+					if f.Check() == nil {
+						all = append(all, f)
+					}
+				}
+			}
+		}
+	}
+	return all
+}
+
+func formatName(f op.Format) string {
+	if !f.Quantized() {
+		return f.String()
+	}
+	return fmt.Sprintf("%v,%v,offsets=%t,two-level=%t", f, f.Float, f.Offsets, f.TwoLevel)
+}
+
+// Matrix is an op.Matrix in memory.
+type Matrix struct{ op.Slab }
+
+// NewMatrix returns random weights of a size below 1. Codes, and the scales and offsets of both
+// levels, take all their values and both signs.
+func NewMatrix(noise *rand.Rand, f op.Format, rows, columns int) *Matrix {
+	m := new(Matrix)
+	m.Resize(f, rows, columns)
+	floats := func(data []byte, size float32) {
+		for i := range len(data) / f.Float.Size() {
+			put(f.Float, data, i, size*(2*noise.Float32()-1))
+		}
+	}
+	integers := func(data []byte, bits int) {
+		for i := range data {
+			data[i] = byte(noise.IntN(1 << bits))
+		}
+	}
+	level := func(groups, blocks []byte, size float32) {
+		if f.TwoLevel {
+			integers(groups, 8)
+			floats(blocks, size/128)
+		} else {
+			floats(groups, size)
+		}
+	}
+	if !f.Quantized() {
+		floats(m.Codes, 1)
+		return m
+	}
+	integers(m.Codes, f.Bits)
+	level(m.Scales, m.BlockScales, 0.5/float32(int(1)<<f.Bits))
+	level(m.Offsets, m.BlockOffsets, 0.5)
+	return m
+}
+
+func put(f op.Float, data []byte, i int, x float32) {
+	switch f {
+	case op.F32:
+		binary.LittleEndian.PutUint32(data[4*i:], math.Float32bits(x))
+	case op.F16:
+		binary.LittleEndian.PutUint16(data[2*i:], op.ToF16(x))
+	case op.BF16:
+		binary.LittleEndian.PutUint16(data[2*i:], uint16(math.Float32bits(x)>>16))
+	}
+}
+
+// Shape implements op.Matrix.
+func (m *Matrix) Shape() (rows, columns int) { return m.Rows, m.Columns }
+
+// Format implements op.Matrix.
+func (m *Matrix) Format() op.Format { return m.Slab.Format }
+
+// Read implements op.Matrix, and refuses what that interface does not allow.
+func (m *Matrix) Read(dst *op.Slab, row, column int) error {
+	cut := m.Format().Cut()
+	if dst.Format != m.Format() || row+dst.Rows > m.Rows || column+dst.Columns > m.Columns || column%cut != 0 || dst.Columns%cut != 0 {
+		return fmt.Errorf("cannot read %dx%d at %d, %d from %dx%d of %v", dst.Rows, dst.Columns, row, column, m.Rows, m.Columns, m.Format())
+	}
+	if dst.Rows*dst.Columns == 0 {
+		return nil
+	}
+	read := func(to, from []byte) {
+		stride, width := len(from)/m.Rows, len(to)/dst.Rows
+		for i := range dst.Rows {
+			copy(rowOf(to, i, width), from[(row+i)*stride+column*stride/m.Columns:])
+		}
+	}
+	read(dst.Codes, m.Codes)
+	read(dst.Scales, m.Scales)
+	read(dst.Offsets, m.Offsets)
+	read(dst.BlockScales, m.BlockScales)
+	read(dst.BlockOffsets, m.BlockOffsets)
+	return nil
+}
+
+// weight returns a part from the middle of a larger matrix, or now and then a whole one.
+func (s suite) weight(f op.Format, rows, columns int) op.Weight {
+	top, left := pick(s, 0, 0, 3), pick(s, 0, f.Cut())
+	m := NewMatrix(s.Rand, f, top+rows+s.IntN(2), left+columns+pick(s, 0, f.Cut()))
+	return op.Weight{Matrix: m, Rows: op.Range{Start: top, End: top + rows}, Columns: op.Range{Start: left, End: left + columns}}
+}
+
+// withCodes returns a copy of a quantized weight with other codes.
+func withCodes(w op.Weight, code func(row, column int) byte) op.Weight {
+	m := *w.Matrix.(*Matrix)
+	m.Codes = fill(len(m.Codes), func(i int) byte { return code(i/m.Columns-w.Rows.Start, i%m.Columns-w.Columns.Start) })
+	w.Matrix = &m
+	return w
+}
+
+func topCode(f op.Format) byte { return byte(1<<f.Bits - 1) }
+
+// columnsFor returns the fewest columns, not under n, that a format can have.
+func columnsFor(f op.Format, n int) int { return op.CeilDiv(n, f.Cut()) * f.Cut() }
