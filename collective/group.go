@@ -9,6 +9,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -50,7 +51,7 @@ func Join(rank int, links []Link, timeout time.Duration) (*Group, error) {
 	if len(links) > MaxRanks || rank < 0 || rank >= len(links) {
 		return nil, errors.Join(fmt.Errorf("cannot be rank %d of %d; a group has at most %d", rank, len(links), MaxRanks), g.Close())
 	}
-	g.native.rank, g.native.timeout_ms = C.int32_t(rank), C.int32_t(max(timeout.Milliseconds(), 1))
+	g.native.rank, g.native.timeout_ms = C.int32_t(rank), C.int32_t(min(max(timeout.Milliseconds(), 1), math.MaxInt32))
 	for peer := range links {
 		if peer == rank {
 			continue

@@ -1,5 +1,5 @@
 // Moves bytes over links. A rank that waits spins briefly, then yields, then sleeps in poll.
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #define _DARWIN_C_SOURCE
 #include "collective.h"
 
@@ -18,7 +18,12 @@ enum { SEND_FLAGS = MSG_DONTWAIT };
 enum { SEND_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL };
 #endif
 
-enum { LINE = 128, SPINS = 2048, AWAKE_NS = 3000000, NAP_MS = 500, NO_DEADLINE = -1 };
+// On Linux nothing else tells a blocked sender that its peer has shut its socket down.
+#ifndef POLLRDHUP
+#define POLLRDHUP 0
+#endif
+
+enum { LINE = 128, SPINS = 2048, MS_NS = 1000000, AWAKE_NS = 3 * MS_NS, NAP_MS = 500, NO_DEADLINE = -1 };
 
 // One direction of a shared link. The counts only grow.
 typedef struct {
@@ -91,30 +96,34 @@ static bool advance(const Group *group, Transfer *transfers, int *count, Outcome
     return moved || !kept;
 }
 
-// Sleeps until a transfer may move, and returns false if the time ran out first.
+// Sleeps until a transfer may move, a signal comes or the time runs out. Returns whether one has moved.
+//
+// The sleeper stores its flag and then loads the counts; a mover stores a count and then loads the flag.
+// All four are sequentially consistent, so one of the two sees the other. Acquire and release would not do.
 static bool nap(const Group *group, Transfer *transfers, int *count, int ms, Outcome *outcome) {
     for (int i = 0; i < *count; i++)
         if (group->links[transfers[i].peer].shared)
             atomic_store(&ring_of(group, transfers[i].peer, true)->writer_asleep, true);
-    // A peer that moved before it could see the flag sends no wake-up.
     if (advance(group, transfers, count, outcome) || outcome->error) return true;
 
     struct pollfd waits[2 * MAX_RANKS];
     for (int i = 0; i < *count; i++) {
         const Link *link = &group->links[transfers[i].peer];
-        waits[i] = (struct pollfd){link->socket, transfers[i].sending && !link->shared ? POLLOUT : POLLIN, 0};
+        waits[i] =
+            (struct pollfd){link->socket, transfers[i].sending && !link->shared ? POLLOUT | POLLRDHUP : POLLIN, 0};
     }
-    if (!poll(waits, *count, ms)) return false;
+    if (poll(waits, *count, ms) < 0 && errno != EINTR && errno != EAGAIN) *outcome = (Outcome){errno, transfers->peer};
     for (int i = 0; i < *count; i++) {
         uint8_t wake_ups[64];
         const Transfer drain = {transfers[i].peer, false, wake_ups, sizeof wake_ups};
+        if (waits[i].revents & POLLRDHUP) *outcome = (Outcome){EPIPE, drain.peer};
         if (!waits[i].revents || !group->links[drain.peer].shared) continue;
         const ptrdiff_t n = move_socket(waits[i].fd, &drain);
         Transfer look = transfers[i]; // what a peer wrote before it left is still good
         look.data = NULL;
         if (n < 0 && (look.sending || !move_shared(group, &look))) *outcome = (Outcome){(int32_t)-n, drain.peer};
     }
-    return true;
+    return false;
 }
 
 static int64_t now_ns(void) {
@@ -123,23 +132,27 @@ static int64_t now_ns(void) {
     return (int64_t)t.tv_sec * 1000000000 + t.tv_nsec;
 }
 
-// The deadline counts naps and not the clock, so a process that was itself suspended blames nobody.
+// A nap counts towards the deadline for no more than its planned length, so a process that was itself
+// suspended blames nobody.
 static Outcome finish(const Group *group, Transfer *transfers, int count, int timeout_ms) {
     Outcome outcome = {0};
-    int spins = 0, slept_ms = 0;
-    int64_t bedtime = 0;
+    int spins = 0;
+    int64_t bedtime = 0, slept = 0;
     while (count && !outcome.error) {
         if (advance(group, transfers, &count, &outcome)) {
-            spins = slept_ms = 0, bedtime = 0;
+            spins = 0, bedtime = slept = 0;
         } else if (outcome.error || (group->links[transfers->peer].shared && ++spins < SPINS)) {
             continue;
         } else if (!bedtime || now_ns() < bedtime) {
             if (!bedtime) bedtime = now_ns() + AWAKE_NS;
             sched_yield();
+        } else if (timeout_ms == NO_DEADLINE) {
+            nap(group, transfers, &count, NO_DEADLINE, &outcome);
+        } else if (slept / MS_NS >= timeout_ms) {
+            outcome = (Outcome){ETIMEDOUT, transfers->peer};
         } else {
-            const int ms = timeout_ms < NAP_MS ? timeout_ms : NAP_MS;
-            slept_ms = nap(group, transfers, &count, ms, &outcome) ? 0 : slept_ms + ms;
-            if (timeout_ms != NO_DEADLINE && slept_ms >= timeout_ms) outcome = (Outcome){ETIMEDOUT, transfers->peer};
+            const int64_t ms = smaller(timeout_ms - slept / MS_NS, NAP_MS), start = now_ns();
+            slept = nap(group, transfers, &count, ms, &outcome) ? 0 : slept + smaller(now_ns() - start, ms * MS_NS);
         }
     }
     return outcome;

@@ -48,6 +48,9 @@ func Wire(ranks int, transport Transport) ([][]Link, error) {
 	if connect == nil {
 		return nil, fmt.Errorf("the transport %q is not supported; use shm or tcp", transport)
 	}
+	if ranks < 1 || ranks > MaxRanks {
+		return nil, fmt.Errorf("cannot link %d ranks; a group has from 1 to %d", ranks, MaxRanks)
+	}
 	links := make([][]Link, ranks)
 	for a := range links {
 		links[a] = make([]Link, ranks)
