@@ -83,6 +83,30 @@ func testAttention(s suite) {
 	}
 }
 
+// A row that sees only itself gets its value back as the cache keeps it: ties, subnormals and all.
+func testCacheRounding(s suite) {
+	heads := op.Heads{Queries: 1, Group: 1, Size: op.MaxHeadSize}
+	qkv, out := op.Value{Width: heads.Width()}, op.Value{Buffer: 1, Width: heads.Size}
+	p := program(input(qkv), op.Rotate{QKV: qkv, Angles: op.Value{Buffer: 2}}, op.Attend{QKV: qkv, Out: out}, output(out))
+	p.Caches = []op.Heads{heads}
+	for _, kv := range []op.Float{op.F16, op.F32} {
+		limits := limitsFor(1)
+		limits.KV = kv
+		r := s.rig(limits, p)
+		for range effort(50, 2) {
+			values := fill(heads.Size, func(int) float32 {
+				h := uint16(s.IntN(0x7bff))
+				low, high := op.FromF16(h), op.FromF16(h+1)
+				middle := (low + high) / 2
+				return pick[float32](s, -1, 1) * pick(s, low, middle, math.Nextafter32(middle, low), math.Nextafter32(middle, high))
+			})
+			copy(values, []float32{65504, 65520, -1e5, 3e38, 0x1p-25, 0x1.1p-25, 1e-20})
+			got, want := r.both(stepOf(blank(1)), append(make([]float32, 2*heads.Size), values...))
+			s.near(got.outputs[0], want.outputs[0], func(int) float64 { return 0 }, kv.String())
+		}
+	}
+}
+
 // attentionRow is one position's inputs, and the device's first answer to them.
 type attentionRow struct{ qkv, angles, out []float32 }
 
@@ -175,7 +199,7 @@ func (t *attentionTest) check() {
 				done[i] = t.IntN(done[i]) // take tokens back
 			}
 			if n := min(pick(t.suite, 0, 1, 2+t.IntN(16), 40), len(t.rows[i])-done[i]); n > 0 {
-				t.spoil(sequences[i], done[i])
+				t.spoil(sequences[i], t.rows[i][:done[i]])
 				t.add(b, sequences[i], done[i], t.rows[i][done[i]:][:n])
 				done[i] += n
 			}
@@ -189,18 +213,17 @@ func (t *attentionTest) check() {
 	}
 }
 
-// spoil now and then writes rubbish from a position on, as a rejected draft might. No later row may see it.
-func (t *attentionTest) spoil(q sequence, position int) {
-	if t.IntN(4) > 0 {
+// spoil now and then writes rubbish after a sequence's sound rows, as a rejected draft might.
+// Neither the rows before it in the step nor those that overwrite it may see it.
+func (t *attentionTest) spoil(q sequence, sound []attentionRow) {
+	if t.IntN(3) > 0 {
 		return
 	}
-	rubbish := fill(min(1+t.IntN(effort(50, 10)), t.context-position), func(int) attentionRow {
+	rubbish := fill(min(1+t.IntN(effort(50, 10)), t.context-len(sound)), func(int) attentionRow {
 		return attentionRow{qkv: repeat(t.Width(), pick(t.suite, 1e4, -3e38, inf, nan)), angles: repeat[float32](2*t.pairs, 1)}
 	})
-	b := t.add(new(batch), q, position, rubbish)
-	for _, l := range t.all {
-		l.run(&b.step, t.inputs(b)...)
-	}
+	first := max(len(sound)-3, 0)
+	t.againstItself(t.add(new(batch), q, first, slices.Concat(sound[first:], rubbish)))
 }
 
 func (t *attentionTest) againstItself(b *batch) {

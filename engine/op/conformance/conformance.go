@@ -39,6 +39,7 @@ func Run(t *testing.T, device op.Device, twins ...op.Device) {
 	s.run("swiglu", testSwiGLU)
 	s.run("angles", testAngles)
 	s.run("attention", testAttention)
+	s.run("cache rounding", testCacheRounding)
 	s.run("sampling", testSampling)
 	s.run("distribution", testDistribution)
 	s.run("damaged logits", testDamagedLogits)

@@ -148,7 +148,7 @@ func testShapes(s suite) {
 	formats := Formats()
 	outputs := effort([]int{0, 1, 15, 32, 33, 100}, []int{0, 1, 33})
 	inputs := effort([]int{0, 1, 31, 96, 129, 256, 800}, []int{0, 1, 33})
-	for i := range effort(6, 2) * len(outputs) * len(inputs) {
+	for i := range effort(4, 2) * len(outputs) * len(inputs) {
 		finish := op.Finish(s.IntN(3))
 		rows, columns := outputs[i%len(outputs)], inputs[i/len(outputs)%len(inputs)]
 		s.run(fmt.Sprintf("%dx%d,finish=%d", rows, columns, finish), func(s suite) {

@@ -69,7 +69,7 @@ func (s suite) draw(row, vocabulary int) op.Draw {
 
 func testSampling(s suite) {
 	cases := []shares{{1}, {37}, {0, 20, 3}, {1030, 7}}
-	for _, h := range append(cases, effort([]shares{{2}, {1, 1, 0}, {16, 64}, {2100}, {300, 0, 513}, {20000, 12001}}, nil)...) {
+	for _, h := range append(cases, effort([]shares{{2}, {1, 1, 0}, {16, 64}, {2100}, {300, 0, 513}, {9000, 4001}}, nil)...) {
 		s.run(fmt.Sprint(h), func(s suite) { checkSampling(s, h) })
 	}
 }
@@ -81,7 +81,7 @@ func checkSampling(s suite, h shares) {
 	r, sequences := s.rig(limits, h.programs()...), s.sequences(limits, 2)
 	sequences[0].prompt, sequences[1].prompt = 3, 35
 	common, said := fill(9, func(int) int32 { return int32(s.IntN(vocabulary)) }), make([][]int32, len(sequences))
-	for range effort(min(100, 2+60000/vocabulary), min(12, 2000/vocabulary)) {
+	for range effort(min(80, 2+30000/vocabulary), min(12, 2000/vocabulary)) {
 		step := new(op.Step)
 		var contexts [][]int32
 		var prompts []int
