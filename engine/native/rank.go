@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"sync"
@@ -27,7 +28,7 @@ const (
 
 const (
 	heartbeat = 500 * time.Millisecond
-	// waitLimit ends a wait on a rank that lives but gets nowhere. A step of a huge model can take minutes.
+	// waitLimit ends rank 0's wait on a rank that lives but gets nowhere. A step of a huge model can take minutes.
 	waitLimit = 15 * time.Minute
 )
 
@@ -85,9 +86,13 @@ func serveRank() {
 		}
 	}()
 
-	group, err := collective.Join(j.Rank, inheritedLinks(j), waitLimit)
+	// The parent keeps the deadline for all. One kept here would run out while the user has it suspended.
+	group, err := collective.Join(j.Rank, inheritedLinks(j), math.MaxInt64)
 	if err == nil {
 		err = j.follow(group, func() { tell(report{Ready: true}) })
+	}
+	if errors.Is(err, collective.ErrLeft) { // let the parent hear first of the rank that is at fault
+		time.Sleep(silentBeats * heartbeat)
 	}
 	for tell(report{Error: err.Error()}); ; time.Sleep(time.Hour) {
 		runtime.KeepAlive(group)

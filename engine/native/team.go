@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -48,8 +49,10 @@ func launch(ctx context.Context, jobs []job, program *op.Program) (op.Runner, er
 	// Only the ranks may hold their ends, or a death would not close them.
 	if err = errors.Join(err, collective.CloseLinks(slices.Concat(links[1:]...))); err == nil {
 		context.AfterFunc(t.alive, func() { t.group.Abort(context.Cause(t.alive)) })
-		defer context.AfterFunc(ctx, func() { t.fail(context.Cause(ctx)) })()
-		err = t.loadOwn(jobs, program, ready)
+		detach := context.AfterFunc(ctx, func() { t.fail(context.Cause(ctx)) })
+		if err = t.loadOwn(jobs, program, ready); !detach() { // too late: the team is failing, loaded or not
+			err = context.Cause(ctx)
+		}
 	}
 	if err != nil {
 		_ = t.Close() // the first error says more
@@ -86,13 +89,14 @@ func (t *team) startRank(j job, links []collective.Link, ready chan<- struct{}) 
 	cmd := exec.CommandContext(t.alive, self, "rank", fmt.Sprint(j.Rank)) // the arguments are for ps
 	cmd.Env, cmd.Stderr, cmd.ExtraFiles = append(os.Environ(), rankVariable+"=1"), os.Stderr, []*os.File{reporter}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the parent alone
+	dieWithParent(cmd.SysProcAttr)
 	for _, link := range links {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, link.Socket, link.Shared)
 	}
 	cmd.ExtraFiles = slices.DeleteFunc(cmd.ExtraFiles, func(f *os.File) bool { return f == nil })
 	lifeline, err := cmd.StdinPipe()
 	if err == nil {
-		err = cmd.Start()
+		err = t.startOnOwnThread(cmd)
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("start rank %d: %w", j.Rank, err), reports.Close())
@@ -107,6 +111,18 @@ func (t *team) startRank(j job, links []collective.Link, ready chan<- struct{}) 
 		t.fail(fmt.Errorf("rank %d (process %d) died: %v", j.Rank, cmd.Process.Pid, cmd.ProcessState))
 	})
 	return nil
+}
+
+// startOnOwnThread keeps the thread that starts a rank until the team ends, for dieWithParent.
+func (t *team) startOnOwnThread(cmd *exec.Cmd) error {
+	started := make(chan error)
+	t.watchers.Go(func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		started <- cmd.Start()
+		<-t.alive.Done()
+	})
+	return <-started
 }
 
 // watch reads a rank's reports until it fails, falls silent, or ends with io.EOF.
