@@ -4,6 +4,7 @@ go 1.27.0
 
 require (
 	github.com/ardanlabs/jinja v1.14.0
+	github.com/creack/pty v1.1.24
 	github.com/dlclark/regexp2/v2 v2.13.3
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gofrs/flock v0.13.2

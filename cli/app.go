@@ -112,7 +112,7 @@ func newLogger(c *cli.Context) (zerolog.Logger, error) {
 		}
 	}
 	level, err := zerolog.ParseLevel(name)
-	if err != nil {
+	if err != nil || level < zerolog.DebugLevel || level > zerolog.ErrorLevel {
 		return zerolog.Nop(), fmt.Errorf("the log level %q is not known; use debug, info, warn or error", name)
 	}
 	console := zerolog.ConsoleWriter{Out: c.App.ErrWriter, NoColor: !isTerminal(c.App.ErrWriter), TimeFormat: time.TimeOnly}
@@ -130,6 +130,9 @@ func showCommands(c *cli.Context) error {
 }
 
 func usageError(c *cli.Context, err error, _ bool) error {
+	if flag, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok {
+		return fmt.Errorf("there is no flag %q; see %s --help, or put -- before a text that starts with a dash", flag, c.Command.HelpName)
+	}
 	return fmt.Errorf("%w; see %s --help", err, c.Command.HelpName)
 }
 

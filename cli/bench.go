@@ -51,7 +51,7 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 			}
 			r, err := measure(c.Context, s)
 			if err != nil {
-				return err
+				return suggestPull(c, err)
 			}
 			return report(c, r, table([]string{
 				"model\t" + r.Model,

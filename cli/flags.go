@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -106,7 +107,7 @@ func sampling(c *cli.Context, s engine.Sampling) (engine.Sampling, error) {
 		}
 	}
 	if c.IsSet("top-k") {
-		s.TopK = int32(min(max(c.Int("top-k"), -1), 1<<30))
+		s.TopK = int32(min(max(c.Int("top-k"), math.MinInt32), math.MaxInt32))
 	}
 	if c.IsSet("seed") {
 		s.Seed = c.Uint64("seed")

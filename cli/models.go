@@ -1,13 +1,19 @@
 package cli
 
 import (
+	"encoding/json"
+	"encoding/json/jsontext"
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"exoc/engine/hub"
+	"exoc/engine/op"
+	"exoc/engine/weights"
 )
 
 func pullCommand() *cli.Command {
@@ -67,6 +73,18 @@ func cacheCommand(name, usage, argument string, act func(*cli.Context, *hub.Hub)
 			return act(c, h)
 		},
 	}
+}
+
+// suggestPull adds the cure to an error about a damaged file, if a command's model is from the hub.
+func suggestPull(c *cli.Context, err error) error {
+	damaged := errors.Is(err, weights.ErrDamaged) || errors.Is(err, op.ErrNotFinite) ||
+		errors.As(err, new(*json.SyntaxError)) || errors.As(err, new(*jsontext.SyntacticError))
+	name := c.Args().First()
+	path, _, _ := strings.Cut(name, ":")
+	if _, absent := os.Stat(path); !damaged || absent == nil || strings.IndexAny(name, "./~") == 0 {
+		return err
+	}
+	return fmt.Errorf("%w; to repair it, run: exoc pull %s", err, name)
 }
 
 func modelSize(m hub.Model) string { return humanize.IBytes(uint64(m.Bytes)) }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/urfave/cli/v2"
-
 	"exoc/engine/hub"
 )
 
@@ -31,12 +29,8 @@ func TestPullListRemove(t *testing.T) {
 	t.Setenv("HF_HUB_OFFLINE", "0")
 	t.Setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
 	run := func(line string) string {
-		var out strings.Builder
-		app := &cli.App{Writer: &out, Commands: []*cli.Command{pullCommand(), listCommand(), rmCommand()}}
-		if err := app.RunContext(t.Context(), strings.Fields("exoc "+line)); err != nil {
-			return "error: " + err.Error()
-		}
-		return out.String()
+		r := exoc("", line+" --log-level warn")
+		return r.stdout + r.stderr
 	}
 
 	var pulled hub.Model
@@ -45,7 +39,7 @@ func TestPullListRemove(t *testing.T) {
 	}
 	for _, step := range []struct{ line, want string }{
 		{"list", "MODEL     SIZE  SOURCE  STATE\na/b:Q8_0  6 B   exoc    ready\n"},
-		{"rm a/b c/d", "error: wrong number of arguments (2); write: exoc rm MODEL"},
+		{"rm a/b c/d", "exoc: wrong number of arguments (2); write: exoc rm MODEL\n"},
 		{"rm a/b", "removed a/b:Q8_0 (6 B)\n"},
 		{"list --json", "{\"models\":[]}\n"},
 	} {

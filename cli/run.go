@@ -38,6 +38,10 @@ func checkRunFlags(c *cli.Context) error {
 	switch {
 	case c.Bool("raw") && c.IsSet("system"):
 		return errors.New("--system needs the chat template, which --raw turns off; give only one")
+	case slices.Contains(c.StringSlice("stop"), ""):
+		return errors.New("--stop is empty; give some text, or leave it out")
+	case c.Int("logprobs") < 0:
+		return fmt.Errorf("--logprobs is %d; it must be 0 or more", c.Int("logprobs"))
 	case c.Int("logprobs") != 0 && !c.Bool("json"):
 		return errors.New("--logprobs shows only in JSON; add --json")
 	}
@@ -59,6 +63,9 @@ func run(c *cli.Context) error {
 			prompt = strings.TrimRight(prompt, "\n")
 		}
 	}
+	if interactive && !isTerminal(c.App.Writer) {
+		return errors.New("a chat needs its output on the terminal; give a prompt to write the reply elsewhere")
+	}
 	if prompt == "" && !interactive {
 		return errors.New("the prompt is empty; give it as an argument or on standard input")
 	}
@@ -78,10 +85,10 @@ func withModel(c *cli.Context, use func(*engine.Model) error) error {
 		return err
 	}
 	model, err := native.Load(c.Context, c.Args().First(), options)
-	if err != nil {
-		return err
+	if err == nil {
+		err = errors.Join(use(model), model.Close())
 	}
-	return errors.Join(use(model), model.Close())
+	return suggestPull(c, err)
 }
 
 // session is a conversation of one turn or more.
@@ -131,7 +138,7 @@ func (s *session) answer(ctx context.Context, prompt string) error {
 	if reply.Text != "" || err == nil {
 		s.messages = append(request.Messages, engine.Message{Role: "assistant", Content: reply.Text})
 		if err == nil || !s.c.Bool("json") {
-			err = errors.Join(err, report(s.c, reply, "")) // the text is out already, and lacks only its line's end
+			err = cmp.Or(err, report(s.c, reply, "")) // the text is out already, and lacks only its line's end
 		}
 	}
 	log := zerolog.Ctx(ctx)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -16,31 +17,42 @@ import (
 // maxInputBytes bounds a prompt or a text file. A million tokens are about 4 MB.
 const maxInputBytes = 64 << 20
 
-func readBounded(r io.Reader, name string) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxInputBytes+1))
-	if err == nil && len(data) > maxInputBytes {
-		err = fmt.Errorf("%s is larger than %d MiB; use a part of it", name, maxInputBytes>>20)
+// readBounded gives up when ctx ends, because a terminal or a pipe may never do so.
+func readBounded(ctx context.Context, r io.Reader, name string) (string, error) {
+	var text strings.Builder
+	done := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(&text, io.LimitReader(r, maxInputBytes+1))
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	case err := <-done:
+		if err == nil && text.Len() > maxInputBytes {
+			err = fmt.Errorf("%s is larger than %d MiB; use a part of it", name, maxInputBytes>>20)
+		}
+		return text.String(), err
 	}
-	return string(data), err
 }
 
-// readText reads text as an editor saved it: a byte-order mark and Windows line ends are not part of it.
-func readText(r io.Reader, name string) (string, error) {
-	text, err := readBounded(transform.NewReader(r, unicodes.BOMOverride(transform.Nop)), name)
-	return strings.ReplaceAll(text, "\r\n", "\n"), err
+// readText reads text as an editor saved it: a byte-order mark and the style of its line ends are not part of it.
+func readText(ctx context.Context, r io.Reader, name string) (string, error) {
+	text, err := readBounded(ctx, transform.NewReader(r, unicodes.BOMOverride(transform.Nop)), name)
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
 }
 
 // readFile is readText for a path, or for standard input if that is "-".
 func readFile(c *cli.Context, path string) (string, error) {
 	if path == "-" {
-		return readText(c.App.Reader, "standard input")
+		return readText(c.Context, c.App.Reader, "standard input")
 	}
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	return readText(f, path)
+	return readText(c.Context, f, path)
 }
 
 // printable replaces the control characters by which a model, or its files, could command a terminal.

@@ -35,14 +35,14 @@ func tokenize(c *cli.Context) (err error) {
 	case c.IsSet("chat"):
 		text, err = readFile(c, c.String("chat"))
 	case c.NArg() == 1:
-		text, err = readBounded(c.App.Reader, "standard input")
+		text, err = readBounded(c.Context, c.App.Reader, "standard input")
 	}
 	if err != nil {
 		return err
 	}
 	model, err := openText(c)
 	if err != nil {
-		return err
+		return suggestPull(c, err)
 	}
 	defer model.Close()
 	if c.IsSet("chat") {
