@@ -105,6 +105,13 @@ LLAMA3 = old_rope(
     rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **ORIGINAL
 )
 YARN = old_rope(type="yarn", factor=16.0, **ORIGINAL)
+TUNED_YARN = new_rope(
+    "yarn", factor=16.0, beta_fast=3.0, truncate=False, attention_factor=1.4, **ORIGINAL
+)
+DYNAMIC = old_rope(type="dynamic", factor=2.0)
+
+WINDOW = {"sliding_window": 11, "use_sliding_window": True}
+LAYER_TYPES = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 
 THIN = shape(32, 3, 4, 2, 64, head=16)
 NARROW = shape(32, 3, 6, 2, 64, head=16)
@@ -125,6 +132,7 @@ CASES = [
     Case("llama-tied-mha-f32", LLAMA | shape(64, 2, 4, 4, 96)),
     Case("llama-llama3-f32", LLAMA | THIN | LLAMA3, 80),
     Case("llama-linear-f32", LLAMA | THIN | LINEAR),
+    Case("llama-dynamic-f16", LLAMA | THIN | DYNAMIC | F16),
     Case("llama-bias-f32", LLAMA | shape(96, 2, 6, 2, 96) | BIASES),
     Case("mistral-f32", MISTRAL | NARROW | new_rope()),
     Case("mistral-window-f32", MISTRAL | NARROW | old_rope() | {"sliding_window": 19}, 80),
@@ -137,6 +145,8 @@ CASES = [
     Case("qwen2-f32", QWEN2 | shape(96, 2, 6, 2, 96) | new_rope() | UNTIED | PADDED, 80),
     Case("qwen2-yarn-f32", QWEN2 | NARROW | YARN, 80),
     Case("qwen3-f32", QWEN3 | shape(64, 3, 6, 2, 96, head=32) | new_rope(), 80, shard_size="300KB"),
+    Case("qwen2-window-bf16", QWEN2 | THIN | old_rope() | WINDOW | BF16),
+    Case("qwen3-layer-types-yarn-bf16", QWEN3 | THIN | TUNED_YARN | WINDOW | LAYER_TYPES | BF16),
     Case("llama-f16", LLAMA | SMALL | F16),
     Case("qwen2-bf16", QWEN2 | SMALL | old_rope() | BF16),
     Case("llama-mlx4", LLAMA | BLOCKS_64 | BF16),
@@ -145,6 +155,8 @@ CASES = [
     ),
     Case("llama-mixed-mlx4", LLAMA | shape(64, 2, 4, 2, 128) | F16, mlx_overrides=MIXED),
     Case("qwen3-mlx8", QWEN3 | shape(64, 2, 6, 2, 192, head=32) | old_rope() | F16),
+    Case("mistral-mlx4", MISTRAL | shape(64, 2, 4, 2, 128) | old_rope() | BF16),
+    Case("ministral3-mlx8", MINISTRAL3 | shape(64, 2, 4, 2, 128, 16) | ministral_rope(1.0) | BF16),
     Case("llama-g32-mlx8", LLAMA | SMALL | BF16, mlx_group=32),
     Case("llama-llama3-gguf-f32", LLAMA | THIN | LLAMA3, 80),
     Case("llama-linear-bias-gguf-f16", LLAMA | SMALL | LINEAR | BIASES),

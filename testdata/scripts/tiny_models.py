@@ -123,7 +123,10 @@ def write_case(case: Case) -> None:
 
 
 def write_blocks(rows: int = 5, width: int = 512) -> None:
-    """Write random blocks of each GGUF type as TYPE.raw, and gguf-py's reading as TYPE.values."""
+    """Write random blocks of each GGUF type as TYPE.raw, and gguf-py's reading as TYPE.values.
+
+    TYPE.rounded is what becomes of `floats` in the two types that --quantize follows.
+    """
     random = np.random.default_rng(0)
     tensors = {}
     for name, offsets in SCALE_OFFSETS.items():
@@ -136,6 +139,13 @@ def write_blocks(rows: int = 5, width: int = 512) -> None:
             blocks[:, offset : offset + 2] = scales.view(np.uint8)
         tensors[f"{name}.raw"] = blocks.reshape(rows, -1)
         tensors[f"{name}.values"] = gguf.dequantize(blocks.reshape(rows, -1), kind)
+    floats = tensors["floats"] = random.standard_normal((rows, width), dtype=np.float32)
+    floats[0, :32] = 0
+    floats[1] = np.resize([127, -127, 0.5, -0.5, 1.5, -2.5, 63.5, -7.9375], width)  # ties
+    floats[2] *= 1e-4  # subnormal scales
+    for name in ["Q4_0", "Q8_0"]:
+        kind = gguf.GGMLQuantizationType[name]
+        tensors[f"{name}.rounded"] = gguf.dequantize(gguf.quantize(floats, kind), kind)
     with llama_cpp.staged(TESTDATA / "formats" / "blocks.safetensors") as partial:
         safetensors.numpy.save_file(tensors, partial)
 
