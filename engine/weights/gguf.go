@@ -3,17 +3,21 @@ package weights
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
 // partName matches the "-00001-of-00003.gguf" that ends each part of a split model.
-var partName = regexp.MustCompile(`(?i)^(.*-)\d{5}(-of-\d{5}\.gguf)$`)
+var partName = regexp.MustCompile(`(?i)^(.*-)\d{5}(-of-(\d{5})\.gguf)$`)
 
 // openGGUF opens all parts of a model, from the name of any.
 func (c *Checkpoint) openGGUF() error {
-	name := partName.FindStringSubmatch(c.Path)
+	name, parts := partName.FindStringSubmatch(c.Path), 1
+	if name != nil {
+		parts, _ = strconv.Atoi(name[3]) // the pattern admits only digits
+	}
 	var tensors []*tensor
-	for part, parts := 1, 1.0; float64(part) <= parts; part++ {
+	for part := 1; part <= max(parts, 1); part++ {
 		path := c.Path
 		if name != nil {
 			path = fmt.Sprintf("%s%05d%s", name[1], part, name[2])
@@ -28,10 +32,11 @@ func (c *Checkpoint) openGGUF() error {
 		}
 		if part == 1 {
 			c.Metadata = metadata
-			parts, _ = Lookup[float64](metadata, "split.count")
 		}
-		if number, _ := Lookup[float64](metadata, "split.no"); parts > 1 && (name == nil || number != float64(part-1)) {
-			return fmt.Errorf("%s is part %v of %v; give all parts their own names, which end like -00001-of-%05.0f.gguf", path, number+1, parts, parts)
+		number, _ := Lookup[float64](metadata, "split.no")
+		count, _ := Lookup[float64](metadata, "split.count") // a merged file says 0
+		if count = max(count, 1); number != float64(part-1) || count != float64(parts) {
+			return fmt.Errorf("%s is part %v of %v; give all parts their own names, which end like -00001-of-%05.0f.gguf", path, number+1, count, count)
 		}
 		for _, t := range found {
 			t.file = f

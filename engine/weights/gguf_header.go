@@ -206,7 +206,7 @@ func parseGGUF(r io.Reader, size int64) (Metadata, []*tensor, error) {
 		if t.offset > size-data-bytes {
 			return nil, nil, fmt.Errorf("its %d bytes end before the tensor %q does", size, t.name)
 		}
-		t.offset += data
+		t.offset, t.bytes = t.offset+data, bytes
 	}
-	return metadata, tensors, nil
+	return metadata, tensors, checkApart(tensors)
 }

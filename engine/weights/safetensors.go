@@ -121,7 +121,7 @@ func parseSafetensors(r io.Reader, size int64) ([]*tensor, error) {
 		if end > size-data {
 			return nil, fmt.Errorf("its %d bytes end before the tensor %q does", size, name)
 		}
-		tensors = append(tensors, &tensor{name: name, kind: entry.Type, shape: entry.Shape, offset: data + start})
+		tensors = append(tensors, &tensor{name: name, kind: entry.Type, shape: entry.Shape, offset: data + start, bytes: end - start})
 	}
-	return tensors, nil
+	return tensors, checkApart(tensors)
 }

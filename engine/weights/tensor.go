@@ -1,10 +1,11 @@
 package weights
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"slices"
 
 	"exoc/engine/op"
 )
@@ -12,14 +13,20 @@ import (
 // maxElements bounds a tensor, so that no size computed from a header overflows.
 const maxElements = 1 << 40
 
+type namedReader interface {
+	io.ReaderAt
+	Name() string
+}
+
 // tensor is a row-major array in a file. It is read, never mapped: a rank then touches only
 // its own share, and a file that shrinks gives an error instead of a crash.
 type tensor struct {
-	file   *os.File
+	file   namedReader
 	name   string // as in the file
 	kind   string // the element type, as in the file
 	shape  []int
 	offset int64
+	bytes  int64
 	// pairedHead, if not zero, is the size of heads whose two halves the file interleaves.
 	pairedHead int
 }
@@ -34,6 +41,19 @@ func elements(shape []int) (int64, bool) {
 		n *= int64(size)
 	}
 	return n, true
+}
+
+// checkApart returns an error if two of a file's tensors share bytes, as they do when an offset is damaged.
+func checkApart(tensors []*tensor) error {
+	tensors = slices.SortedFunc(slices.Values(tensors), func(a, b *tensor) int {
+		return cmp.Or(cmp.Compare(a.offset, b.offset), cmp.Compare(a.bytes, b.bytes))
+	})
+	for i := 1; i < len(tensors); i++ {
+		if before := tensors[i-1]; before.offset+before.bytes > tensors[i].offset {
+			return fmt.Errorf("the tensors %q and %q overlap", before.name, tensors[i].name)
+		}
+	}
+	return nil
 }
 
 var floatTypes = map[string]op.Float{"F32": op.F32, "F16": op.F16, "BF16": op.BF16}

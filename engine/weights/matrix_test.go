@@ -1,0 +1,154 @@
+package weights
+
+import (
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"exoc/engine/op"
+)
+
+const fixtureRows, fixtureColumns = 5, 512
+
+func fixtureSource(t *testing.T, kind uint32, name string) *Checkpoint {
+	tensor := ggufMatrix("w.weight", kind, fixtureRows, fixtureColumns, 0)
+	return open(t, folder(t, map[string][]byte{"m.gguf": ggufFile(nil, [][]byte{tensor}, blocksFixture(name))})+"/m.gguf")
+}
+
+func matchesFixture(t *testing.T, s Source, name string) {
+	t.Helper()
+	want := blocksFixture(name)
+	for i, got := range must(values(op.Whole(must(s.Matrix("w", fixtureRows, fixtureColumns))))) {
+		if want := op.F32.At(want, i); math.Float32bits(got) != math.Float32bits(want) {
+			t.Errorf("%s: weight %d is %v, want %v", name, i, got, want)
+			return
+		}
+	}
+}
+
+func TestBlocksMatchGGUFPy(t *testing.T) {
+	for name, kind := range map[string]uint32{"Q4_0": 2, "Q5_0": 6, "Q8_0": 8, "Q4_K": 12, "Q5_K": 13, "Q6_K": 14} {
+		matchesFixture(t, fixtureSource(t, kind, name+".raw"), name+".values")
+	}
+}
+
+func TestQuantizeMatchesGGUFPy(t *testing.T) {
+	floats := fixtureSource(t, 0, "floats")
+	matchesFixture(t, Quantize(floats, 4), "Q4_0.rounded")
+	matchesFixture(t, Quantize(floats, 8), "Q8_0.rounded")
+}
+
+func TestQuantizeChoosesBits(t *testing.T) {
+	for _, tc := range []struct {
+		module        string
+		columns, bits int
+	}{{"model.layers.0.mlp.up_proj", 64, 4}, {"model.embed_tokens", 64, 8}, {"lm_head", 64, 8}, {"model.layers.0.mlp.up_proj", 48, 0}} {
+		if got := must(Quantize(Random{}, 4).Matrix(tc.module, 2, tc.columns)).Format(); got.Bits != tc.bits {
+			t.Errorf("%s of %d columns is in %v, want %d bits", tc.module, tc.columns, got, tc.bits)
+		}
+	}
+	_, err := Quantize(fixtureSource(t, 2, "Q4_0.raw"), 8).Matrix("w", fixtureRows, fixtureColumns)
+	wantError(t, err, "already quantized")
+}
+
+// countingFile counts the bytes that are read.
+type countingFile struct {
+	namedReader
+	bytes *int64
+}
+
+func (f countingFile) ReadAt(p []byte, offset int64) (int, error) {
+	*f.bytes += int64(len(p))
+	return f.namedReader.ReadAt(p, offset)
+}
+
+func span(t *rapid.T, n, unit int) op.Range {
+	start := rapid.IntRange(0, n/unit).Draw(t, "start")
+	return op.Range{Start: start, End: rapid.IntRange(start, n/unit).Draw(t, "end")}.Times(unit)
+}
+
+// checkShares reads random parts of a matrix, which must equal the whole, and calls after with each.
+func checkShares(t *testing.T, m op.Matrix, after func(*rapid.T, op.Weight)) {
+	rows, columns := m.Shape()
+	whole := must(values(op.Whole(m)))
+	rapid.Check(t, func(t *rapid.T) {
+		w := op.Weight{Matrix: m, Rows: span(t, rows, 1), Columns: span(t, columns, m.Format().Cut())}
+		var want []float32
+		for row := w.Rows.Start; row < w.Rows.End; row++ {
+			want = append(want, whole[row*columns:][w.Columns.Start:w.Columns.End]...)
+		}
+		if !slices.Equal(must(values(w)), want) {
+			t.Fatalf("rows %v and columns %v differ from the whole", w.Rows, w.Columns)
+		}
+		after(t, w)
+	})
+}
+
+func TestAShareReadsOnlyItself(t *testing.T) {
+	for _, tc := range []struct {
+		model, module           string
+		rows, columns, quantize int
+		fileBits                float64 // for each weight
+	}{
+		{"llama-f32", "mlp.down_proj", 96, 160, 0, 32},
+		{"qwen2-bf16", "mlp.down_proj", 64, 96, 0, 16},
+		{"qwen2-bf16", "mlp.down_proj", 64, 96, 4, 16},
+		{"llama-mlx4", "mlp.down_proj", 128, 192, 0, 4.5},
+		{"llama-g32-mlx8", "mlp.down_proj", 64, 96, 0, 9},
+		{"llama-spm-gguf-f16/model.gguf", "self_attn.k_proj", 32, 64, 8, 16},
+		{"llama-gguf-q4_0/model.gguf", "self_attn.q_proj", 192, 96, 0, 4.5},
+		{"llama-gguf-q5_0/model.gguf", "self_attn.k_proj", 64, 96, 0, 5.5},
+		{"qwen3-gguf-q8_0/model.gguf", "mlp.down_proj", 96, 160, 0, 8.5},
+		{"llama-gguf-q5_k/model.gguf", "self_attn.k_proj", 64, 256, 0, 5.5},
+		{"llama-gguf-q4_k_m/model.gguf", "self_attn.o_proj", 256, 512, 0, 4.5},
+		{"llama-gguf-q4_k_m/model.gguf", "mlp.down_proj", 256, 512, 0, 6.5625},
+	} {
+		t.Run(tc.model, func(t *testing.T) {
+			c, read := open(t, tinyModels+tc.model), int64(0)
+			for _, tensor := range c.tensors {
+				tensor.file = countingFile{tensor.file, &read}
+			}
+			var source Source = c
+			if tc.quantize != 0 {
+				source = Quantize(c, tc.quantize)
+			}
+			checkShares(t, must(source.Matrix("model.layers.0."+tc.module, tc.rows, tc.columns)), func(t *rapid.T, w op.Weight) {
+				read = 0
+				must(values(w))
+				if want := int64(float64(w.Rows.Len()*w.Columns.Len()) * tc.fileBits / 8); read != want {
+					t.Fatalf("read %d bytes, want %d", read, want)
+				}
+			})
+		})
+	}
+}
+
+func TestRandomWeightsAreTheSameOnEveryRank(t *testing.T) {
+	formats := []op.Format{{Float: op.BF16}, {Bits: 4, Float: op.F32, Group: 64, Offsets: true}}
+	for _, b := range blockTypes {
+		formats = append(formats, b.format)
+	}
+	for _, format := range formats {
+		checkShares(t, must(Random{format}.Matrix("w", 4, 768)), func(*rapid.T, op.Weight) {})
+	}
+}
+
+func TestAFileThatShrinksGivesAnError(t *testing.T) {
+	c := fixtureSource(t, 2, "Q4_0.raw")
+	must(0, os.Truncate(c.Path, 100))
+	_, err := values(op.Whole(must(c.Matrix("w", fixtureRows, fixtureColumns))))
+	wantError(t, err, "m.gguf ends inside", "w.weight")
+}
+
+func wantError(t *testing.T, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(err.Error(), word) || strings.ContainsAny(err.Error(), "\n\x1b") {
+			t.Errorf("got the error %q, want one plain line with %q", err, word)
+		}
+	}
+}
