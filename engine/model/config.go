@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
+	"reflect"
 
 	"exoc/engine/nn"
 	"exoc/engine/op"
@@ -38,12 +40,12 @@ func FromJSON(data []byte) (*Model, error) {
 		Type    string          `json:"model_type"`
 		Text    json.RawMessage `json:"text_config"`
 		Theta   float64         `json:"rope_theta"`
-		Scaling *nn.RopeConfig  `json:"rope_scaling"`
-		Rope    *nn.RopeConfig  `json:"rope_parameters"`
+		Scaling nn.RopeConfig   `json:"rope_scaling"`
+		Rope    nn.RopeConfig   `json:"rope_parameters"`
 	}
 	err := json.Unmarshal(data, &keys)
 	if keys.Type == "mistral3" && keys.Text != nil {
-		data, keys.Type = keys.Text, "mistral"
+		data, keys.Text, keys.Type = keys.Text, nil, "mistral" // or decoding could write over its own input
 		err = json.Unmarshal(data, &keys)
 	}
 	f, known := families[keys.Type]
@@ -57,9 +59,12 @@ func FromJSON(data []byte) (*Model, error) {
 	if err := cmp.Or(err, json.Unmarshal(data, &c)); err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
-	c.Type, c.Rope = keys.Type, *cmp.Or(keys.Scaling, keys.Rope, new(f.defaults.Rope))
-	if keys.Scaling == nil && keys.Rope == nil {
-		c.Rope.Theta = 0
+	c.Type, c.Rope = keys.Type, f.defaults.Rope
+	c.Rope.Theta = 0
+	for _, given := range []nn.RopeConfig{keys.Rope, keys.Scaling} { // the old key wins, unless it is empty
+		if !reflect.ValueOf(given).IsZero() {
+			c.Rope = given
+		}
 	}
 	c.Rope.Theta = cmp.Or(c.Rope.Theta, keys.Theta, f.defaults.Rope.Theta)
 	return New(c)
@@ -71,11 +76,11 @@ func New(c Config) (*Model, error) {
 		return nil, unknownFamily(c.Type)
 	}
 	c.KVHeads, c.HeadSize = cmp.Or(c.KVHeads, c.Heads), cmp.Or(c.HeadSize, c.Hidden/max(c.Heads, 1))
+	c.Rope.Trained = cmp.Or(c.Rope.Trained, float64(c.Context))
 	if err := c.check(); err != nil {
 		return nil, err
 	}
 	if c.Rope.Kind() == "yarn" {
-		c.Rope.Trained = cmp.Or(c.Rope.Trained, float64(c.Context))
 		c.Rope.Factor = cmp.Or(c.Rope.Factor, float64(c.Context)/c.Rope.Trained)
 		// Qwen's way to lengthen the context is to add YaRN and leave the stated context alone.
 		c.Context = max(c.Context, int(min(c.Rope.Trained*c.Rope.Factor, maxContext)))
@@ -98,16 +103,22 @@ func (c *Config) check() error {
 		{"intermediate_size", c.Inner, 1 << 19}, {"num_attention_heads", c.Heads, 1 << 10},
 		{"num_key_value_heads", c.KVHeads, c.Heads}, {"head_dim", c.HeadSize, op.MaxHeadSize},
 		{"vocab_size", c.Vocabulary, 1 << 22}, {"max_position_embeddings", c.Context, maxContext},
+		{"original_max_position_embeddings", int(c.Rope.Trained), maxContext},
 	} {
 		if size.value < 1 || size.value > size.limit {
 			return fmt.Errorf("the config's %s is %d; it must be from 1 to %d", size.key, size.value, size.limit)
 		}
 	}
+	for _, kind := range c.LayerTypes {
+		if kind != "full_attention" && kind != "sliding_attention" {
+			return fmt.Errorf("the layer type %q is not supported in %s models; exoc has full_attention and sliding_attention", kind, c.Type)
+		}
+	}
 	switch {
 	case c.Heads%c.KVHeads != 0 || c.HeadSize%2 != 0:
 		return fmt.Errorf("the config's %d heads of size %d cannot share %d KV heads", c.Heads, c.HeadSize, c.KVHeads)
-	case !(c.Epsilon >= 0):
-		return fmt.Errorf("the config's rms_norm_eps is %v; it cannot be negative", c.Epsilon)
+	case !(c.Epsilon >= 0 && c.Epsilon <= math.MaxFloat32):
+		return fmt.Errorf("the config's rms_norm_eps is %v; it must be finite and not negative", c.Epsilon)
 	case cmp.Or(c.Activation, "silu") != "silu":
 		return fmt.Errorf("the activation %q is not supported in %s models; exoc has silu", c.Activation, c.Type)
 	case c.LayerTypes != nil && len(c.LayerTypes) != c.Layers:

@@ -52,6 +52,10 @@ func (c RopeConfig) Rope(size int) (*Rope, error) {
 	case "linear":
 		kept = func(int, float64) float64 { return 0 }
 	case "llama3":
+		if !(c.LowFrequency > 0 && c.HighFrequency >= c.LowFrequency) {
+			return nil, fmt.Errorf("llama3 scaling from a low_freq_factor of %v to a high_freq_factor of %v makes no sense; check the model's config",
+				c.LowFrequency, c.HighFrequency)
+		}
 		kept = func(_ int, frequency float64) float64 {
 			return ramp(c.Trained*frequency/(2*math.Pi), c.LowFrequency, c.HighFrequency)
 		}
@@ -70,8 +74,9 @@ func (c RopeConfig) Rope(size int) (*Rope, error) {
 			r.Frequencies[pair] /= c.Divisors[pair]
 		}
 	}
-	if slices.ContainsFunc(r.Frequencies, func(f float32) bool { return !(f >= 0 && f <= math.MaxFloat32) }) {
-		return nil, fmt.Errorf("RoPE with the base %v and %s scaling by %v makes no sense; check the model's config", c.Theta, c.Kind(), c.Factor)
+	if absurd := func(x float32) bool { return !(x >= 0 && x <= math.MaxFloat32) }; absurd(r.Gain) || slices.ContainsFunc(r.Frequencies, absurd) {
+		return nil, fmt.Errorf("RoPE with the base %v, %s scaling by %v and a gain of %v makes no sense; check the model's config",
+			c.Theta, c.Kind(), c.Factor, gain)
 	}
 	return r, nil
 }

@@ -1,0 +1,214 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"exoc/engine/nn"
+	"exoc/engine/op"
+	"exoc/engine/weights"
+)
+
+const tinyModels = "../../testdata/models/"
+
+// must is for steps whose failure leaves nothing to test.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func wantError(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) || strings.ContainsAny(err.Error(), "\n\x1b") {
+		t.Errorf("got the error %q, want one plain line with %q", err, words)
+	}
+}
+
+func whole(m *Model, source weights.Source) *op.Program {
+	return must(m.Record(source, nn.TensorPlan(m.Layers, []float64{1}), 0))
+}
+
+// reading is what a config means for the computation.
+type reading struct {
+	Frequencies   []float32
+	Gain, Epsilon float32
+	Windows       []int
+}
+
+func TestConfigsMeanWhatTheyDoInTransformers(t *testing.T) {
+	var cases map[string]struct {
+		Config json.RawMessage
+		reading
+	}
+	must(weights.ReadJSON("../../testdata/configs.json", &cases))
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			m, err := FromJSON(tc.Config)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var got reading
+			for _, o := range whole(m, weights.Random{}).Ops {
+				switch o := o.(type) {
+				case op.Angles:
+					got.Frequencies, got.Gain = o.Frequencies, o.Gain
+				case op.Attend:
+					got.Windows = append(got.Windows, o.Window)
+				case op.Product:
+					got.Epsilon = max(got.Epsilon, o.Norm.Epsilon)
+				}
+			}
+			if diff := cmp.Diff(tc.reading, got, cmpopts.EquateApprox(2e-6, 0)); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+// withKeys adds keys to a tiny model's config.json. Of two with one name, the later counts.
+func withKeys(model, keys string) []byte {
+	config := strings.TrimSpace(string(must(os.ReadFile(tinyModels + model + "/config.json"))))
+	return []byte(strings.TrimSuffix(config, "}") + "," + keys + "}")
+}
+
+func TestYaRNLengthensTheContext(t *testing.T) {
+	m := must(FromJSON(withKeys("qwen2-bf16", `"rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 512}`)))
+	if m.Context != 2048 {
+		t.Errorf("the context is %d, want 2048", m.Context)
+	}
+}
+
+func open(t *testing.T, path string) *weights.Checkpoint {
+	c := must(weights.Open(tinyModels + path))
+	t.Cleanup(func() { must(0, c.Close()) })
+	return c
+}
+
+func TestBadConfigs(t *testing.T) {
+	for keys, want := range map[string]string{
+		`"model_type": "gpt2"`:                     `family "gpt2" is not supported; exoc runs llama, `,
+		`"model_type": "t5", "hidden_size": [1]`:   `family "t5"`,
+		`"model_type": ""`:                         `family ""`,
+		`"model_type": 3`:                          "model_type",
+		`"hidden_size": "64"`:                      "hidden_size",
+		`"hidden_size": 0`:                         "hidden_size is 0",
+		`"num_hidden_layers": 1000000000`:          "num_hidden_layers is 1000000000",
+		`"num_attention_heads": -4`:                "num_attention_heads is -4",
+		`"num_key_value_heads": 3`:                 "cannot share 3 KV heads",
+		`"head_dim": 15`:                           "size 15",
+		`"head_dim": 1024`:                         "head_dim is 1024",
+		`"rms_norm_eps": -1`:                       "rms_norm_eps",
+		`"hidden_act": "gelu"`:                     `"gelu" is not supported`,
+		`"sliding_window": -1`:                     "sliding_window is -1",
+		`"layer_types": ["full_attention"]`:        "1 layer_types for 2 layers",
+		`"layer_types": ["full_attention", "ssm"]`: `layer type "ssm" is not supported`,
+
+		`"rope_theta": -1`:                                                         "makes no sense",
+		`"rope_scaling": {"type": "longrope"}`:                                     `"longrope" is not supported`,
+		`"rope_scaling": {"type": "linear"}`:                                       "makes no sense",
+		`"rope_scaling": {"type": "llama3", "factor": 8}`:                          "low_freq_factor",
+		`"rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 1e300}`: "makes no sense",
+		`"model_type": "ministral3", "head_dim": 16, "rope_scaling": {"llama_4_scaling_beta": 0.1, "original_max_position_embeddings": -1}`: "original_max_position_embeddings",
+
+		`"num_hidden_layers": 3`:                `has no tensor "model.layers.2.`,
+		`"num_hidden_layers": 1`:                `has the tensor "model.layers.1.`,
+		`"intermediate_size": 128`:              "[96 64], but the config asks for [128 64]",
+		`"vocab_size": 301`:                     "asks for [301 64]",
+		`"tie_word_embeddings": false`:          `has no tensor "lm_head.weight"`,
+		`"model_type": "qwen3", "head_dim": 16`: "q_norm",
+	} {
+		t.Run(keys, func(t *testing.T) {
+			c := open(t, "llama-f16")
+			c.Config = withKeys("llama-f16", keys)
+			_, err := Open(c)
+			wantError(t, err, want)
+			wantError(t, err, "llama-f16")
+		})
+	}
+}
+
+func TestBadGGUFMetadata(t *testing.T) {
+	for _, tc := range []struct {
+		key   string
+		value any
+		want  string
+	}{
+		{"general.architecture", "gemma3", `family "gemma3"`},
+		{"general.architecture", nil, `family ""`},
+		{"llama.expert_count", 8., "llama with experts"},
+		{"llama.block_count", "2", "num_hidden_layers is 0"},
+		{"llama.block_count", 1., `has the tensor "model.layers.1.`},
+		{"llama.embedding_length", math.NaN(), "hidden_size"},
+		{"llama.attention.layer_norm_rms_epsilon", math.Inf(1), "rms_norm_eps"},
+		{"llama.rope.dimension_count", 8., "8 of a head's 16 channels"},
+		{"llama.rope.scaling.type", "longrope", `"longrope"`},
+		{"tokenizer.ggml.tokens", []string{"a"}, "asks for [1 64]"},
+	} {
+		t.Run(fmt.Sprint(tc.key, "=", tc.value), func(t *testing.T) {
+			c := open(t, "llama-linear-bias-gguf-f16/model.gguf")
+			c.Metadata[tc.key] = tc.value
+			_, err := Open(c)
+			wantError(t, err, tc.want)
+		})
+	}
+}
+
+var smallLimits = op.Limits{Rows: 1, Draws: 1, Context: 1, Pages: 1}
+
+// A config that is accepted gives a program that a device accepts.
+func FuzzConfig(f *testing.F) {
+	for _, name := range []string{"llama-llama3-f32", "mistral3-f32", "qwen3-layer-types-yarn-bf16"} {
+		f.Add(must(os.ReadFile(tinyModels + name + "/config.json")))
+	}
+	f.Add([]byte(`{"model_type": "mistral3", "text_config": {"text_config": {"a": "an object within"}, "b": [1, 2]}}`))
+	f.Fuzz(func(t *testing.T, config []byte) {
+		if m, err := FromJSON(config); err == nil && m.Layers*m.Hidden < 1<<20 {
+			must(0, whole(m, weights.Random{}).Check(smallLimits))
+		}
+	})
+}
+
+// A file with a patched header is refused, or all its weights can be read.
+func FuzzOpen(f *testing.F) {
+	files := []string{"llama-gguf-q4_0/model.gguf", "llama-llama3-gguf-f32/model.gguf", "llama-mixed-mlx4/model.safetensors"}
+	for file := range files {
+		f.Add(uint8(file), uint16(0), []byte{})
+		f.Add(uint8(file), uint16(400), []byte{'1'})
+	}
+	dir := f.TempDir()
+	must(0, os.WriteFile(dir+"/config.json", must(os.ReadFile(tinyModels+"llama-mixed-mlx4/config.json")), 0o600))
+	f.Fuzz(func(_ *testing.T, file uint8, at uint16, patch []byte) {
+		const headers = 8 << 10
+		name := files[int(file)%len(files)]
+		data, path := must(os.ReadFile(tinyModels+name)), filepath.Join(dir, filepath.Base(name))
+		copy(data[at%headers:], patch)
+		if must(0, os.WriteFile(path, data, 0o600)); filepath.Ext(path) != ".gguf" {
+			path = dir
+		}
+		c, err := weights.Open(path)
+		if err != nil {
+			return
+		}
+		defer c.Close()
+		m, err := Open(c)
+		if err != nil {
+			return
+		}
+		program, slab := whole(m, c), new(op.Slab)
+		must(0, program.Check(smallLimits))
+		for _, w := range program.Weights() {
+			slab.Resize(w.Matrix.Format(), w.Rows.Len(), w.Columns.Len())
+			must(0, w.Matrix.Read(slab, 0, 0))
+		}
+	})
+}
