@@ -71,7 +71,7 @@ func (s *Scheduler) Next(sequences []*Sequence) (*op.Step, []Asker, error) {
 
 func (s *Scheduler) add(q *Sequence) error {
 	start := q.computed
-	silent := max(q.DrawFrom-start, 0)
+	silent := min(max(q.DrawFrom, start)-start, q.Pending())
 	end := start + min(q.Pending(), s.limits.Rows-len(s.step.Tokens), silent+s.limits.Draws-len(s.step.Draws))
 	if end == start {
 		return nil

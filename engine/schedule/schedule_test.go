@@ -1,0 +1,139 @@
+package schedule
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+
+	"exoc/engine/kv"
+	"exoc/engine/op"
+)
+
+func prompt(tokens, drawFrom int) *Sequence {
+	return &Sequence{Tokens: make([]int32, tokens), Prompt: tokens, DrawFrom: drawFrom}
+}
+
+func TestNext(t *testing.T) {
+	for _, tc := range []struct {
+		name      string
+		sequences []*Sequence
+		rows      []int32 // of each span
+	}{
+		{"nothing is pending", []*Sequence{prompt(0, 0)}, nil},
+		{"a long prompt comes in chunks", []*Sequence{prompt(100, 99)}, []int32{40}},
+		{"a generating sequence goes first", []*Sequence{prompt(100, 99), {Tokens: []int32{5}}}, []int32{1, 39}},
+		{"draws bound a scored text", []*Sequence{prompt(100, 3)}, []int32{7}},
+		{"a sequence may never draw", []*Sequence{prompt(10, math.MaxInt)}, []int32{10}},
+		{"one without a page waits", []*Sequence{prompt(2, 1), prompt(3, 2), prompt(34, 33), prompt(4, 3)}, []int32{2, 3, 4}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			step, _, err := New(op.Limits{Rows: 40, Draws: 4, Context: 128, Pages: 3}).Next(tc.sequences)
+			var rows []int32
+			for i := 0; step != nil && i < len(step.Spans); i++ {
+				rows = append(rows, step.Spans[i].Rows)
+			}
+			if diff := cmp.Diff(tc.rows, rows); diff != "" || err != nil {
+				t.Errorf("error %v; rows (-want +got):\n%s", err, diff)
+			}
+		})
+	}
+}
+
+// world plays the device. Every token is unique, so a cell of the cache tells who wrote it.
+type world struct {
+	*Scheduler
+	sequences []*Sequence
+	cache     map[[2]int32]int32 // by page and place
+	tokens    int32
+}
+
+func (w *world) extend(q *Sequence, n int) {
+	for range min(n, w.limits.Context-len(q.Tokens)) {
+		w.tokens++
+		q.Tokens = append(q.Tokens, w.tokens)
+	}
+}
+
+func (w *world) next(t *rapid.T) {
+	before, decoding := map[*Sequence]int{}, map[*Sequence]bool{}
+	for _, q := range w.sequences {
+		before[q], decoding[q] = q.computed, q.computed >= q.Prompt
+	}
+	step, askers, err := w.Next(w.sequences)
+	if step == nil {
+		pending := slices.ContainsFunc(w.sequences, func(q *Sequence) bool { return q.Pending() > 0 })
+		if pending != errors.Is(err, kv.ErrFull) || pending && w.pool.Free() >= op.CeilDiv(w.limits.Rows, op.PageSize) {
+			t.Fatalf("no step and the error %v, with %d pages free; pending: %v", err, w.pool.Free(), pending)
+		}
+		return
+	}
+	if err := errors.Join(err, step.Check(w.limits)); err != nil {
+		t.Fatal(err)
+	}
+
+	var draws []op.Draw
+	var wantAskers []Asker
+	prompting := false
+	for i, row := range step.AppendRows(nil) {
+		w.cache[[2]int32{step.Pages[row.Table+row.Position/op.PageSize], row.Position % op.PageSize}] = row.Token
+		q := w.sequences[slices.IndexFunc(w.sequences, func(q *Sequence) bool { return slices.Contains(q.Tokens, row.Token) })]
+		if prompting && decoding[q] || int(row.Position) != before[q] || int(row.Prompt) != q.Prompt {
+			t.Fatalf("row %d is %+v, of a sequence at %d; it follows a prompt's: %v", i, row, before[q], prompting)
+		}
+		prompting, before[q] = !decoding[q], before[q]+1
+		if position := int(row.Position); position >= q.DrawFrom {
+			given := append(slices.Clone(q.Tokens), -1)[position+1]
+			draws, wantAskers = append(draws, op.Draw{Sampling: q.Sampling, Row: int32(i), Given: given, Report: q.Report}), append(wantAskers, Asker{q, position})
+		}
+	}
+	if !slices.Equal(step.Draws, draws) || !slices.Equal(askers, wantAskers) {
+		t.Fatalf("got the draws %+v of %v, want %+v of %v", step.Draws, askers, draws, wantAskers)
+	}
+	for _, q := range w.sequences {
+		if q.Computed() != before[q] {
+			t.Fatalf("a sequence counts %d tokens as computed, and %d were", q.Computed(), before[q])
+		}
+	}
+}
+
+func (w *world) check(t *rapid.T) {
+	held := 0
+	for _, q := range w.sequences {
+		held += op.CeilDiv(q.computed, op.PageSize)
+		for i, token := range q.Tokens[:q.computed] {
+			if got := w.cache[[2]int32{q.pages[i/op.PageSize], int32(i % op.PageSize)}]; got != token {
+				t.Fatalf("position %d holds token %d, want %d", i, got, token)
+			}
+		}
+	}
+	if held+w.pool.Free() != w.limits.Pages {
+		t.Fatalf("%d pages are needed and %d free, of %d", held, w.pool.Free(), w.limits.Pages)
+	}
+}
+
+func TestStepsKeepLimitsOrderAndCaches(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		upTo := func(t *rapid.T, low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
+		w := &world{
+			Scheduler: New(op.Limits{Rows: upTo(t, 1, 70), Draws: upTo(t, 1, 8), Context: 150, Pages: upTo(t, 1, 12)}),
+			cache:     map[[2]int32]int32{},
+		}
+		for i := range 4 {
+			q := &Sequence{Prompt: upTo(t, 1, 100), DrawFrom: upTo(t, 0, 100), Report: int32(i), Sampling: op.Sampling{Seed: uint64(i)}}
+			w.extend(q, q.Prompt)
+			w.sequences = append(w.sequences, q)
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"": w.check, "step": w.next, "step again": w.next,
+			"append": func(t *rapid.T) { w.extend(w.sequences[upTo(t, 0, 3)], upTo(t, 1, 40)) },
+			"keep": func(t *rapid.T) {
+				q := w.sequences[upTo(t, 0, 3)]
+				w.Keep(q, upTo(t, 0, len(q.Tokens)))
+			},
+		})
+	})
+}
