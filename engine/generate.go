@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"exoc/engine/chat"
@@ -29,14 +28,28 @@ var ErrTooLong = errors.New("the prompt is too long")
 // Model is a loaded model. Calls from several goroutines take turns.
 type Model struct {
 	*Text
-	mutex  sync.Mutex
+	turn   chan struct{} // holds a token while a call uses the engine
 	engine *Engine
 	// last stays in the cache, so that the next turn of a chat computes only what is new.
 	last schedule.Sequence
 }
 
 // NewModel takes over a model's text side and its engine.
-func NewModel(text *Text, engine *Engine) *Model { return &Model{Text: text, engine: engine} }
+func NewModel(text *Text, engine *Engine) *Model {
+	return &Model{Text: text, turn: make(chan struct{}, 1), engine: engine}
+}
+
+// lock waits for the engine. Unlike a mutex, it can give up: another call's reply may take minutes.
+func (m *Model) lock(ctx context.Context) error {
+	select {
+	case m.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (m *Model) unlock() { <-m.turn }
 
 // Context returns how many tokens a prompt and its reply may have together.
 func (m *Model) Context() int { return m.engine.limits.Context }
@@ -50,8 +63,8 @@ func (m *Model) DefaultSampling() Sampling {
 
 // Close unloads the model and ends its ranks.
 func (m *Model) Close() error {
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	m.turn <- struct{}{}
+	defer m.unlock()
 	return errors.Join(m.engine.Close(), m.Text.Close())
 }
 
@@ -107,11 +120,13 @@ func (m *Model) Generate(ctx context.Context, r Request) (Reply, error) {
 		r.Sampling = new(m.DefaultSampling())
 	}
 	prompt, err := m.prompt(ctx, r)
+	if err == nil {
+		err = m.lock(ctx)
+	}
 	if err != nil {
 		return Reply{}, err
 	}
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	defer m.unlock()
 	q := m.resume(prompt)
 	q.Sampling, q.Report = *r.Sampling, -1
 	if r.Logprobs > 0 {
@@ -144,6 +159,12 @@ func (m *Model) prompt(ctx context.Context, r Request) (tokens []int32, err erro
 		prefix = nil
 		if text, err = m.Template.Prompt(ctx, r.Messages); err != nil {
 			return nil, err
+		}
+	}
+	// A huge text takes seconds to encode. Its start shows if it is hopeless, whatever the cut does to a few tokens.
+	if enough := max(16*m.Context(), 1<<20); len(text) > enough {
+		if start, _ := m.Tokenizer.Encode(strings.ToValidUTF8(text[:enough], "")); len(start) > 2*m.Context() {
+			return nil, fmt.Errorf("%w: the first %d of its %d bytes overfill a context of %d; shorten it", ErrTooLong, enough, len(text), m.Context())
 		}
 	}
 	if tokens, err = m.Tokenizer.Encode(text); err != nil {

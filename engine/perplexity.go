@@ -27,8 +27,10 @@ func (m *Model) Perplexity(ctx context.Context, text string, window int, progres
 	if window = min(window, len(tokens)); window < 3 || window > m.Context() {
 		return Perplexity{}, fmt.Errorf("cannot score windows of %d tokens; the text and the window need from 3 to %d", window, m.Context())
 	}
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	if err := m.lock(ctx); err != nil {
+		return Perplexity{}, err
+	}
+	defer m.unlock()
 	var result Perplexity
 	surprise, q := 0.0, &m.last
 	for done := range len(tokens) / window {

@@ -21,27 +21,13 @@ type leader struct {
 	op.Runner
 	group          op.Group
 	ranks, sampler int
-	message        []byte
+	message        stepMessage
 	reply          reply
 }
 
-// stepHeader has the lengths of a step's slices, whose bytes follow it.
-type stepHeader [4]int32
-
-func stepParts(s *op.Step) [4][]byte {
-	return [...][]byte{op.Bytes(s.Tokens), op.Bytes(s.Spans), op.Bytes(s.Pages), op.Bytes(s.Draws)}
-}
-
 func (l *leader) Run(step *op.Step) ([]op.Choice, error) {
-	header := stepHeader{int32(len(step.Tokens)), int32(len(step.Spans)), int32(len(step.Pages)), int32(len(step.Draws))}
-	l.message = append(l.message[:0], op.Bytes(header[:])...)
-	for _, part := range stepParts(step) {
-		l.message = append(l.message, part...)
-	}
-	for rank := 1; rank < l.ranks; rank++ {
-		if err := l.group.Send(rank, l.message); err != nil {
-			return nil, err
-		}
+	if err := l.message.send(l.group, l.ranks, step); err != nil {
+		return nil, err
 	}
 	choices, err := l.Runner.Run(step)
 	if err != nil || l.sampler == 0 || len(step.Draws) == 0 {
@@ -54,9 +40,9 @@ func (l *leader) Run(step *op.Step) ([]op.Choice, error) {
 func Follow(own op.Runner, group op.Group, plan nn.Plan, limits op.Limits) error {
 	var step op.Step
 	var answer reply
-	header := make([]int32, len(stepHeader{}))
+	var message stepMessage
 	for {
-		if err := receiveStep(group, &step, header, limits); err != nil {
+		if err := message.receive(group, &step, limits); err != nil {
 			return err
 		}
 		choices, err := own.Run(&step)
@@ -71,24 +57,56 @@ func Follow(own op.Runner, group op.Group, plan nn.Plan, limits op.Limits) error
 	}
 }
 
-func receiveStep(group op.Group, step *op.Step, header []int32, limits op.Limits) error {
+// stepMessage carries a step: the lengths of its slices, then all their bytes.
+type stepMessage struct {
+	lengths [4]int32
+	body    []byte
+}
+
+func stepParts(s *op.Step) [4][]byte {
+	return [...][]byte{op.Bytes(s.Tokens), op.Bytes(s.Spans), op.Bytes(s.Pages), op.Bytes(s.Draws)}
+}
+
+// send gives a step to all ranks but the leader.
+func (m *stepMessage) send(group op.Group, ranks int, step *op.Step) error {
+	m.lengths = [...]int32{int32(len(step.Tokens)), int32(len(step.Spans)), int32(len(step.Pages)), int32(len(step.Draws))}
+	m.body = m.body[:0]
+	for _, part := range stepParts(step) {
+		m.body = append(m.body, part...)
+	}
+	for rank := 1; rank < ranks; rank++ {
+		if err := group.Send(rank, op.Bytes(m.lengths[:])); err != nil {
+			return err
+		}
+		if err := group.Send(rank, m.body); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *stepMessage) receive(group op.Group, step *op.Step, limits op.Limits) error {
 	if err := group.Await(0); err != nil {
 		return err
 	}
-	if err := group.Receive(0, op.Bytes(header)); err != nil {
+	if err := group.Receive(0, op.Bytes(m.lengths[:])); err != nil {
 		return err
 	}
 	for i, limit := range [...]int{limits.Rows, limits.Rows, limits.Rows * op.CeilDiv(limits.Context, op.PageSize), limits.Draws} {
-		if header[i] < 0 || int(header[i]) > limit {
-			return fmt.Errorf("rank 0 sent a step of the sizes %v, beyond the limits %+v", header, limits)
+		if m.lengths[i] < 0 || int(m.lengths[i]) > limit {
+			return fmt.Errorf("rank 0 sent a step of the sizes %v, beyond the limits %+v", m.lengths, limits)
 		}
 	}
-	step.Tokens, step.Spans = op.Sized(step.Tokens, int(header[0])), op.Sized(step.Spans, int(header[1]))
-	step.Pages, step.Draws = op.Sized(step.Pages, int(header[2])), op.Sized(step.Draws, int(header[3]))
-	for _, part := range stepParts(step) {
-		if err := group.Receive(0, part); err != nil {
-			return err
-		}
+	step.Tokens, step.Spans = op.Sized(step.Tokens, int(m.lengths[0])), op.Sized(step.Spans, int(m.lengths[1]))
+	step.Pages, step.Draws = op.Sized(step.Pages, int(m.lengths[2])), op.Sized(step.Draws, int(m.lengths[3]))
+	parts := stepParts(step)
+	m.body = op.Sized(m.body, len(parts[0])+len(parts[1])+len(parts[2])+len(parts[3]))
+	if err := group.Receive(0, m.body); err != nil {
+		return err
+	}
+	body := m.body
+	for _, part := range parts {
+		body = body[copy(part, body):]
 	}
 	return nil
 }

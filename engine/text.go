@@ -148,7 +148,9 @@ func ggufText(m weights.Metadata) (*Text, error) {
 
 	t := &Text{Tokenizer: tokenizer, Defaults: ggufSampling(m)}
 	for _, name := range []string{"eos", "eot", "eom"} {
-		t.EndTokens = append(t.EndTokens, id(name))
+		if end := id(name); end >= 0 {
+			t.EndTokens = append(t.EndTokens, end)
+		}
 	}
 	for _, piece := range ggufEnds {
 		if end, ok := tokenizer.ID(piece); ok && tokenizer.Special(end) {
