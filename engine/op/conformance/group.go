@@ -55,6 +55,9 @@ func (g *Group) Send(to int, data []byte) error {
 		return ErrClosed
 	}
 	queue := &g.queues[g.rank][to]
+	if queue.Len() == 0 {
+		queue.Reset() // or it would grow again
+	}
 	var size [8]byte
 	binary.LittleEndian.PutUint64(size[:], uint64(len(data)))
 	queue.Write(size[:])
