@@ -42,8 +42,9 @@ func TestChatInATerminal(t *testing.T) {
 	// press returns what the screen shows up to the given text.
 	press := func(keys, until string) (shown string) {
 		_, err := io.WriteString(keyboard, keys)
-		for b := byte(0); !strings.HasSuffix(shown, until); shown += string([]byte{b}) {
-			if b, err = screen.ReadByte(); err != nil {
+		for check(t, err); !strings.HasSuffix(shown, until); {
+			r, _, err := screen.ReadRune()
+			if shown += string(r); err != nil {
 				t.Fatalf("after %q the screen ends with %q: %v", keys, shown, err)
 			}
 		}

@@ -81,7 +81,7 @@ func serveRank() {
 		_ = reports.Encode(r) // the parent notices silence
 	}
 	go func() {
-		for range time.Tick(heartbeat) {
+		for ; ; time.Sleep(heartbeat) {
 			tell(report{})
 		}
 	}()

@@ -19,8 +19,12 @@ import (
 	"exoc/engine/op"
 )
 
-// silentBeats is how many heartbeats a rank may miss before it counts as stopped.
-const silentBeats = 8
+const (
+	// silentBeats is how many heartbeats a rank may miss before it counts as stopped.
+	silentBeats = 8
+	// startingBeats stands for it until the first. Many processes start slowly on a busy machine.
+	startingBeats = 60
+)
 
 // team is rank 0 with the processes of the other ranks. The first failure of any ends them all.
 type team struct {
@@ -127,11 +131,12 @@ func (t *team) startOnOwnThread(cmd *exec.Cmd) error {
 
 // watch reads a rank's reports until it fails, falls silent, or ends with io.EOF.
 func watch(reports *os.File, ready chan<- struct{}) error {
-	for decoder := json.NewDecoder(patientReader{reports}); ; {
+	reader := &patientReader{reports, startingBeats}
+	for decoder := json.NewDecoder(reader); ; reader.beats = silentBeats {
 		var r report
 		switch err := decoder.Decode(&r); {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("has been silent for %v; it was stopped, or the machine is overloaded", silentBeats*heartbeat)
+			return fmt.Errorf("has been silent for %v; it was stopped, or the machine is overloaded", time.Duration(reader.beats)*heartbeat)
 		case err != nil:
 			return io.EOF
 		case r.Error != "":
@@ -142,12 +147,15 @@ func watch(reports *os.File, ready chan<- struct{}) error {
 	}
 }
 
-// patientReader fails after silentBeats reads in a row time out. It counts them, and not the clock,
+// patientReader fails after some reads in a row time out. It counts them, and not the clock,
 // so that time in which this process was itself suspended is held against nobody.
-type patientReader struct{ pipe *os.File }
+type patientReader struct {
+	pipe  *os.File
+	beats int
+}
 
-func (r patientReader) Read(p []byte) (n int, err error) {
-	for range silentBeats {
+func (r *patientReader) Read(p []byte) (n int, err error) {
+	for range r.beats {
 		if err = r.pipe.SetReadDeadline(time.Now().Add(heartbeat)); err == nil {
 			n, err = r.pipe.Read(p)
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"slices"
@@ -47,14 +48,15 @@ func stepOnce(m *Loaded) error {
 	return err
 }
 
-// stallVariable makes the rank that it names hang before it reads its job, as on a slow disk.
-// A variable's initializer runs before init.
+// stallVariable makes rank 1 hang before it reads its job, as on a slow disk. It names a file that the
+// rank writes after each heartbeat. A variable's initializer runs before init.
 const stallVariable = "EXOC_TEST_STALL"
 
 var _ = func() int {
-	if os.Getenv(rankVariable) != "" && os.Args[2] == os.Getenv(stallVariable) {
+	if path := os.Getenv(stallVariable); path != "" && os.Getenv(rankVariable) != "" && os.Args[2] == "1" {
 		for parent := os.Getppid(); os.Getppid() == parent; time.Sleep(heartbeat) {
 			_, _ = syscall.Write(reportsFile, []byte("{}"))
+			_ = os.WriteFile(path, nil, 0o600)
 		}
 	}
 	return 0
@@ -136,7 +138,7 @@ func ranksOf(pid int) map[int]*process.Process {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
+	for start := time.Now(); !done(); time.Sleep(50 * time.Millisecond) {
 		if time.Since(start) > patience/2 {
 			t.Fatalf("waited in vain until %s", what)
 		}
@@ -164,7 +166,6 @@ func awaitEnd(t *testing.T, ranks map[int]*process.Process) {
 
 // eachTeam runs its cases all at once, because they mostly wait.
 func eachTeam(t *testing.T, cases []string, test func(t *testing.T, settings, name string)) {
-	t.Parallel()
 	var all sync.WaitGroup
 	defer all.Wait()
 	for _, settings := range []string{"tensor shm", "tensor tcp", "pipeline shm", "pipeline tcp"} {
@@ -181,12 +182,13 @@ func TestStoppedRankIsNamed(t *testing.T) { testLostRank(t, syscall.SIGSTOP, "ha
 func testLostRank(t *testing.T, signal syscall.Signal, want string) {
 	eachTeam(t, []string{"loading", "idle", "generating"}, func(t *testing.T, settings, when string) {
 		victim := map[string]int{"loading": 1, "idle": 1, "generating": 2}[when]
-		var stall []string
+		var p parent
 		if when == "loading" {
-			stall = []string{stallVariable + "=1"}
-		}
-		p, command := startParent(t, settings, stall...), ""
-		if when != "loading" {
+			stalled := filepath.Join(t.TempDir(), "stalled")
+			p = startParent(t, settings, stallVariable+"="+stalled)
+			eventually(t, "rank 1 stalls", func() bool { _, err := os.Stat(stalled); return err == nil })
+		} else {
+			p = startParent(t, settings)
 			p.do("")
 			p.do(map[string]string{"idle": "step", "generating": "generate"}[when])
 		}
@@ -194,6 +196,7 @@ func testLostRank(t *testing.T, signal syscall.Signal, want string) {
 		if err := ranks[victim].SendSignal(signal); err != nil {
 			t.Fatal(err)
 		}
+		var command string
 		if when == "idle" {
 			awaitEnd(t, ranks) // the parent needs no step to notice
 			command = "step"
@@ -268,7 +271,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 				case "cancel before loading":
 					cancel(reason)
 				default:
-					t.Setenv(stallVariable, "2")
+					t.Setenv(stallVariable, os.DevNull)
 				}
 				go func() {
 					loaded, err := loadSmall(ctx, Options{Shards: 3, Transport: transport})
