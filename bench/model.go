@@ -73,8 +73,10 @@ func Prefill(ctx context.Context, s Settings) (Result, error) {
 const warmUpSteps = 2
 
 func (s *Settings) complete() (err error) {
-	if s.Tokens < 1 || s.Batch < 1 || s.Depth < 0 {
-		return fmt.Errorf("cannot time %d tokens at depth %d in a batch of %d; tokens and batch start at 1, depth at 0", s.Tokens, s.Depth, s.Batch)
+	const mostTokens = 1 << 23
+	if s.Tokens < 1 || s.Batch < 1 || s.Depth < 0 || max(s.Tokens, s.Depth) > mostTokens {
+		return fmt.Errorf("cannot time %d tokens at depth %d in a batch of %d; tokens and batch start at 1, depth at 0, and none passes %d",
+			s.Tokens, s.Depth, s.Batch, mostTokens)
 	}
 	s.Options.Sequences, s.Options.Context = s.Batch, cmp.Or(s.Options.Context, s.Depth+s.Tokens)
 	if s.Options, err = s.Options.Complete(); err == nil && s.Depth > s.Options.Context-s.Tokens {

@@ -7,8 +7,8 @@
 TARGET_BEGIN("avx2,fma,f16c")
 #include "isa/x86.h"
 
-enum { FLOAT_TILE = 12, UNPACKED_TILE = 12, PACKED_TILE = 8, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 9 };
-enum { BYTE_CODES = NIBBLES };
+enum { FLOAT_TILE = 12, CODE_TILE = 10, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 11 };
+enum { BYTE_CODES = WORDS };
 
 INLINE vf madd(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
@@ -27,17 +27,26 @@ INLINE void store_i8(void *p, vi v) {
     _mm_storel_epi64(p, _mm_packs_epi16(words, words));
 }
 
+// The compiler cannot see that an addition in assembly adds nothing.
+INLINE bool is_known_zero(vi sum) { return __builtin_constant_p(sum[0]) && !sum[0]; }
+
 // A lane sums in two int16 halves, which saves widening each product. They may wrap on the way,
 // but with the codes' zero point paid at the start, a group's total fits for up to 6 bits.
-// This is assembly because compilers reorder the additions, and then run out of registers.
+// The addition is assembly because compilers reorder the additions, and then run out of registers.
 INLINE vi dot(vi sum, vu codes, const int8_t *x, int quad) {
-    __m256i products;
-    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
-                     : "+x"(sum), "=&x"(products)
-                     : "x"(codes), "x"(_mm256_set1_epi32(quad_at(x, quad))));
+    const vi products = (vi)_mm256_maddubs_epi16((__m256i)codes, _mm256_set1_epi32(quad_at(x, quad)));
+    if (is_known_zero(sum)) return products;
+    __asm__ volatile("vpaddw %2, %1, %0" : "=x"(sum) : "x"(sum), "x"(products));
     return sum;
 }
-INLINE vi dot_total(vi sum, int factor) { return (vi)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(factor)); }
+INLINE vi dot_words(vi sum, vu codes, const int16_t *x) {
+    const vi products = (vi)_mm256_madd_epi16((__m256i)codes, _mm256_set1_epi32(quad_at((const int8_t *)x, 0)));
+    if (is_known_zero(sum)) return products;
+    __asm__ volatile("vpaddd %2, %1, %0" : "=x"(sum) : "x"(sum), "x"(products));
+    return sum;
+}
+#define dot_words dot_words
+INLINE vi dot_total(vi sum) { return (vi)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1)); }
 INLINE int32_t dot_start(int32_t even, int32_t odd) { return (int32_t)((uint16_t)even | (uint32_t)odd << 16); }
 INLINE vi dot_twice(vi sum) { return (vi)_mm256_add_epi16((__m256i)sum, (__m256i)sum); }
 INLINE vi spin_dot(vi sum, vi x) {

@@ -7,7 +7,7 @@
 TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 #include "isa/x86.h"
 
-enum { FLOAT_TILE = 24, UNPACKED_TILE = 12, PACKED_TILE = 12, SUMS_IN_REGISTERS = true, UNPACK_ROWS = 25 };
+enum { FLOAT_TILE = 24, CODE_TILE = 12, SUMS_IN_REGISTERS = true, UNPACK_ROWS = 25 };
 enum { BYTE_CODES = UNSIGNED };
 
 INLINE vf madd(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
@@ -31,7 +31,7 @@ INLINE vi dot(vi sum, vu codes, const int8_t *x, int quad) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(_mm512_set1_epi32(quad_at(x, quad))));
     return sum;
 }
-INLINE vi dot_total(vi sum, int factor) { return sum * factor; }
+INLINE vi dot_total(vi sum) { return sum; }
 INLINE int32_t dot_start(int32_t even, int32_t odd) { return even + odd; }
 INLINE vi dot_twice(vi sum) { return sum + sum; }
 INLINE vi spin_dot(vi sum, vi x) {

@@ -79,9 +79,15 @@ typedef struct {
     int32_t half_starts[2 * BLOCK / GROUP]; // the same with -32, for each half of a group
 } Activations;
 
+// The same codes as int16, with each quad in the order 0, 2, 1, 3, for instruction sets that widen 8-bit weights.
+typedef struct {
+    int16_t codes[BLOCK];
+} Words;
+
 // A product's input in the forms that its matrices need.
 typedef struct {
     Activations *quantized; // [block][row]
+    Words *words;           // [block][row]
     float *normed;          // [row][width]
 } Inputs;
 
@@ -156,7 +162,7 @@ typedef struct {
 
 typedef struct {
     const uint8_t *data;
-    size_t bytes;
+    size_t bytes, ahead; // how far each stream is prefetched
     int32_t streams;
 } ReadOp;
 

@@ -11,6 +11,7 @@ import "C"
 import (
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,6 +74,9 @@ func (d *Device) InstructionSet() string { return d.isa.name }
 func (d *Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
 	if err := p.Check(l); err != nil {
 		return nil, err
+	}
+	if g == nil && p.Exchanges() {
+		return nil, errors.New("program: it exchanges with other ranks, but has no group")
 	}
 	r := &runner{limits: l, group: g, memory: new(arena)}
 	if err := r.load(ctx, d, p); err != nil {

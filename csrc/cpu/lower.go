@@ -61,6 +61,7 @@ func newLowering(set isa, p *op.Program, limits op.Limits, memory *arena, weight
 func (l *lowering) newInputs(rows int) C.Inputs {
 	return C.Inputs{
 		quantized: allocate[C.Activations](l.memory, rows*op.CeilDiv(l.inputWidth, C.BLOCK)),
+		words:     allocate[C.Words](l.memory, rows*op.CeilDiv(l.inputWidth, C.BLOCK)),
 		normed:    allocate[C.float](l.memory, rows*l.inputWidth),
 	}
 }

@@ -42,8 +42,10 @@ func (p *Probe) seconds(kernel C.KernelName, arguments C.ReadOp) float64 {
 // Bandwidth returns the best read rate, in bytes a second, with 1 to 8 streams a thread.
 func (p *Probe) Bandwidth() (best float64) {
 	for streams := 1; streams <= 8; streams *= 2 {
-		read := C.ReadOp{data: (*C.uint8_t)(&p.data[0]), bytes: C.size_t(len(p.data)), streams: C.int32_t(streams)}
-		best = max(best, float64(len(p.data))/p.seconds(C.KERNEL_READ, read))
+		for _, ahead := range []C.size_t{512, 4096} {
+			read := C.ReadOp{data: (*C.uint8_t)(&p.data[0]), bytes: C.size_t(len(p.data)), ahead: ahead, streams: C.int32_t(streams)}
+			best = max(best, float64(len(p.data))/p.seconds(C.KERNEL_READ, read))
+		}
 	}
 	return best
 }

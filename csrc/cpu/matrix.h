@@ -1,24 +1,27 @@
 // The layout of packed weights, which is the same for every instruction set.
 //
 // A matrix is cut into panels of PANEL outputs, so that each vector lane owns one output and no
-// product needs a horizontal sum. A panel is one run of memory, read front to back.
+// product needs a horizontal sum. Its bytes are dealt into several streams, each [panel][...], which a
+// product reads side by side: a core draws half as much again from memory on four streams as on one.
 //
-// A float panel is [input][PANEL]. A quantized panel is a row of blocks of up to BLOCK inputs:
+// Floats lie in FLOAT_STREAMS streams. Stream s has the inputs that are s modulo that, as [input][PANEL].
+//
+// Codes go by quads, the 4 inputs that one dot instruction takes. A group of GROUP inputs makes `bits`
+// strips of [PANEL][4] bytes, and stream s is strip s of every group. With 8 bits, strip q is quad q.
+// Otherwise strip s < 4 has the low nibbles of quads 2s and 2s+1, and the strips after those have
+// the bits that remain, quad after quad from the bottom of each byte.
+//
+// Their scales are one more stream, with a header for each block of up to BLOCK inputs:
 //
 //     block scales [PANEL], block offsets [PANEL]       only with two-level scales
 //     scales [group][PANEL], offsets [group][PANEL]
-//     codes [inputs / GROUP][bits][PANEL][4]
-//
-// Codes go by quads, the 4 inputs that one dot instruction takes. With 8 bits, strip q is quad q.
-// Otherwise strip s < 4 has the low nibbles of quads 2s and 2s+1, and the strips after those have
-// the bits that remain, quad after quad from the bottom of each byte.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PANEL = 32, GROUP = 32, BLOCK = 256, QUADS = GROUP / 4, STRIP = 4 * PANEL };
+enum { PANEL = 32, GROUP = 32, BLOCK = 256, QUADS = GROUP / 4, STRIP = 4 * PANEL, FLOAT_STREAMS = 4 };
 enum { TYPE_F32, TYPE_F16, TYPE_BF16 };
 
 // See op.Format.
@@ -30,23 +33,31 @@ typedef struct {
 typedef struct {
     Format format;
     int32_t rows, columns;
-    size_t panel_bytes;
-    uint8_t *panels;
+    size_t stream_bytes; // from one stream to the next
+    size_t panel_bytes;  // of one panel, in each stream
+    size_t header_bytes; // of one panel's headers
+    size_t bytes;        // of it all
+    uint8_t *data;       // the streams, then the headers
 } Matrix;
 
 static inline size_t type_size(int type) { return type == TYPE_F32 ? 4 : 2; }
 
 static inline size_t scale_size(const Format *f) { return f->two_level ? 1 : type_size(f->type); }
 
-// The bytes that precede the codes in a block of `inputs`.
-static inline size_t header_bytes(const Format *f, int inputs) {
-    size_t each = (size_t)(inputs >> __builtin_ctz((unsigned)f->group)) * scale_size(f);
+// The size of the header of a block of `inputs`.
+static inline size_t block_header_bytes(const Format *f, int inputs) {
+    const size_t each = (size_t)(inputs >> __builtin_ctz((unsigned)f->group)) * scale_size(f);
     return PANEL * (f->offsets ? 2 : 1) * (each + (f->two_level ? type_size(f->type) : 0));
 }
 
-static inline size_t block_bytes(const Format *f, int inputs) {
-    return header_bytes(f, inputs) + (size_t)(inputs / GROUP * f->bits) * STRIP;
+// Where a panel starts in the first stream, and where its headers do.
+static inline uint8_t *panel_data(const Matrix *m, int panel) { return m->data + panel * m->panel_bytes; }
+static inline uint8_t *panel_headers(const Matrix *m, int panel) {
+    return m->data + m->format.bits * m->stream_bytes + panel * m->header_bytes;
 }
+
+// Returns the layout of a matrix, without its data.
+Matrix exoc_lay_out(Format format, int32_t rows, int32_t columns);
 
 // Writes one panel, whose memory holds zeros, from the arrays of an op.Slab of up to PANEL rows.
 void exoc_pack(Matrix matrix, int32_t panel, int32_t rows, const uint8_t *codes, const uint8_t *scales,

@@ -10,10 +10,11 @@ TARGET_BEGIN("dotprod")
 TARGET_BEGIN("arch=armv8.2-a+dotprod")
 #endif
 
-enum { FLOAT_TILE = 16, UNPACKED_TILE = 16, PACKED_TILE = 16, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 9 };
+enum { FLOAT_TILE = 16, CODE_TILE = 16, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 9 };
 enum { BYTE_CODES = SIGNED };
 
 INLINE vf madd(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
+INLINE vf accumulate(vf sum, vf a, vf b) { return madd(a, b, sum); }
 INLINE vf vmax(vf a, vf b) { return vmaxq_f32(a, b); }
 INLINE vf vmin(vf a, vf b) { return vminq_f32(a, b); }
 INLINE vf4 fold_add(vf v) { return v; }
@@ -45,7 +46,7 @@ INLINE vi dot(vi sum, vu codes, const int8_t *x, int quad) {
     default: return vdotq_laneq_s32(sum, (int8x16_t)codes, quads, 3);
     }
 }
-INLINE vi dot_total(vi sum, int factor) { return sum * factor; }
+INLINE vi dot_total(vi sum) { return sum; }
 INLINE int32_t dot_start(int32_t even, int32_t odd) { return even + odd; }
 INLINE vi dot_twice(vi sum) { return sum + sum; }
 INLINE vi spin_dot(vi sum, vi x) {

@@ -3,26 +3,57 @@
 
 #include <string.h>
 
-static inline __attribute__((always_inline)) void transpose_sized(uint8_t *to, const uint8_t *from, int rows,
-                                                                  size_t stride, size_t count, const size_t size) {
-    for (size_t i = 0; i < count; i++)
-        for (int r = 0; r < rows; r++) memcpy(to + (i * PANEL + r) * size, from + (r * stride + i) * size, size);
-}
+#define INLINE static inline __attribute__((always_inline))
 
-// Writes elements [first, first + count) of each row as [count][PANEL], and returns where they end.
-static uint8_t *transpose(uint8_t *to, const uint8_t *from, int rows, size_t stride, size_t first, size_t count,
-                          size_t size) {
-    from += first * size;
-    switch (size) {
-    case 1: transpose_sized(to, from, rows, stride, count, 1); break;
-    case 2: transpose_sized(to, from, rows, stride, count, 2); break;
-    default: transpose_sized(to, from, rows, stride, count, 4); break;
+Matrix exoc_lay_out(Format format, int32_t rows, int32_t columns) {
+    enum { WAY = 4096, SKEW = 512 + 64 }; // streams a multiple of a cache way apart would evict each other
+    Matrix m = {.format = format, .rows = rows, .columns = columns};
+    if (format.bits) {
+        m.panel_bytes = (size_t)columns / GROUP * STRIP;
+        m.header_bytes = columns / BLOCK * block_header_bytes(&format, BLOCK) +
+                         (columns % BLOCK ? block_header_bytes(&format, columns % BLOCK) : 0);
+    } else {
+        m.panel_bytes = (size_t)(columns + FLOAT_STREAMS - 1) / FLOAT_STREAMS * PANEL * type_size(format.type);
     }
-    return to + count * PANEL * size;
+    const size_t panels = (rows + PANEL - 1) / PANEL;
+    m.stream_bytes = panels * m.panel_bytes;
+    if (m.stream_bytes > WAY && m.stream_bytes % 1024 == 0) m.stream_bytes += SKEW;
+    m.bytes = (format.bits ? format.bits : FLOAT_STREAMS) * m.stream_bytes + panels * m.header_bytes;
+    return m;
 }
 
-// Packs one row's GROUP codes into its lane of `bits` strips.
-static inline __attribute__((always_inline)) void pack_group(uint8_t *lane, const uint8_t *codes, const int bits) {
+INLINE void transpose_sized(uint8_t *to, const uint8_t *from, int rows, size_t stride, size_t count, size_t step,
+                            const size_t size) {
+    for (size_t i = 0; i < count; i += step, to += PANEL * size)
+        for (int r = 0; r < rows; r++) memcpy(to + r * size, from + (r * stride + i) * size, size);
+}
+
+// Writes every step-th of the first `count` elements of each row, as [element][PANEL].
+static void transpose(uint8_t *to, const uint8_t *from, int rows, size_t stride, size_t count, size_t step,
+                      size_t size) {
+    switch (size) {
+    case 1: transpose_sized(to, from, rows, stride, count, step, 1); break;
+    case 2: transpose_sized(to, from, rows, stride, count, step, 2); break;
+    default: transpose_sized(to, from, rows, stride, count, step, 4); break;
+    }
+}
+
+// Rows are often a power of two apart, and so compete for one set of the cache. Going through
+// a small tile lets each be read a whole line at a time.
+static void pack_floats(const Matrix *m, uint8_t *to, const uint8_t *from, int rows) {
+    enum { RUN = 64 };
+    const size_t columns = m->columns, size = type_size(m->format.type);
+    uint8_t tile[PANEL * RUN * sizeof(float)];
+    for (size_t first = 0; first < columns; first += RUN, to += RUN / FLOAT_STREAMS * PANEL * size) {
+        const size_t count = columns - first < RUN ? columns - first : RUN;
+        for (int r = 0; r < rows; r++) memcpy(tile + r * RUN * size, from + (r * columns + first) * size, count * size);
+        for (size_t s = 0; s < FLOAT_STREAMS && s < count; s++)
+            transpose(to + s * m->stream_bytes, tile + s * size, rows, RUN, count - s, FLOAT_STREAMS, size);
+    }
+}
+
+// Packs one row's GROUP codes into its lane of each strip.
+INLINE void pack_group(uint8_t *lane, size_t stream_bytes, const uint8_t *codes, const int bits) {
     uint32_t quads[QUADS], strips[8] = {0};
     memcpy(quads, codes, sizeof quads);
     for (int q = 0; q < QUADS; q++) {
@@ -34,50 +65,39 @@ static inline __attribute__((always_inline)) void pack_group(uint8_t *lane, cons
         strips[q / 2] |= (quads[q] & 0x0f0f0f0f) << q % 2 * 4;
         strips[4 + high / 8] |= (quads[q] >> 4 & 0x0f0f0f0f) << high % 8;
     }
-    for (int s = 0; s < bits; s++) memcpy(lane + s * STRIP, strips + s, 4);
+    for (int s = 0; s < bits; s++) memcpy(lane + s * stream_bytes, strips + s, 4);
 }
 
-static inline __attribute__((always_inline)) void pack_codes(uint8_t *to, const uint8_t *codes, int rows, size_t stride,
-                                                             int inputs, const int bits) {
+INLINE void pack_codes(const Matrix *m, uint8_t *to, const uint8_t *codes, int rows, int inputs, const int bits) {
+    const size_t stream_bytes = m->stream_bytes, columns = m->columns;
     for (int r = 0; r < rows; r++)
         for (int g = 0; g < inputs / GROUP; g++)
-            pack_group(to + g * bits * STRIP + 4 * r, codes + r * stride + g * GROUP, bits);
-}
-
-// Rows are often a power of two apart, and so compete for one set of the cache. Going through
-// a small tile lets each be read a whole line at a time.
-static void pack_floats(uint8_t *to, const uint8_t *from, int rows, size_t columns, size_t size) {
-    enum { RUN = 64 };
-    uint8_t tile[PANEL * RUN * sizeof(float)];
-    for (size_t first = 0; first < columns; first += RUN) {
-        size_t count = columns - first < RUN ? columns - first : RUN;
-        for (int r = 0; r < rows; r++) memcpy(tile + r * RUN * size, from + (r * columns + first) * size, count * size);
-        to = transpose(to, tile, rows, RUN, 0, count, size);
-    }
+            pack_group(to + g * STRIP + 4 * r, stream_bytes, codes + r * columns + g * GROUP, bits);
 }
 
 void exoc_pack(Matrix matrix, int32_t panel, int32_t rows, const uint8_t *codes, const uint8_t *scales,
                const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets) {
     const Format *f = &matrix.format;
-    const size_t columns = matrix.columns, size = type_size(f->type);
-    uint8_t *to = matrix.panels + panel * matrix.panel_bytes;
+    uint8_t *to = panel_data(&matrix, panel);
     if (!f->bits) {
-        pack_floats(to, codes, rows, columns, size);
+        pack_floats(&matrix, to, codes, rows);
         return;
     }
-    for (size_t first = 0; first < columns; first += BLOCK) {
-        const int inputs = columns - first < BLOCK ? columns - first : BLOCK;
-        const uint8_t *upper[] = {block_scales, block_offsets}, *lower[] = {scales, offsets};
-        for (int i = 0; f->two_level && i <= f->offsets; i++)
-            to = transpose(to, upper[i], rows, columns / BLOCK, first / BLOCK, 1, size);
-        for (int i = 0; i <= f->offsets; i++)
-            to = transpose(to, lower[i], rows, columns / f->group, first / f->group, inputs / f->group, scale_size(f));
+    const size_t columns = matrix.columns, upper_size = type_size(f->type), lower_size = scale_size(f);
+    const uint8_t *upper[] = {block_scales, block_offsets}, *lower[] = {scales, offsets};
+    uint8_t *header = panel_headers(&matrix, panel);
+    for (size_t first = 0; first < columns; first += BLOCK, to += BLOCK / GROUP * STRIP) {
+        const int inputs = columns - first < BLOCK ? columns - first : BLOCK, groups = inputs / f->group;
+        for (int i = 0; f->two_level && i <= f->offsets; i++, header += PANEL * upper_size)
+            transpose(header, upper[i] + first / BLOCK * upper_size, rows, columns / BLOCK, 1, 1, upper_size);
+        for (int i = 0; i <= f->offsets; i++, header += groups * PANEL * lower_size)
+            transpose(header, lower[i] + first / f->group * lower_size, rows, columns / f->group, groups, 1,
+                      lower_size);
         switch (f->bits) {
-        case 4: pack_codes(to, codes + first, rows, columns, inputs, 4); break;
-        case 5: pack_codes(to, codes + first, rows, columns, inputs, 5); break;
-        case 6: pack_codes(to, codes + first, rows, columns, inputs, 6); break;
-        default: pack_codes(to, codes + first, rows, columns, inputs, 8); break;
+        case 4: pack_codes(&matrix, to, codes + first, rows, inputs, 4); break;
+        case 5: pack_codes(&matrix, to, codes + first, rows, inputs, 5); break;
+        case 6: pack_codes(&matrix, to, codes + first, rows, inputs, 6); break;
+        default: pack_codes(&matrix, to, codes + first, rows, inputs, 8); break;
         }
-        to += inputs / GROUP * f->bits * STRIP;
     }
 }

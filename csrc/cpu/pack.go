@@ -13,17 +13,13 @@ import (
 	"exoc/engine/op"
 )
 
-// describe returns a weight's packed shape, without its memory.
-func describe(w op.Weight) C.Matrix {
-	f, columns := w.Matrix.Format(), w.Columns.Len()
-	return C.Matrix{
-		format: C.Format{
-			bits: C.int32_t(f.Bits), _type: C.int32_t(f.Float), group: C.int32_t(f.Group),
-			offsets: C.bool(f.Offsets), two_level: C.bool(f.TwoLevel),
-		},
-		rows: C.int32_t(w.Rows.Len()), columns: C.int32_t(columns),
-		panel_bytes: C.size_t(C.PANEL * f.RowBytes(columns)),
-	}
+// layOut returns a weight's packed shape, without its memory.
+func layOut(w op.Weight) C.Matrix {
+	f := w.Matrix.Format()
+	return C.exoc_lay_out(C.Format{
+		bits: C.int32_t(f.Bits), _type: C.int32_t(f.Float), group: C.int32_t(f.Group),
+		offsets: C.bool(f.Offsets), two_level: C.bool(f.TwoLevel),
+	}, C.int32_t(w.Rows.Len()), C.int32_t(w.Columns.Len()))
 }
 
 func panelCount(w op.Weight) int { return op.CeilDiv(w.Rows.Len(), C.PANEL) }
@@ -39,8 +35,8 @@ func packWeights(ctx context.Context, memory *arena, weights []op.Weight, thread
 	var runs []run
 	offsets, total := make([]int, len(weights)), 0
 	for i, w := range weights {
-		size, panels := int(describe(w).panel_bytes), panelCount(w)
-		offsets[i], total = total, total+roundUp(size*panels, alignment)
+		size, panels := C.PANEL*w.Matrix.Format().RowBytes(w.Columns.Len()), panelCount(w)
+		offsets[i], total = total, total+roundUp(int(layOut(w).bytes), alignment)
 		for first := 0; first < panels && size > 0; first += op.CeilDiv(runBytes, size) {
 			runs = append(runs, run{w, op.Range{Start: first, End: min(first+op.CeilDiv(runBytes, size), panels)}})
 		}
@@ -51,8 +47,8 @@ func packWeights(ctx context.Context, memory *arena, weights []op.Weight, thread
 	}
 	packed := make(map[op.Weight]C.Matrix, len(weights))
 	for i, w := range weights {
-		m := describe(w)
-		m.panels = (*C.uint8_t)(&all[offsets[i]])
+		m := layOut(w)
+		m.data = (*C.uint8_t)(&all[offsets[i]])
 		packed[w] = m
 	}
 

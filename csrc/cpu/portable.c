@@ -2,7 +2,7 @@
 #define LANES 4
 #include "isa/prelude.h"
 
-enum { FLOAT_TILE = 4, UNPACKED_TILE = 2, PACKED_TILE = 2, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 4 };
+enum { FLOAT_TILE = 4, CODE_TILE = 2, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 4 };
 enum { BYTE_CODES = UNSIGNED };
 
 typedef int16_t vi16 __attribute__((vector_size(16)));
@@ -12,6 +12,7 @@ typedef int8_t vi8x4 __attribute__((vector_size(4)));
 INLINE vu pick(vi mask, vu yes, vu no) { return ((vu)mask & yes) | (~(vu)mask & no); }
 
 INLINE vf madd(vf a, vf b, vf c) { return a * b + c; }
+INLINE vf accumulate(vf sum, vf a, vf b) { return madd(a, b, sum); }
 INLINE vf vmax(vf a, vf b) { return (vf)pick(a > b, (vu)a, (vu)b); }
 INLINE vf vmin(vf a, vf b) { return (vf)pick(a < b, (vu)a, (vu)b); }
 INLINE vf4 fold_add(vf v) { return v; }
@@ -55,7 +56,7 @@ static vi dot(vi sum, vu codes, const int8_t *x, int quad) {
     }
     return sum;
 }
-INLINE vi dot_total(vi sum, int factor) { return sum * factor; }
+INLINE vi dot_total(vi sum) { return sum; }
 INLINE int32_t dot_start(int32_t even, int32_t odd) { return even + odd; }
 INLINE vi dot_twice(vi sum) { return sum + sum; }
 INLINE vi spin_dot(vi sum, vi x) { return dot(sum & 0xffff, (vu)x, (const int8_t *)&x, 0); }

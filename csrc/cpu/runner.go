@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"errors"
+	"fmt"
 	"unsafe"
 
 	"exoc/engine/op"
@@ -54,6 +55,11 @@ func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
 	}
 	if err := step.Check(r.limits); err != nil {
 		return nil, err
+	}
+	for _, d := range step.Draws {
+		if r.sampler != nil && int(d.Given) >= r.sampler.op.Vocabulary {
+			return nil, fmt.Errorf("step: a draw gives token %d of %d", d.Given, r.sampler.op.Vocabulary)
+		}
 	}
 	r.write(step)
 	for _, s := range r.stretches {

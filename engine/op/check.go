@@ -1,15 +1,18 @@
 package op
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 )
 
 var errShape = errors.New("its shapes disagree")
 
 // Check returns an error unless native code can run the program without leaving its memory.
 func (p *Program) Check(l Limits) error {
-	if l.Rows < 1 || l.Draws < 1 || l.Context < 1 || l.Pages < 1 || l.KV == BF16 {
+	if l.Rows < 1 || l.Draws < 1 || l.Context < 1 || l.Pages < 1 || l.KV != F16 && l.KV != F32 {
 		return fmt.Errorf("program: bad limits %+v", l)
 	}
 	for _, h := range p.Caches {
@@ -18,7 +21,9 @@ func (p *Program) Check(l Limits) error {
 		}
 	}
 	for i, o := range p.Ops {
-		if err := o.check(p); err != nil {
+		_, samples := o.(Sample)
+		wild := slices.ContainsFunc(o.Values(), func(v Value) bool { return !fitsInt32(v.Width) })
+		if err := cmp.Or(require(!wild, !samples || i == len(p.Ops)-1), o.check(p)); err != nil {
 			return fmt.Errorf("program: op %d, %T of %+v: %w", i, o, o.Values(), err)
 		}
 	}
@@ -33,6 +38,8 @@ func require(conditions ...bool) error {
 	}
 	return nil
 }
+
+func fitsInt32(n int) bool { return n >= 0 && n <= math.MaxInt32 }
 
 func optional(vector []float32, n int) bool { return vector == nil || len(vector) == n }
 
@@ -61,7 +68,7 @@ func (o Product) check(*Program) error {
 		}
 		width += rows
 	}
-	return require(len(o.Linears) > 0, len(o.Linears) <= MaxLinears, o.Finish == SwiGLU || width == o.Out.Width,
+	return require(o.Finish <= SwiGLU, len(o.Linears) > 0, len(o.Linears) <= MaxLinears, o.Finish == SwiGLU || width == o.Out.Width,
 		optional(o.Norm.Weight, o.In.Width), o.In.Buffer != o.Out.Buffer, o.In.Drawn == o.Out.Drawn)
 }
 
@@ -75,7 +82,8 @@ func (o Rotate) check(p *Program) error {
 	}
 	h := p.Caches[o.Cache]
 	return require(o.QKV.Width == h.Width(), o.Angles.Width <= h.Size, o.Angles.Width%2 == 0, !o.QKV.Drawn, !o.Angles.Drawn,
-		optional(o.QueryNorm.Weight, h.Size), optional(o.KeyNorm.Weight, h.Size), o.Growth == 0 || o.GrowthPeriod > 0)
+		optional(o.QueryNorm.Weight, h.Size), optional(o.KeyNorm.Weight, h.Size), o.QKV.Buffer != o.Angles.Buffer,
+		fitsInt32(o.GrowthPeriod), o.Growth == 0 || o.GrowthPeriod > 0)
 }
 
 func (o Attend) check(p *Program) error {
@@ -83,7 +91,7 @@ func (o Attend) check(p *Program) error {
 		return errShape
 	}
 	h := p.Caches[o.Cache]
-	return require(o.QKV.Width == h.Width(), o.Out.Width == h.Queries*h.Size, o.Window >= 0,
+	return require(o.QKV.Width == h.Width(), o.Out.Width == h.Queries*h.Size, fitsInt32(o.Window),
 		o.QKV.Buffer != o.Out.Buffer, !o.QKV.Drawn, !o.Out.Drawn)
 }
 
@@ -91,10 +99,10 @@ func (o Select) check(*Program) error {
 	return require(o.In.Width == o.Out.Width, o.In.Buffer != o.Out.Buffer, !o.In.Drawn, o.Out.Drawn)
 }
 
-func (o Sum) check(*Program) error     { return require(o.Ranks.Len() > 0) }
+func (o Sum) check(*Program) error     { return require(o.Ranks.Start >= 0, o.Ranks.Len() > 0) }
 func (o Send) check(*Program) error    { return require(o.To >= 0) }
 func (o Receive) check(*Program) error { return require(o.From >= 0) }
 
 func (o Sample) check(*Program) error {
-	return require(o.Logits.Drawn, o.Logits.Width == o.Tokens.Len(), o.Tokens.Within(o.Vocabulary), o.Vocabulary > 0, o.Ranks.Len() > 0)
+	return require(o.Logits.Drawn, o.Logits.Width == o.Tokens.Len(), o.Tokens.Within(o.Vocabulary), o.Vocabulary > 0, o.Ranks.Start >= 0, o.Ranks.Len() > 0)
 }

@@ -40,6 +40,9 @@ func (f Format) String() string {
 
 // Check returns an error unless every device can multiply by the format.
 func (f Format) Check() error {
+	if f.Float > BF16 {
+		return fmt.Errorf("there is no float type %d", f.Float)
+	}
 	wide := slices.Contains([]int{4, 5, 6, 8}, f.Bits) && slices.Contains([]int{32, 64, 128}, f.Group)
 	narrow := f.Bits == 6 && f.Group == 16 && !f.Offsets
 	if f.Quantized() && !wide && !narrow {

@@ -54,6 +54,20 @@ func (p *Program) Weights() []Weight {
 	return all
 }
 
+// Exchanges reports whether the program needs a Group.
+func (p *Program) Exchanges() bool {
+	return slices.ContainsFunc(p.Ops, func(o Op) bool {
+		switch o := o.(type) {
+		case Sum, Send, Receive:
+			return true
+		case Sample:
+			return o.Ranks.Len() > 1
+		default:
+			return false
+		}
+	})
+}
+
 // WeightBytes returns the size of the program's matrices.
 func (p *Program) WeightBytes() (n int64) {
 	for _, w := range p.Weights() {

@@ -2,6 +2,7 @@
 // includes this, then supplies the following, then includes kernels/all.h.
 //
 //   madd(a, b, c)             a*b + c
+//   accumulate(sum, a, b)     the same, in a tile's inner loop
 //   vmax, vmin                lane by lane; the result for a NaN is unspecified
 //   fold_add, fold_max        down to 4 lanes, keeping each lane's index modulo 4
 //   any(mask)                 whether any lane is set
@@ -9,13 +10,15 @@
 //   load_f16, load_bf16, load_i8, store_f16, store_i8
 //
 //   dot(sum, codes, x, quad)  adds to each lane its 4 codes times x[4*quad ...], which are int8
-//   dot_total(sum, factor)    the lanes of such a sum as int32, times factor
+//   dot_total(sum)            the lanes of such a sum as int32
 //   dot_start(even, odd)      a lane that holds even + odd, the parts due to inputs 0, 1 and 2, 3 of the quads
 //   dot_twice(sum)            twice such a sum
 //   spin_dot(sum, x)          the multiply-add instruction alone, to measure its peak rate
-//   BYTE_CODES                how dot takes 8-bit codes: as UNSIGNED, SIGNED, or not at all, so as NIBBLES
+//   BYTE_CODES                how dot takes 8-bit codes: as UNSIGNED, SIGNED, or not at all, so that they widen to
+//   WORDS dot_words(sum, codes, x)  with WORDS: adds to each lane its 2 codes times x[0] and x[1], all int16, in 32
+//   bits
 //
-//   FLOAT_TILE, UNPACKED_TILE, PACKED_TILE   how many vector accumulators each kind of tile may use
+//   FLOAT_TILE, CODE_TILE     how many vector accumulators each kind of tile may use
 //   SUMS_IN_REGISTERS         whether an integer tile also has room for its float sums
 //   UNPACK_ROWS               from how many rows it pays to unpack codes once for all tiles
 #pragma once
@@ -44,6 +47,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
+// Hides where a pointer came from. Compilers otherwise give each address in an unrolled loop its own
+// counter, or keep copies of what it points to, and run out of registers.
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(n, size) (((n) + (size)-1) / (size))
@@ -51,6 +57,7 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vu16 __attribute__((vector_size(4 * LANES)));
 typedef float vf4 __attribute__((vector_size(16)));
 
-enum { UNSIGNED, SIGNED, NIBBLES };
+enum { UNSIGNED, SIGNED, WORDS };

@@ -55,6 +55,8 @@ typedef struct {
     alignas(64) float outputs[FLOAT_ROWS][MAX_HEAD + LANES]; // padded, to spread the rows over the cache's sets
 } SectionResult;
 
+INLINE void aim(FloatTile *t, const uint8_t *at) { t->ahead = (uintptr_t)at; }
+
 // Attends queries [query, query + count) to one section. Returns false if they see none of it.
 static bool attend_section(const Queries *q, int query, int count, int section, SectionResult *result) {
     const Cache *c = &q->op->cache;
@@ -72,10 +74,10 @@ static bool attend_section(const Queries *q, int query, int count, int section, 
     // Each page's turn fetches the page after it: keys, then values, then the next section's keys.
     uint8_t *const first_keys = keys_at(c, q->table, q->head, first);
     FloatTile t = {.x = queries, .x_stride = c->size, .sums_stride = SECTION + LANES, .inputs = c->size, .fresh = true};
+    t.stream_bytes = PANEL * type_size(c->type), t.ahead_step = t.step_bytes = FLOAT_STREAMS * t.stream_bytes;
     for (int p = first; p < until; p += PAGE) {
         t.w = keys_at(c, q->table, q->head, p), t.sums = scores[0] + p - base;
-        t.prefetch =
-            (uintptr_t)(p + PAGE < until ? keys_at(c, q->table, q->head, p + PAGE) : values_after(c, first_keys, 0));
+        aim(&t, p + PAGE < until ? keys_at(c, q->table, q->head, p + PAGE) : values_after(c, first_keys, 0));
         float_rows(c->type, count, &t);
     }
     for (int i = 0; i < count; i++)
@@ -89,7 +91,7 @@ static bool attend_section(const Queries *q, int query, int count, int section, 
         t.x = scores[0] + p - base, t.inputs = MIN(PAGE, until - p), t.fresh = p == first;
         for (int channel = 0; channel < c->size; channel += PANEL) {
             t.w = values_after(c, keys, channel), t.sums = result->outputs[0] + channel;
-            t.prefetch = (uintptr_t)next + channel * PAGE * type_size(c->type);
+            aim(&t, next + channel * PAGE * type_size(c->type));
             float_rows(c->type, count, &t);
         }
     }

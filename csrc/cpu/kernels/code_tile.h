@@ -1,160 +1,166 @@
-// sums[r][o] += dot(weights[o], x[r]) over one block of a quantized panel.
+// sums[r][o] += dot(weights[o], x[r]) over a quantized panel.
 //
-// Within a group the sum is in integers, and so exact. Across groups it is one float multiply-add
-// each, in order. Every tile shape does the same, so a row's bits do not depend on its neighbours.
+// Within a group the sum is in integers, and so exact. Across groups it is in floats, in order.
+// Every tile shape does the same, so a row's bits do not depend on its neighbours.
 // One row is bound by memory. Many are bound by the dot instruction.
 #pragma once
 
-// An accumulator that already holds the codes' zero point times the sum of the inputs.
-INLINE vi first_sum(const int bits, const Activations *x, int g, const int half, const int plane) {
-    if (bits == 6) return splat_int(x->half_starts[2 * g + half]);
+#ifndef dot_words
+#define dot_words(sum, codes, x) (sum) // never reached
+#endif
+
+// What a tile is compiled for.
+typedef struct {
+    int bits;
+    bool offsets;
+    bool unpacked; // the codes are as unpack_codes wrote them
+} Codes;
+
+// One block of a panel, and the rows that are still to meet it.
+typedef struct {
+    const uint8_t *codes;
+    size_t stream_bytes;
+    const Scales *scales;
+    int groups;
+    const Activations *x;
+    const Words *words;
+    float *sums;
+    // The next block is fetched while this one is in use, evenly, so that memory never idles while the core computes.
+    uintptr_t ahead;
+    size_t ahead_step; // for each group of each tile
+} CodeBlock;
+
+// An accumulator that already holds minus the codes' zero point times the sum of the inputs.
+INLINE vi first_sum(const Codes c, const Activations *x, int g, const int half) {
+    if (!zero_point(c.bits, c.offsets) || (c.bits == 8 && (int)BYTE_CODES != UNSIGNED)) return (vi){0};
+    if (c.bits == 6) return splat_int(x->half_starts[2 * g + half]);
     const vi eight = splat_int(x->starts[g]);
-    if (bits == 4) return eight;
-    if (bits == 5) return dot_twice(eight);
-    if ((int)BYTE_CODES == UNSIGNED) return eight * 16;
-    return plane ? eight : (vi){0};
+    return c.bits == 4 ? eight : c.bits == 5 ? dot_twice(eight) : eight * 16;
 }
 
-// One tile: `rows` rows by `vectors` vectors of outputs. Every pointer is at the tile's first output.
-INLINE void code_tile(const int bits, const bool unpacked, const int rows, const int vectors, const uint8_t *codes,
-                      const float *scales, const Activations *x, int groups, float *sums, Prefetch *prefetch) {
-    enum { MOST = 16 };
-    const int planes = planes_of(bits), quads = sum_inputs(bits) / 4, width = vectors * planes;
-    const bool held = SUMS_IN_REGISTERS || rows * width <= 4;
-    const int kept = held ? rows * vectors : 0;
-    Prefetch ahead = *prefetch;
-    vf running[MOST];
-    UNROLLED (i, kept) running[i] = load(sums + i / vectors * PANEL + i % vectors * LANES);
+enum { MOST_ACCUMULATORS = 16 };
 
-    for (int g = 0; g < groups; g++, codes += (unpacked ? QUADS * planes : bits) * STRIP) {
-        prefetch_turn(&ahead);
-        UNROLLED (half, QUADS / quads) {
-            vi dots[MOST];
-            UNROLLED (i, rows * width) dots[i] = first_sum(bits, x + i / width, g, half, i % planes);
-            UNROLLED (step, quads) {
-                const int q = half * quads + step;
-                vu w[MOST];
-                UNROLLED (j, width) {
-                    const uint8_t *lane = codes + j / planes * sizeof(vu);
-                    w[j] = unpacked ? (vu)load(lane + (q * planes + j % planes) * STRIP)
-                                    : read_plane(bits, lane, q, j % planes);
-                }
-                UNROLLED (i, rows * width) dots[i] = dot(dots[i], w[i % width], x[i / width].codes + g * GROUP, q);
-            }
-            UNROLLED (i, rows * vectors) {
-                const int r = i / vectors, output = i % vectors * LANES;
-                vi exact = dot_total(dots[i * planes], 1);
-                if (planes == 2) exact += dot_total(dots[i * planes + 1], 16);
-                const vf scale = load(scales + output) * x[r].scales[g];
-                float *sum = sums + r * PANEL + output;
-                if (held)
-                    running[i] = madd(to_float(exact), scale, running[i]);
-                else
-                    store(sum, madd(to_float(exact), scale, load(sum)));
-            }
-            scales += PANEL;
+// The integer sums of one group, or half of one, as dots[row][vector].
+INLINE void sum_codes(const Codes c, const int rows, const int vectors, vi *dots, const uint8_t *codes,
+                      const CodeBlock *b, int g, const int half) {
+    const int planes = planes_of(c.bits), steps = sum_inputs(c.bits) / 4 * planes;
+    UNROLLED (step, steps) {
+        const int quad = (half * steps + step) / planes, plane = step % planes;
+        vu w[MOST_ACCUMULATORS];
+        UNROLLED (v, vectors)
+            w[v] = c.unpacked ? (vu)load(codes + (quad * planes + plane) * STRIP + v * sizeof(vu))
+                              : read_plane(c.bits, codes + v * sizeof(vu), b->stream_bytes, quad, plane);
+        UNROLLED (i, rows * vectors) {
+            const int r = i / vectors;
+            const vi sum = step ? dots[i] : first_sum(c, &b->x[r], g, half);
+            dots[i] = takes_words(c.bits) ? dot_words(sum, w[i % vectors], b->words[r].codes + g * GROUP + 2 * step)
+                                          : dot(sum, w[i % vectors], b->x[r].codes + g * GROUP, quad);
         }
     }
-
-    UNROLLED (i, kept) store(sums + i / vectors * PANEL + i % vectors * LANES, running[i]);
-    prefetch->at = ahead.at;
 }
 
-// The narrowest tile, in accumulators for each row. Narrower ones would load an input for every dot.
-enum { NARROWEST = LANES == 4 && UNPACKED_TILE >= 16 ? 4 : 2 };
+// One tile: `rows` rows by `vectors` vectors, from an output on.
+INLINE void code_tile(const Codes c, const int rows, const int vectors, int output, CodeBlock *b) {
+    const int passes = PANEL_VECTORS / vectors, lines = !c.unpacked && passes == 1 ? STRIP / CACHE_LINE : 1;
+    const int held = SUMS_IN_REGISTERS || rows * vectors <= 4 ? rows * vectors : 0;
+    const uint8_t *codes = b->codes + 4 * output;
+    const float *scales = b->scales->scales[0] + output, *offsets = b->scales->offsets[0] + output;
+    float *sums = b->sums + output;
+    vf running[MOST_ACCUMULATORS];
+    UNROLLED (i, held) running[i] = load(sums + i / vectors * PANEL + i % vectors * LANES);
 
-// The widest tile that fits the accumulators, for a number of rows.
-INLINE int tile_vectors(int accumulators, int rows, int planes) {
-    int vectors = PANEL_VECTORS;
-    while (vectors > 1 && rows * vectors * planes > accumulators) vectors /= 2;
-    return vectors;
+    for (int g = 0; g < b->groups; g++, offsets += PANEL) {
+        UNROLLED (i, c.bits * lines) prefetch_line(b->ahead + i / lines * b->stream_bytes + i % lines * CACHE_LINE);
+        b->ahead += b->ahead_step / passes;
+        OPAQUE(b->ahead);
+        UNROLLED (half, GROUP / sum_inputs(c.bits)) {
+            vi dots[MOST_ACCUMULATORS];
+            sum_codes(c, rows, vectors, dots, codes, b, g, half);
+            UNROLLED (r, rows) {
+                const vf x_scale = splat(b->x[r].scales[g]), x_sum = splat(b->x[r].sums[g]);
+                UNROLLED (v, vectors) {
+                    const int i = r * vectors + v;
+                    const vi exact = takes_words(c.bits) ? dots[i] : dot_total(dots[i]);
+                    vf sum = held ? running[i] : load(sums + r * PANEL + v * LANES);
+                    if (c.offsets && !half) sum = madd(load(offsets + v * LANES), x_sum, sum);
+                    running[i] = madd(to_float(exact), load(scales + v * LANES) * x_scale, sum);
+                    if (!held) store(sums + r * PANEL + v * LANES, running[i]);
+                }
+            }
+            scales += PANEL;
+            OPAQUE(sums);
+        }
+        codes += c.unpacked ? QUADS * planes_of(c.bits) * STRIP : STRIP;
+        if (c.bits == 8 && passes > 1) OPAQUE(codes);
+    }
+
+    UNROLLED (i, held) store(sums + i / vectors * PANEL + i % vectors * LANES, running[i]);
 }
 
 // All outputs of the panel for a few rows.
-INLINE void code_rows(const int bits, const bool unpacked, const int rows, const uint8_t *codes, const Scales *scales,
-                      const Activations *x, int groups, float *sums, Prefetch prefetch) {
-    const int vectors = tile_vectors(unpacked ? UNPACKED_TILE : PACKED_TILE, rows, planes_of(bits));
-    prefetch.lines = CEIL_DIV(prefetch.lines, PANEL_VECTORS / vectors);
-    for (int output = 0; output < PANEL; output += vectors * LANES)
-        code_tile(bits, unpacked, rows, vectors, codes + 4 * output, scales->scales[0] + output, x, groups,
-                  sums + output, &prefetch);
+INLINE void code_rows(const Codes c, const int rows, CodeBlock *b) {
+    const int vectors = tile_vectors(CODE_TILE, rows);
+    for (int output = 0; output < PANEL; output += vectors * LANES) code_tile(c, rows, vectors, output, b);
 }
 
-// All rows, in tiles of nearly equal height. Each fetches its share of `lines` lines a group, so that
-// memory stays busy while the later tiles read this block from the cache.
-INLINE void code_tiles(const int bits, const bool unpacked, const uint8_t *codes, const Scales *scales,
-                       const Activations *x, int rows, int groups, float *sums, Prefetch prefetch) {
-    const int tallest = (unpacked ? UNPACKED_TILE : PACKED_TILE) / NARROWEST, tiles = CEIL_DIV(rows, tallest);
-    int lines_left = prefetch.lines;
-    for (int left = tiles; left > 0; left--) {
-        const int height = left == 1 ? rows : rows > (left - 1) * tallest + 2 ? tallest : CEIL_DIV(rows, left);
-        prefetch.lines = lines_left <= left ? lines_left > 0 : CEIL_DIV(lines_left, left);
-        switch (height) {
+_Static_assert(UNPACK_ROWS > CODE_TILE / NARROWEST, "no unpacked tile is under half the tallest");
+
+INLINE void code_tiles(const Codes c, int rows, CodeBlock b) {
+    const int tallest = CODE_TILE / NARROWEST, tiles = CEIL_DIV(rows, tallest);
+    b.ahead_step = tiles == 1 ? STRIP : STRIP / tiles + PANEL_VECTORS;
+    for (int height; rows > 0; rows -= height, b.x += height, b.words += height, b.sums += height * PANEL) {
+        switch (height = next_height(rows, tallest)) {
 #define HEIGHT(n)                                                                                                      \
     case n:                                                                                                            \
-        if (n <= tallest) code_rows(bits, unpacked, n, codes, scales, x, groups, sums, prefetch);                      \
+        if (n <= tallest && (!c.unpacked || 2 * n >= tallest)) code_rows(c, MIN(n, tallest), &b);                      \
         break;
             HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6)
 #undef HEIGHT
         }
-        prefetch.at += (size_t)prefetch.lines * groups * CACHE_LINE;
-        lines_left -= prefetch.lines, rows -= height, x += height, sums += height * PANEL;
     }
 }
 
-INLINE void code_block_of(const int bits, const uint8_t *codes, const Scales *scales, const Activations *x, int rows,
-                          int groups, float *sums, Prefetch prefetch) {
+INLINE void code_block_of(const int bits, const bool offsets, int rows, CodeBlock b) {
     const bool nothing_to_unpack = bits == 8 && (int)BYTE_CODES == UNSIGNED;
     if (rows < UNPACK_ROWS || nothing_to_unpack) {
-        code_tiles(bits, false, codes, scales, x, rows, groups, sums, prefetch);
+        code_tiles((Codes){bits, offsets, false}, rows, b);
         return;
     }
     alignas(64) uint8_t unpacked[2 * BLOCK * PANEL];
-    unpack_codes(bits, unpacked, codes, groups);
-    code_tiles(bits, true, unpacked, scales, x, rows, groups, sums, prefetch);
+    unpack_codes(bits, unpacked, b.codes, b.stream_bytes, b.groups);
+    b.codes = unpacked;
+    code_tiles((Codes){bits, offsets, true}, rows, b);
 }
 
-#define CODE_BLOCK(bits)                                                                                               \
-    NOINLINE void code_block_##bits(const uint8_t *codes, const Scales *scales, const Activations *x, int rows,        \
-                                    int groups, float *sums, Prefetch prefetch) {                                      \
-        code_block_of(bits, codes, scales, x, rows, groups, sums, prefetch);                                           \
-    }
-CODE_BLOCK(4)
-CODE_BLOCK(5)
-CODE_BLOCK(6)
-CODE_BLOCK(8)
-#undef CODE_BLOCK
+#define CODE_BLOCKS(bits)                                                                                              \
+    NOINLINE void code_block_##bits(int rows, const CodeBlock *b) { code_block_of(bits, false, rows, *b); }            \
+    NOINLINE void offset_block_##bits(int rows, const CodeBlock *b) { code_block_of(bits, true, rows, *b); }
+CODE_BLOCKS(4)
+CODE_BLOCKS(5)
+CODE_BLOCKS(6)
+CODE_BLOCKS(8)
+#undef CODE_BLOCKS
 
-// A group's offset multiplies the sum of its inputs: a small float product beside the integer one.
-NOINLINE void add_offsets(const Scales *scales, const Activations *x, int rows, int groups, float *sums) {
-    for (int r = 0; r < rows; r++, sums += PANEL) {
-        vf sum[PANEL_VECTORS];
-        UNROLLED (v, PANEL_VECTORS) sum[v] = load(sums + v * LANES);
-        for (int g = 0; g < groups; g++)
-            UNROLLED (v, PANEL_VECTORS)
-                sum[v] = madd(load(scales->offsets[g] + v * LANES), splat(x[r].sums[g]), sum[v]);
-        UNROLLED (v, PANEL_VECTORS) store(sums + v * LANES, sum[v]);
-    }
-}
+static void (*const code_blocks[][2])(int rows, const CodeBlock *b) = {
+    [4] = {code_block_4, offset_block_4},
+    [5] = {code_block_5, offset_block_5},
+    [6] = {code_block_6, offset_block_6},
+    [8] = {code_block_8, offset_block_8},
+};
 
-enum { PREFETCH_AHEAD = 4096 };
-
-// sums[r][o] += dot(panel[o], x[r]), with x as [block][row].
-static void code_panel(const Matrix *m, const uint8_t *panel, const Activations *x, int rows, float *sums) {
+static void code_panel(const Matrix *m, int panel, const Inputs *x, int rows, float *sums) {
+    enum { BLOCK_BYTES = BLOCK / GROUP * STRIP };
     const Format *f = &m->format;
-    const size_t whole = block_bytes(f, BLOCK);
-    const int lines = CEIL_DIV(whole, BLOCK / GROUP * CACHE_LINE);
+    const size_t header_bytes = block_header_bytes(f, BLOCK), ahead = rows <= 2 ? PREFETCH_AHEAD : BLOCK_BYTES;
     Scales scales;
-    for (int first = 0; first < m->columns; first += BLOCK, panel += whole, x += rows) {
-        const int inputs = MIN(BLOCK, m->columns - first), groups = inputs / GROUP;
-        const uint8_t *codes = read_scales(f, panel, inputs, &scales);
-        const Prefetch prefetch = {(uintptr_t)panel + (rows <= 2 ? PREFETCH_AHEAD : whole), lines};
-        switch (f->bits) {
-        case 4: code_block_4(codes, &scales, x, rows, groups, sums, prefetch); break;
-        case 5: code_block_5(codes, &scales, x, rows, groups, sums, prefetch); break;
-        case 6: code_block_6(codes, &scales, x, rows, groups, sums, prefetch); break;
-        default: code_block_8(codes, &scales, x, rows, groups, sums, prefetch); break;
-        }
-        if (f->offsets) add_offsets(&scales, x, rows, groups, sums);
+    for (int block = 0; block * BLOCK < m->columns; block++) {
+        const int inputs = MIN(BLOCK, m->columns - block * BLOCK);
+        const uint8_t *header = panel_headers(m, panel) + block * header_bytes;
+        const uint8_t *codes = panel_data(m, panel) + block * BLOCK_BYTES;
+        for (size_t i = 0; i < header_bytes; i += CACHE_LINE) prefetch_line((uintptr_t)header + 2 * header_bytes + i);
+        read_scales(f, header, inputs, &scales);
+        code_blocks[f->bits][f->offsets](rows, &(CodeBlock){codes, m->stream_bytes, &scales, inputs / GROUP,
+                                                            x->quantized + block * rows, x->words + block * rows, sums,
+                                                            .ahead = (uintptr_t)codes + ahead});
     }
 }

@@ -5,80 +5,89 @@
 // and a whole group would overflow 16-bit accumulators.
 INLINE int sum_inputs(int bits) { return bits == 6 ? GROUP / 2 : GROUP; }
 
-// Where dot cannot take whole bytes, an 8-bit code is two planes: its low and its high nibble.
-INLINE int planes_of(int bits) { return bits == 8 && (int)BYTE_CODES == NIBBLES ? 2 : 1; }
+// Where dot cannot take whole bytes, 8-bit codes widen to two planes of words: inputs 0 and 2 of a quad, then 1 and 3.
+INLINE bool takes_words(int bits) { return bits == 8 && (int)BYTE_CODES == WORDS; }
+INLINE int planes_of(int bits) { return takes_words(bits) ? 2 : 1; }
 
-// A block's scales and offsets as floats, such that weight = (code - 2^(bits-1)) * scale + offset.
+// The kernels sum code - zero point, which keeps the sums small. Four bits are small enough as they are,
+// so there an offset does all the work.
+INLINE int zero_point(int bits, bool offsets) { return bits == 4 && offsets ? 0 : 1 << (bits - 1); }
+
+// A block's scales and offsets as floats, such that weight = (code - zero point) * scale + offset.
 typedef struct {
     alignas(64) float scales[2 * BLOCK / GROUP][PANEL]; // one row for each integer sum
     float offsets[BLOCK / GROUP][PANEL];
 } Scales;
 
-// Widens `count` rows, each of which takes the stored row of its index >> repeat.
-INLINE void widen_rows(const int type, float (*to)[PANEL], const uint8_t *from, int count, int repeat) {
-    for (int i = 0; i < count; i++)
-        UNROLLED (v, PANEL_VECTORS) store(to[i] + v * LANES, load_typed(type, from, (i >> repeat) * PANEL + v * LANES));
+// Row i of one level of a header. `factors` is its upper level, if it has two.
+INLINE vf header_row(const int type, const bool two_level, const uint8_t *rows, size_t i, const vf *factors,
+                     const int v) {
+    return two_level ? factors[v] * to_float(load_i8(rows + i * PANEL + v * LANES))
+                     : load_typed(type, rows, i * PANEL + v * LANES);
 }
 
-INLINE void widen_level(const Format *f, float (*to)[PANEL], const uint8_t *upper, const uint8_t *lower, int count,
-                        int repeat) {
-    if (f->two_level) {
-        vf factors[PANEL_VECTORS];
-        UNROLLED (v, PANEL_VECTORS) factors[v] = load_typed(f->type, upper, v * LANES);
-        for (int i = 0; i < count; i++)
-            UNROLLED (v, PANEL_VECTORS)
-                store(to[i] + v * LANES, factors[v] * to_float(load_i8(lower + (i >> repeat) * PANEL + v * LANES)));
-    } else if (f->type == TYPE_F16) {
-        widen_rows(TYPE_F16, to, lower, count, repeat);
-    } else if (f->type == TYPE_BF16) {
-        widen_rows(TYPE_BF16, to, lower, count, repeat);
-    } else {
-        widen_rows(TYPE_F32, to, lower, count, repeat);
-    }
-}
-
-// Fills `to` from a block's header, and returns its codes. This is all that tells formats of one width apart.
-NOINLINE const uint8_t *read_scales(const Format *f, const uint8_t *block, int inputs, Scales *to) {
+INLINE void read_scales_of(const int type, const bool two_level, const Format *f, const uint8_t *header, int inputs,
+                           Scales *restrict to) {
     const int group_shift = __builtin_ctz(f->group), sum_shift = __builtin_ctz(sum_inputs(f->bits));
-    const size_t upper = f->two_level ? PANEL * type_size(f->type) : 0;
-    const size_t lower = (inputs >> group_shift) * PANEL * scale_size(f);
-    const uint8_t *scales = block + (f->offsets ? 2 : 1) * upper;
-    widen_level(f, to->scales, block, scales, inputs >> sum_shift, group_shift - sum_shift);
-    if (!f->offsets) return scales + lower;
-
-    widen_level(f, to->offsets, block + upper, scales + lower, inputs / GROUP, group_shift - __builtin_ctz(GROUP));
-    const vf zero_point = splat((float)(1 << (f->bits - 1)));
-    for (int g = 0; g < inputs / GROUP; g++)
+    const int repeat = group_shift - sum_shift, sums = inputs >> sum_shift;
+    const size_t upper = two_level ? PANEL * type_size(type) : 0;
+    const uint8_t *scales = header + (f->offsets ? 2 : 1) * upper;
+    vf factors[PANEL_VECTORS], offset_factors[PANEL_VECTORS];
+    UNROLLED (v, two_level * PANEL_VECTORS) factors[v] = load_typed(type, header, v * LANES);
+    if (!f->offsets) {
+        for (int i = 0; i < sums; i++)
+            UNROLLED (v, PANEL_VECTORS)
+                store(to->scales[i] + v * LANES, header_row(type, two_level, scales, i >> repeat, factors, v));
+        return;
+    }
+    const uint8_t *offsets = scales + (inputs >> group_shift) * PANEL * (two_level ? 1 : type_size(type));
+    const vf zero = splat((float)zero_point(f->bits, true));
+    UNROLLED (v, two_level * PANEL_VECTORS) offset_factors[v] = load_typed(type, header + upper, v * LANES);
+    for (int i = 0; i < sums; i++)
         UNROLLED (v, PANEL_VECTORS) {
-            float *offset = to->offsets[g] + v * LANES;
-            store(offset, madd(load(to->scales[g * GROUP >> sum_shift] + v * LANES), zero_point, load(offset)));
+            const vf scale = header_row(type, two_level, scales, i >> repeat, factors, v);
+            const vf offset = header_row(type, two_level, offsets, i >> repeat, offset_factors, v);
+            store(to->scales[i] + v * LANES, scale);
+            store(to->offsets[(i << sum_shift) / GROUP] + v * LANES, madd(scale, zero, offset));
         }
-    return scales + 2 * lower;
 }
 
-// The unsigned codes of one quad for LANES outputs, a byte each. `group` points at the first output's lane.
-INLINE vu read_codes(int bits, const uint8_t *group, int quad) {
-    if (bits == 8) return (vu)load(group + quad * STRIP);
-    const vu low = (vu)load(group + quad / 2 * STRIP) >> quad % 2 * 4 & 0x0f0f0f0f;
+// Fills `to` from a block's header. This is all that tells formats of one width apart.
+NOINLINE void read_scales(const Format *f, const uint8_t *header, int inputs, Scales *to) {
+    if (f->two_level)
+        read_scales_of(f->type, true, f, header, inputs, to);
+    else if (f->type == TYPE_F16)
+        read_scales_of(TYPE_F16, false, f, header, inputs, to);
+    else if (f->type == TYPE_BF16)
+        read_scales_of(TYPE_BF16, false, f, header, inputs, to);
+    else
+        read_scales_of(TYPE_F32, false, f, header, inputs, to);
+}
+
+// The unsigned codes of one quad for LANES outputs, a byte each. `lane` is in the group's first strip.
+INLINE vu read_codes(int bits, const uint8_t *lane, size_t stream_bytes, int quad) {
+    if (bits == 8) return (vu)load(lane + quad * stream_bytes);
+    const vu low = (vu)load(lane + quad / 2 * stream_bytes) >> quad % 2 * 4 & 0x0f0f0f0f;
     if (bits == 4) return low;
     const int bit = quad * (bits - 4), shift = 4 - bit % 8;
-    const vu high = (vu)load(group + (4 + bit / 8) * STRIP);
+    const vu high = (vu)load(lane + (4 + bit / 8) * stream_bytes);
     return low | ((shift >= 0 ? high << shift : high >> -shift) & 0x10101010u * ((1u << (bits - 4)) - 1));
 }
 
 // One plane of the same codes, as dot takes them.
-INLINE vu read_plane(const int bits, const uint8_t *group, const int quad, const int plane) {
-    const vu codes = read_codes(bits, group, quad);
-    if (planes_of(bits) == 2) return codes >> 4 * plane & 0x0f0f0f0f;
+INLINE vu read_plane(const int bits, const uint8_t *lane, size_t stream_bytes, const int quad, const int plane) {
+    const vu codes = read_codes(bits, lane, stream_bytes, quad);
+    if (takes_words(bits)) return (vu)((plane ? (vu16)codes >> 8 : (vu16)codes & 0xff) - 128);
     return bits == 8 && (int)BYTE_CODES == SIGNED ? codes ^ 0x80808080 : codes;
 }
 
 // Writes the planes of a block as [group][quad][plane][STRIP], for many tiles to read.
-INLINE void unpack_codes(const int bits, uint8_t *restrict to, const uint8_t *restrict codes, int groups) {
+INLINE void unpack_codes(const int bits, uint8_t *restrict to, const uint8_t *restrict codes, size_t stream_bytes,
+                         int groups) {
     const int planes = planes_of(bits);
-    for (int g = 0; g < groups; g++, codes += bits * STRIP, to += QUADS * planes * STRIP)
+    for (int g = 0; g < groups; g++, codes += STRIP, to += QUADS * planes * STRIP)
         for (size_t lane = 0; lane < STRIP; lane += sizeof(vu))
             UNROLLED (q, QUADS)
                 UNROLLED (p, planes)
-                    store(to + (q * planes + p) * STRIP + lane, (vf)read_plane(bits, codes + lane, q, p));
+                    store(to + (q * planes + p) * STRIP + lane, (vf)read_plane(bits, codes + lane, stream_bytes, q, p));
 }

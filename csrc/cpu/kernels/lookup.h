@@ -4,24 +4,26 @@
 // Decodes one row of a packed matrix, so that a tied head and embedding share their memory.
 static void read_row(const Matrix *m, int row, float *out) {
     const Format *f = &m->format;
-    const uint8_t *panel = m->panels + row / PANEL * m->panel_bytes;
     const int output = row % PANEL, lane = output % LANES;
+    const uint8_t *panel = panel_data(m, row / PANEL);
     if (!f->bits) {
         for (int k = 0; k < m->columns; k++)
-            out[k] = load_typed(f->type, panel, (size_t)k * PANEL + output - lane)[lane];
+            out[k] = load_typed(f->type, float_input_at(m, panel, k), output - lane)[lane];
         return;
     }
     Scales scales;
-    const int zero_point = 1 << (f->bits - 1), sum_shift = __builtin_ctz(sum_inputs(f->bits));
-    for (int first = 0; first < m->columns; first += BLOCK, panel += block_bytes(f, BLOCK)) {
+    const int zero = zero_point(f->bits, f->offsets), sum_shift = __builtin_ctz(sum_inputs(f->bits));
+    for (int first = 0; first < m->columns; first += BLOCK) {
         const int inputs = MIN(BLOCK, m->columns - first);
-        const uint8_t *codes = read_scales(f, panel, inputs, &scales) + 4 * (output - lane);
+        read_scales(f, panel_headers(m, row / PANEL) + first / BLOCK * block_header_bytes(f, BLOCK), inputs, &scales);
         for (int k = 0; k < inputs; k += 4) {
-            const uint32_t quad = read_codes(f->bits, codes + k / GROUP * f->bits * STRIP, k % GROUP / 4)[lane];
+            const uint8_t *strip = panel + (size_t)(first + k) / GROUP * STRIP;
+            const uint32_t quad =
+                read_codes(f->bits, strip + 4 * (output - lane), m->stream_bytes, k % GROUP / 4)[lane];
             const float scale = scales.scales[k >> sum_shift][output];
             const float offset = f->offsets ? scales.offsets[k / GROUP][output] : 0;
             for (int i = 0; i < 4; i++)
-                out[first + k + i] = (float)((int)(quad >> 8 * i & 0xff) - zero_point) * scale + offset;
+                out[first + k + i] = (float)((int)(quad >> 8 * i & 0xff) - zero) * scale + offset;
         }
     }
 }

@@ -5,9 +5,10 @@
 static void read_memory(Worker *worker, const Step *step, const void *arguments) {
     (void)step;
     const ReadOp *op = arguments;
-    const size_t each = op->bytes / worker->count / op->streams / CACHE_LINE * CACHE_LINE;
+    const size_t each =
+        ((op->bytes / worker->count / op->streams / CACHE_LINE - 1) | 1) * CACHE_LINE; // odd, to spread over the cache
     const uint8_t *share = op->data + worker->index * op->streams * each;
-    const size_t ahead = PREFETCH_AHEAD / op->streams;
+    const size_t ahead = op->ahead;
     vu seen = {0};
     for (size_t i = 0; i < each; i += CACHE_LINE)
         for (const uint8_t *line = share + i; line < share + op->streams * each; line += each) {

@@ -6,25 +6,26 @@ static int rows_of(const Value *v, const Step *step) { return v->drawn ? step->d
 
 static int panels_of(const Matrix *m) { return CEIL_DIV(m->rows, PANEL); }
 
-static void prepare_row(const ProductOp *op, const Inputs *to, int row, int rows, bool quantize) {
+static void prepare_row(const ProductOp *op, const Inputs *to, int row, int rows, int most_bits) {
     const int width = op->in.width;
     const float *x = op->in.data + (size_t)row * width;
     if (op->norm.weight) {
         normalize(to->normed + (size_t)row * width, x, width, &op->norm);
         x = to->normed + (size_t)row * width;
     }
-    if (quantize) quantize_row(to->quantized + row, rows, x, width);
+    if (most_bits) quantize_row(to->quantized + row, rows, x, width);
+    if (takes_words(most_bits)) widen_row(to->words + row, to->quantized + row, rows, width);
 }
 
 // With few rows every thread prepares them all, which costs less than a barrier.
 static Inputs prepare_inputs(Worker *worker, const ProductOp *op, int rows) {
-    bool quantize = false;
-    for (int i = 0; i < op->count; i++) quantize |= op->matrices[i].format.bits != 0;
+    int most_bits = 0;
+    for (int i = 0; i < op->count; i++) most_bits = MAX(most_bits, op->matrices[i].format.bits);
     Inputs inputs = rows <= PRIVATE_ROWS ? worker->scratch->inputs : op->shared;
     if (rows <= PRIVATE_ROWS) {
-        for (int row = 0; row < rows; row++) prepare_row(op, &inputs, row, rows, quantize);
-    } else if (quantize || op->norm.weight) {
-        TASKS (row, worker, rows) prepare_row(op, &inputs, row, rows, quantize);
+        for (int row = 0; row < rows; row++) prepare_row(op, &inputs, row, rows, most_bits);
+    } else if (most_bits || op->norm.weight) {
+        TASKS (row, worker, rows) prepare_row(op, &inputs, row, rows, most_bits);
         exoc_barrier(worker);
     }
     if (!op->norm.weight) inputs.normed = op->in.data;
@@ -37,11 +38,10 @@ static void multiply_panel(const ProductOp *op, int linear, int panel, const Inp
     for (int r = 0; r < rows; r++)
         UNROLLED (v, PANEL_VECTORS)
             store(sums + r * PANEL + v * LANES, bias ? load(bias + panel * PANEL + v * LANES) : splat(0));
-    const uint8_t *weights = m->panels + panel * m->panel_bytes;
     if (m->format.bits)
-        code_panel(m, weights, x->quantized, rows, sums);
+        code_panel(m, panel, x, rows, sums);
     else
-        float_panel(m, weights, x->normed, rows, sums);
+        float_panel(m, panel, x->normed, rows, sums);
 }
 
 INLINE vf silu(vf x) { return x / (1 + vexp(vmin(-x, splat(88)))); }

@@ -68,16 +68,26 @@ INLINE vf vexp(vf x) {
     return (vf)((vi)(p * (vf)((vu)shifted << 23)) & ~(x < -87.0f));
 }
 
-// Spreads the prefetching of a run of memory over the work that precedes its use.
-typedef struct {
-    uintptr_t at; // not a pointer, since it may pass the end of an allocation
-    int lines;    // how many to fetch at each turn
-} Prefetch;
+// The address is not a pointer, since it may pass the end of an allocation.
+INLINE void prefetch_line(uintptr_t at) { __builtin_prefetch((const void *)at); }
 
-INLINE void prefetch_line(uintptr_t at) { __builtin_prefetch((const void *)at, 0, 2); }
+// How far ahead of its use a stream is fetched, in bytes.
+enum { PREFETCH_AHEAD = 768 };
 
-INLINE void prefetch_turn(Prefetch *p) {
-    for (int n = p->lines; n > 0; n--, p->at += CACHE_LINE) prefetch_line(p->at);
+// The narrowest tile of a product, in accumulators for each row. Narrower ones would load an input for every
+// multiply-add.
+enum { NARROWEST = LANES == 4 && FLOAT_TILE >= 16 ? 4 : 2 };
+
+// The widest tile, in vectors, whose rows fit the accumulators.
+INLINE int tile_vectors(int accumulators, int rows) {
+    int vectors = PANEL_VECTORS;
+    while (vectors > 1 && rows * vectors > accumulators) vectors /= 2;
+    return vectors;
+}
+
+// The height of the next tile when `rows` remain: as tall as can be, without leaving a stump.
+INLINE int next_height(int rows, int tallest) {
+    return rows <= tallest ? rows : rows < 2 * tallest ? (rows + 1) / 2 : tallest;
 }
 
 // Where part i of n things starts, when they are cut into `parts` that differ by at most one.
