@@ -69,6 +69,14 @@ var badPrograms = map[string]func(*op.Program, *op.Limits){
 	"selection not drawn":     edit(func(o *op.Select) { o.Out.Drawn = false }),
 	"tokens beyond the end":   edit(func(o *op.Sample) { o.Vocabulary-- }),
 	"narrow logits":           edit(func(o *op.Sample) { o.Logits.Width-- }),
+	"unknown cache type":      func(_ *op.Program, l *op.Limits) { l.KV = op.BF16 + 1 },
+	"unknown scale type":      edit(func(o *op.Embed) { o.Table.Matrix.(*Matrix).Slab.Format.Float = op.BF16 + 1 }),
+	"unknown finish":          edit(func(o *op.Product) { o.Finish = op.SwiGLU + 1 }),
+	"negative width":          edit(func(o *op.Select) { o.In.Width, o.Out.Width = -1, -1 }),
+	"angles over the heads":   edit(func(o *op.Rotate) { o.Angles.Buffer = o.QKV.Buffer }),
+	"period that wraps":       edit(func(o *op.Rotate) { o.Growth, o.GrowthPeriod = 1, 1<<32 }),
+	"window that wraps":       edit(func(o *op.Attend) { o.Window = 1<<32 + 5 }),
+	"op after sampling":       func(p *op.Program, _ *op.Limits) { p.Ops = append(p.Ops, p.Ops[0]) },
 	"sum over no ranks":       prepend(op.Sum{}),
 	"send to no rank":         prepend(op.Send{To: -1}),
 	"receive from no rank":    prepend(op.Receive{From: -1}),
@@ -98,12 +106,13 @@ var badSteps = map[string]func(*op.Step){
 	"beyond the context": func(s *op.Step) {
 		s.Spans[0].Position, s.Pages = int32(modelLimits.Context-1), blank(modelLimits.Pages+1)
 	},
-	"negative page":       func(s *op.Step) { s.Pages[0] = -1 },
-	"page beyond the end": func(s *op.Step) { s.Pages[0] = int32(modelLimits.Pages) },
-	"negative row":        func(s *op.Step) { s.Draws[0].Row = -1 },
-	"row beyond the end":  func(s *op.Step) { s.Draws[0].Row = 2 },
-	"NaN temperature":     func(s *op.Step) { s.Draws[0].Temperature = nan },
-	"negative top-k":      func(s *op.Step) { s.Draws[0].TopK = -1 },
+	"negative page":        func(s *op.Step) { s.Pages[0] = -1 },
+	"page beyond the end":  func(s *op.Step) { s.Pages[0] = int32(modelLimits.Pages) },
+	"negative row":         func(s *op.Step) { s.Draws[0].Row = -1 },
+	"row beyond the end":   func(s *op.Step) { s.Draws[0].Row = 2 },
+	"NaN temperature":      func(s *op.Step) { s.Draws[0].Temperature = nan },
+	"given beyond the end": func(s *op.Step) { s.Draws[0].Given = modelVocabulary },
+	"negative top-k":       func(s *op.Step) { s.Draws[0].TopK = -1 },
 }
 
 // A refused step must leave the cache as it was.
