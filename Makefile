@@ -1,0 +1,138 @@
+# `make`, `make run`, `make test`, `make dist` and `make install` need only Go and a C compiler.
+# docs/development.md describes every target.
+
+MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT = What is the capital of France?
+PREFIX ?= /usr/local
+PYTHON ?= python3
+CLANG_FORMAT ?= clang-format-14
+FUZZ_TIME ?= 5s
+EMULATED_FLAGS ?= -short
+
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 1
+# With no paths in what it builds, every clone shares Go's cache.
+export GOFLAGS := $(GOFLAGS) -trimpath
+
+# Tools and reference data are kept outside the checkout, under names that change when they do.
+export DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/exoc-dev
+checksum = $(firstword $(shell cat $(1) | cksum))
+REQUIREMENTS := testdata/scripts/requirements.txt
+GOLANGCI_LINT := $(DEV_CACHE)/golangci-lint-v2.15.0
+ACTIONLINT := $(DEV_CACHE)/actionlint-v1.7.12
+ZIG := $(DEV_CACHE)/zig-0.15.2
+VENV := $(DEV_CACHE)/python-$(call checksum,$(REQUIREMENTS))
+PEERS_VENV := $(VENV)-peers
+MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accuracy.py bench/peers/llama_cpp.py \
+	$(addprefix testdata/scripts/,real_models.py reference.py tokenizer_cases.py))
+export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
+
+LINTS := lint-go lint-c lint-python lint-scripts
+.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz reference emulate darwin \
+	test-install lint $(LINTS) tools models
+
+exoc:
+	go build -buildvcs=auto -o exoc .
+
+quote = '$(subst ','\'',$(value $(1)))'
+run: exoc
+	./exoc run $(call quote,MODEL) --shards 2 $(call quote,PROMPT) $(ARGS)
+
+install: exoc
+	mkdir -p "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 exoc "$(DESTDIR)$(PREFIX)/bin/exoc"
+
+dist: exoc
+	rm -rf dist
+	name=exoc-$$(./exoc --version | awk '{print $$NF}' | tr -d '()')-$$(go env GOOS)-$$(go env GOARCH) && \
+	mkdir -p dist/$$name && cp -R exoc LICENSE $(wildcard *.md) docs dist/$$name && cd dist && \
+	tar -czf $$name.tar.gz $$name && rm -r $$name && shasum -a 256 $$name.tar.gz >$$name.tar.gz.sha256
+
+clean:
+	rm -rf exoc build dist
+
+peers: exoc $(PEERS_VENV)/ready
+	$(PEERS_VENV)/bin/python bench/peers/compare.py $(ARGS)
+
+test:
+	go test ./...
+
+test-all: FUZZ_TIME = 60s
+test-all: EMULATED_FLAGS =
+test-all: test lint race sanitize reference emulate darwin fuzz test-install
+
+race:
+	go test -race -short ./...
+
+# $(call ctest,FOLDER,OPTIONS) builds the C by itself and runs csrc/tests.
+ctest = cmake -S . -B build/$(1) $(2) && cmake --build build/$(1) -j $$(getconf _NPROCESSORS_ONLN) && \
+	ctest --test-dir build/$(1) --verbose --no-tests=error
+ASAN := -DEXOC_SANITIZE=address,undefined
+
+sanitize:
+	$(call ctest,asan,$(ASAN))
+	$(call ctest,tsan,-DEXOC_SANITIZE=thread)
+
+fuzz:
+	.ci/fuzz $(FUZZ_TIME)
+
+reference: models
+	@test -d "$(EXOC_FIXTURES)" || { echo "EXOC_FIXTURES must name the folder of fixtures; it is '$(EXOC_FIXTURES)'" >&2; exit 1; }
+	go test -tags reference -timeout 30m \
+		$$(git grep -l --untracked '^//go:build reference' '*.go' | sed 's|^|./|; s|/[^/]*$$||' | sort -u)
+
+emulate:
+	.ci/emulate $(EMULATED_FLAGS)
+
+darwin: $(ZIG)/ready
+	PATH="$(ZIG)/ziglang:$$PATH" .ci/darwin
+
+test-install: dist
+	.ci/install
+
+lint: $(LINTS)
+
+lint-go: $(GOLANGCI_LINT)/golangci-lint
+	go vet -tags reference ./...
+	$< run
+
+lint-c:
+	git ls-files -co --exclude-standard '*.c' '*.h' | xargs $(CLANG_FORMAT) --dry-run -Werror
+	$(call ctest,gcc,-DCMAKE_C_COMPILER=gcc)
+	$(call ctest,clang,-DCMAKE_C_COMPILER=clang)
+
+lint-python: $(VENV)/ready
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy --cache-dir $(VENV)/mypy
+
+lint-scripts: $(ACTIONLINT)/actionlint
+	shellcheck .ci/*
+	$<
+
+tools: $(GOLANGCI_LINT)/golangci-lint $(ACTIONLINT)/actionlint $(ZIG)/ready
+models: $(EXOC_MODELS)/ready-$(MODELS_VERSION)
+
+version_of = $(lastword $(subst -, ,$(1)))
+go_install = GOBIN=$(@D) go install -ldflags=-s $(1)@$(call version_of,$(@D))
+
+$(GOLANGCI_LINT)/golangci-lint:
+	$(call go_install,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+
+$(ACTIONLINT)/actionlint:
+	$(call go_install,github.com/rhysd/actionlint/cmd/actionlint)
+
+$(ZIG)/ready:
+	$(PYTHON) -m pip install --quiet --upgrade --target $(@D) ziglang==$(call version_of,$(@D))
+	touch $@
+
+$(VENV)/ready: PACKAGES = -r $(REQUIREMENTS)
+$(PEERS_VENV)/ready: PACKAGES = -c $(REQUIREMENTS) gguf numpy
+$(VENV)/ready $(PEERS_VENV)/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile $(PACKAGES)
+	touch $@
+
+$(EXOC_MODELS)/ready-$(MODELS_VERSION): | $(VENV)/ready
+	PATH="$(VENV)/bin:$$PATH" .ci/models $(@D)
+	touch $@

@@ -1,0 +1,120 @@
+// Angles, rotation and attention over two sequences with interleaved pages, against plain loops.
+#include "kernels.h"
+
+enum { SEQUENCES = 2, CONTEXT = SECTION + PAGE + 3, TABLE = CEIL_DIV(CONTEXT, PAGE), PAGES = SEQUENCES * TABLE };
+
+typedef struct {
+    int type, size, pairs, queries, group, phase, window;
+    bool norms;
+} Shape;
+
+typedef struct {
+    Shape shape;
+    RotateOp rotate;
+    const float *frequencies;
+    int32_t *pages;
+    float *rotated[SEQUENCES]; // the reference's [position][width]
+} Layer;
+
+static void rotate_plainly(const Layer *l, float *row, int position) {
+    const Shape *s = &l->shape;
+    for (int head = 0; head < s->queries + l->rotate.cache.heads; head++) {
+        const Norm *norm = head < s->queries ? &l->rotate.query_norm : &l->rotate.key_norm;
+        float *x = row + head * s->size, squares = 0;
+        for (int i = 0; i < s->size; i++) squares += x[i] * x[i];
+        for (int i = 0; s->norms && i < s->size; i++)
+            x[i] *= norm->weight[i] / sqrtf(squares / s->size + norm->epsilon);
+        for (int i = 0; i < s->pairs; i++) {
+            const float angle = position * l->frequencies[i], a = x[i], b = x[s->pairs + i];
+            x[i] = a * cosf(angle) - b * sinf(angle), x[s->pairs + i] = b * cosf(angle) + a * sinf(angle);
+        }
+        for (int i = 0; head < s->queries && i < s->size; i++) x[i] *= l->rotate.scale;
+    }
+}
+
+static void check_query(const Layer *l, const float *history, int position, int query, const float *got) {
+    const Shape *s = &l->shape;
+    const int width = l->rotate.qkv.width, head = s->queries + (query + s->phase) / s->group;
+    const float *q = history + position * width + query * s->size;
+    double sums[MAX_HEAD] = {0}, mass = 0;
+    for (int p = position; p >= 0 && (!s->window || position - p < s->window); p--) {
+        const float *key = history + p * width + head * s->size, *value = key + l->rotate.cache.heads * s->size;
+        double score = 0;
+        for (int i = 0; i < s->size; i++) score += q[i] * key[i];
+        const double weight = exp(score);
+        for (int i = 0; i < s->size; i++) sums[i] += weight * value[i];
+        mass += weight;
+    }
+    for (int i = 0; i < s->size; i++)
+        EXPECT(near(got[i], sums[i] / mass, s->type == TYPE_F16 ? 2e-3 : 2e-5),
+               "heads of %d, position %d, query %d: [%d] is %g, want %g", s->size, position, query, i, got[i],
+               sums[i] / mass);
+}
+
+// Adds counts[s] rows to each sequence, and checks the last row of each bundle.
+static void test_step(const Device *device, Layer *l, int lengths[SEQUENCES], const int counts[SEQUENCES]) {
+    const Shape *shape = &l->shape;
+    const int count = counts[0] + counts[1], width = l->rotate.qkv.width, channels = shape->queries * shape->size;
+    Row *rows = NEW(Row, count);
+    Bundle *bundles = NEW(Bundle, CEIL_DIV(counts[0], BUNDLE_ROWS) + CEIL_DIV(counts[1], BUNDLE_ROWS));
+    Step step = {.rows = rows, .bundles = bundles, .pages = l->pages};
+    float *qkv = l->rotate.qkv.data = random_floats(count * width);
+    for (int s = 0; s < SEQUENCES; s++)
+        for (int i = 0; i < counts[s]; i++, lengths[s]++, step.row_count++) {
+            if (i % BUNDLE_ROWS == 0) bundles[step.bundle_count++].row = step.row_count;
+            bundles[step.bundle_count - 1].rows++;
+            rows[step.row_count] = (Row){.position = lengths[s], .table = s * TABLE};
+            float *kept = l->rotated[s] + lengths[s] * width;
+            rotate_plainly(l, memcpy(kept, qkv + step.row_count * width, width * sizeof *qkv), lengths[s]);
+        }
+    l->rotate.angles = (Value){.data = NEW(float, count * 2 * shape->pairs), .width = 2 * shape->pairs};
+    const int slots = CEIL_DIV(CONTEXT, SECTION) * (count < SHARED_ROWS ? count : SHARED_ROWS);
+    const AttendOp attend = {.qkv = l->rotate.qkv,
+                             .out = {.data = random_floats(count * channels), .width = channels},
+                             .cache = l->rotate.cache,
+                             .window = shape->window,
+                             .section_softmaxes = NEW(Softmax, slots * shape->queries),
+                             .section_outputs = NEW(float, slots *channels)};
+    run(device, KERNEL_ANGLES, &step, &(AnglesOp){.frequencies = l->frequencies, .gain = 1, .out = l->rotate.angles});
+    run(device, KERNEL_ROTATE, &step, &l->rotate);
+    run(device, KERNEL_ATTEND, &step, &attend);
+    for (const Bundle *b = bundles; b < bundles + step.bundle_count; b++)
+        for (int query = 0, r = b->row + b->rows - 1; query < shape->queries; query++)
+            check_query(l, l->rotated[rows[r].table / TABLE], rows[r].position, query,
+                        attend.out.data + r * channels + query * shape->size);
+}
+
+static void test_shape(const Device *device, Shape s) {
+    const int heads = CEIL_DIV(s.queries + s.phase, s.group), width = (s.queries + 2 * heads) * s.size;
+    Cache cache = {
+        .type = s.type, .size = s.size, .queries = s.queries, .group = s.group, .phase = s.phase, .heads = heads};
+    cache.head_bytes = (s.size + CEIL_DIV(s.size, PANEL) * PANEL) * PAGE * type_size(s.type);
+    cache.page_bytes = heads * cache.head_bytes, cache.data = allocate(PAGES * cache.page_bytes);
+    Layer l = {.shape = s,
+               .rotate = {.qkv.width = width, .cache = cache, .scale = 3 / sqrtf(s.size)},
+               .frequencies = random_floats(s.pairs),
+               .pages = NEW(int32_t, PAGES),
+               .rotated = {NEW(float, CONTEXT *width), NEW(float, CONTEXT *width)}};
+    if (s.norms) {
+        l.rotate.query_norm = (Norm){.weight = random_floats(s.size), .epsilon = 1e-6f};
+        l.rotate.key_norm = (Norm){.weight = random_floats(s.size), .epsilon = 1e-6f};
+    }
+    for (int i = 0; i < PAGES; i++) l.pages[i] = PAGES - 1 - (i % TABLE * SEQUENCES + i / TABLE);
+
+    // Prefill, then small steps across the end of a section and up to the last position.
+    static const int steps[][SEQUENCES] = {{1, 0}, {SECTION - 3, 19}, {1, 1}, {3, 0}, {1, 1}, {PAGE - 1, 2}, {1, 0}};
+    int lengths[SEQUENCES] = {0};
+    for (size_t i = 0; i < COUNT(steps); i++) test_step(device, &l, lengths, steps[i]);
+    free_all();
+}
+
+void test_attention(const Device *device) {
+    static const Shape shapes[] = {
+        {.type = TYPE_F32, .size = 2, .pairs = 1, .queries = 1, .group = 1},
+        {.type = TYPE_F16, .size = 22, .pairs = 11, .queries = 5, .group = 3, .phase = 2, .norms = true},
+        {.type = TYPE_F32, .size = 41, .pairs = 9, .queries = 9, .group = 9, .window = PAGE + 5},
+        {.type = TYPE_F16, .size = 64, .pairs = 32, .queries = 4, .group = 2, .window = 1},
+        {.type = TYPE_F32, .size = MAX_HEAD, .pairs = MAX_HEAD / 2, .queries = 1, .group = 1, .norms = true},
+    };
+    for (size_t i = 0; i < COUNT(shapes); i++) test_shape(device, shapes[i]);
+}

@@ -1,0 +1,154 @@
+// Packing, products and embeddings in every kind of format, against plain loops.
+#include "kernels.h"
+
+// Fills an array with numbers that every type holds exactly, and returns their values.
+static float *fill_typed(uint8_t **stored, int type, size_t count) {
+    float *values = NEW(float, count);
+    *stored = allocate(count * type_size(type));
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t sign = random_below(2), down = 4 + random_below(3), fraction = random_below(128);
+        const uint32_t wide = sign << 31 | (127 - down) << 23 | fraction << 16;
+        const uint16_t narrow = type == TYPE_BF16 ? wide >> 16 : sign << 15 | (15 - down) << 10 | fraction << 3;
+        memcpy(values + i, &wide, sizeof wide);
+        memcpy(*stored + i * type_size(type), type == TYPE_F32 ? (const void *)&wide : &narrow, type_size(type));
+    }
+    return values;
+}
+
+// Makes the scales, or the offsets, of n weights, and returns each group's value.
+static float *fill_level(const Format *f, uint8_t **groups, uint8_t **blocks, size_t n) {
+    if (!f->two_level) return fill_typed(groups, f->type, n / f->group);
+    float *values = NEW(float, n / f->group), *factors = fill_typed(blocks, f->type, n / BLOCK);
+    *groups = allocate(n / f->group);
+    for (size_t g = 0; g < n / f->group; g++) {
+        const int small = random_below(256) - 128;
+        (*groups)[g] = (uint8_t)small, values[g] = factors[g * f->group / BLOCK] * (float)small;
+    }
+    return values;
+}
+
+// Packs a random matrix, and writes its weights to `plain` as [rows][columns].
+static Matrix random_matrix(Format f, int rows, int columns, float *plain) {
+    Matrix m = {.format = f, .rows = rows, .columns = columns, .panel_bytes = PANEL * columns * type_size(f.type)};
+    if (f.bits)
+        m.panel_bytes =
+            columns / BLOCK * block_bytes(&f, BLOCK) + (columns % BLOCK ? block_bytes(&f, columns % BLOCK) : 0);
+    m.panels = allocate(CEIL_DIV(rows, PANEL) * m.panel_bytes);
+    for (int first = 0; first < rows; first += PANEL, plain += PANEL * columns) {
+        const int height = rows - first < PANEL ? rows - first : PANEL, n = height * columns;
+        uint8_t *codes, *groups[2] = {0}, *blocks[2] = {0};
+        if (f.bits) {
+            const float *scales = fill_level(&f, &groups[0], &blocks[0], n);
+            const float *offsets = f.offsets ? fill_level(&f, &groups[1], &blocks[1], n) : NULL;
+            codes = allocate(n);
+            for (int i = 0; i < n; i++) {
+                const int code = codes[i] = random_below(1 << f.bits), g = i / f.group;
+                plain[i] = offsets ? code * scales[g] + offsets[g] : (code - (1 << (f.bits - 1))) * scales[g];
+            }
+        } else {
+            memcpy(plain, fill_typed(&codes, f.type, n), n * sizeof *plain);
+        }
+        exoc_pack(m, first / PANEL, height, codes, groups[0], groups[1], blocks[0], blocks[1]);
+    }
+    return m;
+}
+
+static Inputs new_inputs(int rows, int width) {
+    return (Inputs){.quantized = NEW(Activations, rows * CEIL_DIV(width, BLOCK)), .normed = NEW(float, rows *width)};
+}
+
+// Each group of an input is one factor times integers that reach 127, so quantizing it loses nothing.
+static void fill_input(ProductOp *op, int rows, bool norm) {
+    const int width = op->in.width;
+    float *x = op->in.data = NEW(float, rows *width), *weight = NEW(float, width);
+    for (int i = 0; i < rows * width; i++) {
+        const int k = i % width, code = k % GROUP == k / GROUP % GROUP ? 127 : random_below(255) - 127;
+        x[i] = (float)(code * (1 + (i / width + k / GROUP) % 3)) / 256, weight[k] = 0.5f + (float)(k / GROUP % 4);
+    }
+    op->norm = (Norm){.weight = norm ? weight : NULL, .epsilon = 1e-5f};
+}
+
+static void test_product(const Device *device, Format f, int rows, int width, int finish, bool norm) {
+    const bool gated = finish == FINISH_SWIGLU;
+    const int heights[] = {PANEL + 5, gated ? PANEL + 5 : 1}, outputs = heights[0] + heights[1];
+    ProductOp op = {.in.width = width, .count = 2, .finish = finish, .shared = new_inputs(rows, width)};
+    float *weights = NEW(float, outputs *width), *bias = random_floats(2 * PANEL);
+    op.matrices[0] = random_matrix(f, heights[0], width, weights), op.biases[0] = bias;
+    op.matrices[1] = random_matrix(f, heights[1], width, weights + heights[0] * width);
+    op.out.width = gated ? heights[0] : outputs, op.out.data = NEW(float, rows *op.out.width);
+    const float *before = random_floats(rows * op.out.width);
+    memcpy(op.out.data, before, rows * op.out.width * sizeof *before);
+    fill_input(&op, rows, norm);
+    for (int t = 0; t < device->threads; t++)
+        device->scratch[t] = (Scratch){.sums = {NEW(float, rows *PANEL), NEW(float, rows *PANEL)},
+                                       .inputs = new_inputs(PRIVATE_ROWS, width)};
+    run(device, KERNEL_PRODUCT, &(Step){.row_count = rows}, &op);
+
+    double *sums = NEW(double, outputs), *errors = NEW(double, outputs);
+    for (int r = 0; r < rows; r++) {
+        const float *x = op.in.data + r * width;
+        double squares = 0;
+        for (int k = 0; k < width; k++) squares += x[k] * x[k];
+        const double rms = sqrt(squares / width + op.norm.epsilon);
+        for (int o = 0; o < outputs; o++) {
+            double sum = o < heights[0] ? bias[o] : 0, size = 1;
+            for (int k = 0; k < width; k++) {
+                const double term = weights[o * width + k] * (norm ? x[k] * op.norm.weight[k] / rms : x[k]);
+                sum += term, size += fabs(term);
+            }
+            sums[o] = sum, errors[o] = 1e-5 * size;
+        }
+        for (int o = 0, at = r * op.out.width; o < op.out.width; o++, at++) {
+            double want = sums[o] + (finish == FINISH_ADD ? before[at] : 0), error = errors[o];
+            if (gated) {
+                const int up = heights[0] + o;
+                want = sums[o] / (1 + exp(-sums[o])) * sums[up];
+                error = errors[o] * fabs(sums[up]) + errors[up] * fabs(sums[o]);
+            }
+            EXPECT(near(op.out.data[at], want, error), "%d bits by %d, %d x %d, finish %d: [%d][%d] is %g, want %g",
+                   f.bits, f.group, rows, width, finish, r, o, op.out.data[at], want);
+        }
+    }
+    free_all();
+}
+
+static void test_embed(const Device *device, Format f, int width) {
+    enum { FIRST = 7, HELD = PANEL + 3 };
+    const Row rows[] = {{.token = FIRST}, {.token = FIRST - 1}, {.token = FIRST + HELD - 1}, {.token = FIRST + HELD}};
+    float *table = NEW(float, HELD *width), *out = random_floats(COUNT(rows) * width);
+    const EmbedOp op = {
+        .table = random_matrix(f, HELD, width, table), .first_token = FIRST, .out = {.data = out, .width = width}};
+    run(device, KERNEL_EMBED, &(Step){.row_count = COUNT(rows), .rows = rows}, &op);
+    for (size_t i = 0; i < COUNT(rows) * width; i++) {
+        const int row = rows[i / width].token - FIRST;
+        const float want = row >= 0 && row < HELD ? table[row * width + i % width] : 0;
+        EXPECT(near(out[i], want, 1e-4), "%d bits by %d: [%zu] is %g, want %g", f.bits, f.group, i, out[i], want);
+    }
+    free_all();
+}
+
+void test_products(const Device *device) {
+    static const Format formats[] = {
+        {.type = TYPE_F32},
+        {.type = TYPE_F16},
+        {.type = TYPE_BF16},
+        {.bits = 4, .type = TYPE_F16, .group = 32},
+        {.bits = 4, .type = TYPE_BF16, .group = 64, .offsets = true},
+        {.bits = 4, .type = TYPE_F16, .group = 32, .offsets = true, .two_level = true},
+        {.bits = 5, .type = TYPE_F16, .group = 32},
+        {.bits = 5, .type = TYPE_F16, .group = 32, .offsets = true, .two_level = true},
+        {.bits = 6, .type = TYPE_F16, .group = 16, .two_level = true},
+        {.bits = 6, .type = TYPE_F16, .group = 64, .offsets = true},
+        {.bits = 8, .type = TYPE_F16, .group = 32},
+        {.bits = 8, .type = TYPE_F32, .group = 128, .offsets = true},
+    };
+    static const int row_counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 17, 37};
+    for (const Format *f = formats; f < formats + COUNT(formats); f++) {
+        const int cut = !f->bits ? 1 : f->two_level ? BLOCK : f->group < GROUP ? GROUP : f->group;
+        const int widths[] = {cut, BLOCK + cut, CEIL_DIV(3 * GROUP - 1, cut) * cut};
+        for (size_t i = 0; i < COUNT(row_counts); i++)
+            test_product(device, *f, row_counts[i], widths[(i + device->threads) % 3], random_below(3),
+                         random_below(2));
+        test_embed(device, *f, BLOCK + cut);
+    }
+}
