@@ -14,6 +14,7 @@ enum {
     LINE = 128,         // keeps what different threads write apart, on Apple's cores too
     SPINS = 256,        // a few microseconds; after that a waiter lets others have its core
     AWAKE_NS = 3000000, // long enough to bridge two steps
+    MOST_TAKEN = 16,    // tasks at a time, so that a thread that loses its core holds up little
     STACK_BYTES = 1 << 20,
 };
 
@@ -68,7 +69,7 @@ static void wait_until_open(Pool *pool, uint32_t goal) {
 void exoc_barrier(Worker *worker) {
     Pool *pool = worker->pool;
     const uint32_t goal = ++worker->phase * (uint32_t)worker->count;
-    worker->victim = 0;
+    worker->victim = 0, worker->unclaimed = -1;
     atomic_store_explicit(&pool->seats[worker->index].taken[worker->phase % 2], 0, memory_order_relaxed);
     if (atomic_fetch_add(&pool->arrivals, 1) + 1 != goal) {
         wait_until_open(pool, goal);
@@ -79,17 +80,25 @@ void exoc_barrier(Worker *worker) {
     }
 }
 
-int32_t exoc_next_task(Worker *worker, int32_t count) {
-    for (; worker->victim < worker->count; worker->victim++) {
-        const int64_t owner = (worker->index + worker->victim) % worker->count;
-        const int32_t first = count * owner / worker->count, end = count * (owner + 1) / worker->count;
-        if (first == end) continue;
+// An atomic step stalls the reads in flight, so each takes a third of what seems to be left.
+bool exoc_take_tasks(Worker *worker, int32_t count) {
+    for (; worker->victim < worker->count; worker->victim++, worker->unclaimed = -1) {
+        const int32_t owner = (worker->index + worker->victim) % worker->count;
+        const int32_t first = share_start(worker, owner, count), size = share_start(worker, owner + 1, count) - first;
+        if (!size || !worker->unclaimed) continue;
+        const int32_t seen = worker->unclaimed > 0 ? worker->unclaimed : worker->victim ? 1 : size;
+        const int32_t wanted = (seen + 2) / 3 < MOST_TAKEN ? (seen + 2) / 3 : MOST_TAKEN;
         _Atomic uint64_t *taken = &worker->pool->seats[owner].taken[worker->phase % 2];
-        const uint64_t before = atomic_fetch_add_explicit(taken, worker->victim ? 1ull << 32 : 1, memory_order_relaxed);
-        const int32_t front = (int32_t)(uint32_t)before, back = (int32_t)(before >> 32);
-        if (front + back < end - first) return worker->victim ? end - 1 - back : first + front;
+        const uint64_t before =
+            atomic_fetch_add_explicit(taken, (uint64_t)wanted << (worker->victim ? 32 : 0), memory_order_relaxed);
+        const int32_t front = (int32_t)(uint32_t)before, back = (int32_t)(before >> 32), left = size - front - back;
+        if (left <= 0) continue;
+        const int32_t got = wanted < left ? wanted : left;
+        worker->next = first + (worker->victim ? size - back - got : front);
+        worker->end = worker->next + got, worker->unclaimed = left - got;
+        return true;
     }
-    return -1;
+    return false;
 }
 
 // Waits for a job and runs it. The caller of exoc_pool_run may post the next one as soon as

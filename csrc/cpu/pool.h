@@ -14,6 +14,8 @@ typedef struct {
     const Scratch *scratch;
     int32_t index, count; // this thread, and how many there are
     int32_t victim;       // how many threads along lies the share that it is taking tasks from
+    int32_t next, end;    // tasks that it has taken and not yet begun
+    int32_t unclaimed;    // tasks that were left in that share when it last looked, or -1
     uint32_t phase;       // barriers passed
 } Worker;
 
@@ -35,8 +37,15 @@ void exoc_pool_run(Pool *pool, const Call *calls, int32_t count, const Step *ste
 // Waits for all threads. Kernels with several phases call it between them.
 void exoc_barrier(Worker *worker);
 
-// Returns the next of `count` tasks, or -1. A thread goes through its own share in order, so that it
-// reads memory as one stream, then takes from the ends of the others'. One loop fits between barriers.
-int32_t exoc_next_task(Worker *worker, int32_t count);
+// Takes some more of `count` tasks, or returns false. A thread goes through its own share in order, so that
+// its reads stay sequential, then takes from the ends of the others'.
+bool exoc_take_tasks(Worker *worker, int32_t count);
 
-#define TASKS(task, worker, count) for (int32_t task; (task = exoc_next_task(worker, count)) >= 0;)
+// The first task of a thread's own share.
+static inline int32_t share_start(const Worker *worker, int32_t thread, int32_t count) {
+    return (int32_t)((int64_t)count * thread / worker->count);
+}
+
+// Loops over this thread's part of `count` tasks. One such loop fits between two barriers.
+#define TASKS(task, worker, count)                                                                                     \
+    for (int32_t task; (worker->next < worker->end || exoc_take_tasks(worker, count)) && (task = worker->next++, true);)

@@ -2,6 +2,8 @@
 // each instruction set. The Go twin of each is in engine/op/reference.
 #include "vector.h"
 
+#include "tile.h"
+
 #include "codes.h"
 #include "code_tile.h"
 #include "float_tile.h"

@@ -6,7 +6,7 @@
 // they are shared out. Decoding is bound by memory, and prefill by the multiply-add.
 #pragma once
 
-#include "cache.h"
+#include "section.h"
 
 // The queries of one bundle and KV head, row after row.
 typedef struct {
@@ -34,67 +34,29 @@ INLINE size_t query_index(const Queries *q, int i) {
     return (size_t)(q->row + i / q->per_row) * q->op->cache.queries + q->query + i % q->per_row;
 }
 
-// Turns scores[first, end) into exp(score - max), with zeros outside [from, until). `first` is a multiple of LANES.
-static Softmax soften(float *scores, int first, int end, int from, int until) {
-    end = CEIL_DIV(end, LANES) * LANES;
-    for (int i = first; i < MIN(from, end); i++) scores[i] = -INFINITY;
-    for (int i = MAX(until, first); i < end; i++) scores[i] = -INFINITY;
-    vf peak = splat(-FLT_MAX), mass = splat(0);
-    for (int i = first; i < end; i += LANES) peak = vmax(peak, load(scores + i));
-    const float max = largest(peak);
-    for (int i = first; i < end; i += LANES) {
-        const vf weight = vexp(load(scores + i) - max);
-        store(scores + i, weight);
-        mass += weight;
-    }
-    return (Softmax){max, total(mass)};
-}
-
 typedef struct {
+    Section section;
     Softmax softmaxes[FLOAT_ROWS];
-    alignas(64) float outputs[FLOAT_ROWS][MAX_HEAD + LANES]; // padded, to spread the rows over the cache's sets
-} SectionResult;
-
-INLINE void aim(FloatTile *t, const uint8_t *at) { t->ahead = (uintptr_t)at; }
+} Tile;
 
 // Attends queries [query, query + count) to one section. Returns false if they see none of it.
-static bool attend_section(const Queries *q, int query, int count, int section, SectionResult *result) {
+static bool attend_section(const Queries *q, int query, int count, int section, Tile *tile) {
     const Cache *c = &q->op->cache;
-    const int base = section * SECTION, last = seen_until(q, query + count - 1);
-    const int from = MAX(seen_from(q, query), base), until = MIN(last, base + SECTION), first = from / PAGE * PAGE;
+    const int last = seen_until(q, query + count - 1), until = MIN(last, (section + 1) * SECTION);
+    const int from = MAX(seen_from(q, query), section * SECTION), first = from / PAGE * PAGE;
     if (from >= until) return false;
-
-    alignas(64) float queries[FLOAT_ROWS * MAX_HEAD], scores[FLOAT_ROWS][SECTION + LANES];
+    Section *s = &tile->section;
+    find_pages(s, c, q->table, q->head, first, until - first, last);
     for (int i = 0; i < count; i++) {
         const int at = query + i;
         const float *row = q->op->qkv.data + (size_t)(q->row + at / q->per_row) * q->op->qkv.width;
-        memcpy(queries + i * c->size, row + (q->query + at % q->per_row) * c->size, c->size * sizeof(float));
+        memcpy(s->queries[i], row + (q->query + at % q->per_row) * c->size, c->size * sizeof(float));
     }
-
-    // Each page's turn fetches the page after it: keys, then values, then the next section's keys.
-    uint8_t *const first_keys = keys_at(c, q->table, q->head, first);
-    FloatTile t = {.x = queries, .x_stride = c->size, .sums_stride = SECTION + LANES, .inputs = c->size, .fresh = true};
-    t.stream_bytes = PANEL * type_size(c->type), t.ahead_step = t.step_bytes = FLOAT_STREAMS * t.stream_bytes;
-    for (int p = first; p < until; p += PAGE) {
-        t.w = keys_at(c, q->table, q->head, p), t.sums = scores[0] + p - base;
-        aim(&t, p + PAGE < until ? keys_at(c, q->table, q->head, p + PAGE) : values_after(c, first_keys, 0));
-        float_rows(c->type, count, &t);
-    }
+    (c->type == TYPE_F16 ? score_f16 : score_f32)(count, s);
     for (int i = 0; i < count; i++)
-        result->softmaxes[i] = soften(scores[i], first - base, until - base, seen_from(q, query + i) - base,
-                                      seen_until(q, query + i) - base);
-    t.x_stride = SECTION + LANES, t.sums_stride = MAX_HEAD + LANES;
-    for (int p = first; p < until; p += PAGE) {
-        uint8_t *keys = keys_at(c, q->table, q->head, p);
-        uint8_t *next = p + PAGE < last ? keys_at(c, q->table, q->head, p + PAGE) : keys;
-        if (p + PAGE < until) next = values_after(c, next, 0);
-        t.x = scores[0] + p - base, t.inputs = MIN(PAGE, until - p), t.fresh = p == first;
-        for (int channel = 0; channel < c->size; channel += PANEL) {
-            t.w = values_after(c, keys, channel), t.sums = result->outputs[0] + channel;
-            aim(&t, next + channel * PAGE * type_size(c->type));
-            float_rows(c->type, count, &t);
-        }
-    }
+        tile->softmaxes[i] =
+            soften(s->scores[i], s->positions, seen_from(q, query + i) - first, seen_until(q, query + i) - first);
+    (c->type == TYPE_F16 ? weigh_f16 : weigh_f32)(count, s);
     return true;
 }
 
@@ -123,18 +85,18 @@ static void attend_alone(const Queries *q) {
     enum { BATCH = 128 };
     const int size = q->op->cache.size;
     float *out = q->op->out.data;
-    SectionResult result;
+    Tile tile;
     for (int first = 0; first < q->count; first += BATCH) {
-        const int count = MIN(BATCH, q->count - first), tiles = CEIL_DIV(count, FLOAT_ROWS);
+        const int count = MIN(BATCH, q->count - first);
         Softmax so_far[BATCH];
         memset(so_far, 0, count * sizeof *so_far);
         for (int s = seen_from(q, first) / SECTION; s * SECTION < seen_until(q, first + count - 1); s++)
-            for (int t = 0; t < tiles; t++) {
-                const int at = part_start(count, tiles, t), height = part_start(count, tiles, t + 1) - at;
-                if (!attend_section(q, first + at, height, s, &result)) continue;
+            for (int at = 0, height; at < count; at += height) {
+                height = next_height(count - at, FLOAT_ROWS);
+                if (!attend_section(q, first + at, height, s, &tile)) continue;
                 for (int i = 0; i < height; i++)
-                    merge_section(&so_far[at + i], out + query_index(q, first + at + i) * size, result.softmaxes[i],
-                                  result.outputs[i], size);
+                    merge_section(&so_far[at + i], out + query_index(q, first + at + i) * size, tile.softmaxes[i],
+                                  tile.section.outputs[i], size);
             }
         for (int i = 0; i < count; i++) finish_query(so_far[i], out + query_index(q, first + i) * size, size);
     }
@@ -144,17 +106,17 @@ static void attend_alone(const Queries *q) {
 static void attend_shared(Worker *worker, const Step *step, const AttendOp *op, int sections) {
     const int size = op->cache.size, bundles = op->cache.heads * step->bundle_count;
     const size_t all_queries = (size_t)step->row_count * op->cache.queries;
-    SectionResult result;
+    Tile tile;
     TASKS (task, worker, bundles * sections) {
         const Queries q = queries_of(op, step, task / sections);
-        const int s = task % sections, tiles = CEIL_DIV(q.count, FLOAT_ROWS);
-        for (int t = 0; t < tiles; t++) {
-            const int at = part_start(q.count, tiles, t), height = part_start(q.count, tiles, t + 1) - at;
-            const bool seen = attend_section(&q, at, height, s, &result);
+        const int s = task % sections;
+        for (int at = 0, height; at < q.count; at += height) {
+            height = next_height(q.count - at, FLOAT_ROWS);
+            const bool seen = attend_section(&q, at, height, s, &tile);
             for (int i = 0; i < height; i++) {
                 const size_t slot = s * all_queries + query_index(&q, at + i);
-                op->section_softmaxes[slot] = seen ? result.softmaxes[i] : (Softmax){0};
-                if (seen) memcpy(op->section_outputs + slot * size, result.outputs[i], size * sizeof(float));
+                op->section_softmaxes[slot] = seen ? tile.softmaxes[i] : (Softmax){0};
+                if (seen) memcpy(op->section_outputs + slot * size, tile.section.outputs[i], size * sizeof(float));
             }
         }
     }

@@ -108,15 +108,9 @@ _Static_assert(UNPACK_ROWS > CODE_TILE / NARROWEST, "no unpacked tile is under h
 INLINE void code_tiles(const Codes c, int rows, CodeBlock b) {
     const int tallest = CODE_TILE / NARROWEST, tiles = CEIL_DIV(rows, tallest);
     b.ahead_step = tiles == 1 ? STRIP : STRIP / tiles + PANEL_VECTORS;
-    for (int height; rows > 0; rows -= height, b.x += height, b.words += height, b.sums += height * PANEL) {
-        switch (height = next_height(rows, tallest)) {
-#define HEIGHT(n)                                                                                                      \
-    case n:                                                                                                            \
-        if (n <= tallest && (!c.unpacked || 2 * n >= tallest)) code_rows(c, MIN(n, tallest), &b);                      \
-        break;
-            HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6)
-#undef HEIGHT
-        }
+    for (int next; rows > 0; rows -= next, b.x += next, b.words += next, b.sums += next * PANEL) {
+        next = next_height(rows, tallest);
+        FOR_HEIGHT(next, tallest, if (!c.unpacked || 2 * height >= tallest) code_rows(c, height, &b));
     }
 }
 

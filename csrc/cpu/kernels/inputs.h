@@ -26,34 +26,54 @@ static void normalize(float *to, const float *x, int n, const Norm *norm) {
         store_some(to + i, n - i, load_some(x + i, n - i, 0) * factor * load_some(norm->weight + i, n - i, 0));
 }
 
-INLINE void quantize_group(Activations *to, int g, const float *x) {
-    enum { VECTORS = GROUP / LANES };
-    vf peak = splat(0), halves[2] = {0};
-    UNROLLED (v, VECTORS) peak = vmax(peak, magnitude(load(x + v * LANES)));
-    const float top = largest(peak), inverse = top > 1e-30f ? 127 / top : 0;
-    UNROLLED (v, VECTORS) {
-        const vf codes = nearest(load(x + v * LANES) * inverse);
-        store_i8(to->codes + g * GROUP + v * LANES, to_int(codes));
-        halves[2 * v / VECTORS] += codes;
+// Converts a whole number below 2^22. Unlike a cast it is defined for a NaN, and gives something as small.
+INLINE int32_t small_int(float x) {
+    int32_t bits;
+    memcpy(&bits, &(float){x + 0x1.8p23f}, sizeof bits);
+    return (bits & 0x7fffff) - 0x400000;
+}
+
+// Each phase goes over all groups, so that the work on their few scalars is in vectors too.
+static void quantize_block(Activations *restrict to, const float *restrict x, int groups) {
+    enum { VECTORS = GROUP / LANES, GROUPS = BLOCK / GROUP };
+    float tops[GROUPS] = {0}, inverses[GROUPS];
+    for (int g = 0; g < groups; g++) {
+        vf peak = magnitude(load(x + g * GROUP));
+        UNROLLED (v, VECTORS - 1) peak = vmax(peak, magnitude(load(x + g * GROUP + (v + 1) * LANES)));
+        tops[g] = largest(peak);
     }
+    for (int g = 0; g < GROUPS; g++) inverses[g] = 127 / (tops[g] + 1e-30f);
+
     // The sums are of small integers, so they are exact. A NaN among the inputs shows in them.
-    const vf4 a = fold_add(halves[0]), b = fold_add(halves[1]);
-    const float parts[4] = {a[0] + a[1], a[2] + a[3], b[0] + b[1], b[2] + b[3]};
-    const float sum = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-    const bool finite = sum == sum;
-    int32_t whole[4];
-    UNROLLED (i, 4) whole[i] = finite ? (int32_t)parts[i] : 0;
-    to->scales[g] = finite ? top * (1.0f / 127) : NAN;
-    to->sums[g] = sum * to->scales[g];
-    to->starts[g] = dot_start(-8 * (whole[0] + whole[2]), -8 * (whole[1] + whole[3]));
-    to->half_starts[2 * g] = dot_start(-32 * whole[0], -32 * whole[1]);
-    to->half_starts[2 * g + 1] = dot_start(-32 * whole[2], -32 * whole[3]);
+    vf4 halves[2 * GROUPS] = {0};
+    for (int g = 0; g < groups; g++)
+        UNROLLED (half, 2) {
+            vf sum = splat(0);
+            UNROLLED (v, VECTORS / 2) {
+                const int at = g * GROUP + half * GROUP / 2 + v * LANES;
+                const vf codes = nearest(load(x + at) * inverses[g]);
+                store_i8(to->codes + at, to_int(codes));
+                sum = v ? sum + codes : codes;
+            }
+            halves[2 * g + half] = fold_add(sum);
+        }
+    float parts[2 * GROUPS][2]; // due to inputs 0 and 1 of the quads, and to inputs 2 and 3
+    for (int h = 0; h < 2 * GROUPS; h++)
+        parts[h][0] = halves[h][0] + halves[h][1], parts[h][1] = halves[h][2] + halves[h][3];
+    for (int h = 0; h < 2 * GROUPS; h++)
+        to->half_starts[h] = dot_start(small_int(-32 * parts[h][0]), small_int(-32 * parts[h][1]));
+    for (int g = 0; g < GROUPS; g++) {
+        const float even = parts[2 * g][0] + parts[2 * g + 1][0], odd = parts[2 * g][1] + parts[2 * g + 1][1];
+        to->starts[g] = dot_start(small_int(-8 * even), small_int(-8 * odd));
+        to->scales[g] = tops[g] * (1.0f / 127) + 0 * (even + odd);
+        to->sums[g] = (even + odd) * to->scales[g];
+    }
 }
 
 // Quantizes a row of n inputs, a multiple of GROUP, into blocks that lie `stride` apart.
 static void quantize_row(Activations *to, size_t stride, const float *x, int n) {
-    for (int first = 0; first < n; first += GROUP)
-        quantize_group(to + first / BLOCK * stride, first % BLOCK / GROUP, x + first);
+    for (int first = 0; first < n; first += BLOCK)
+        quantize_block(to + first / BLOCK * stride, x + first, MIN(n - first, BLOCK) / GROUP);
 }
 
 // Widens a row that quantize_row wrote.

@@ -5,10 +5,9 @@
 static void read_row(const Matrix *m, int row, float *out) {
     const Format *f = &m->format;
     const int output = row % PANEL, lane = output % LANES;
-    const uint8_t *panel = panel_data(m, row / PANEL);
     if (!f->bits) {
         for (int k = 0; k < m->columns; k++)
-            out[k] = load_typed(f->type, float_input_at(m, panel, k), output - lane)[lane];
+            out[k] = load_typed(f->type, float_input_at(m, row / PANEL, k), output - lane)[lane];
         return;
     }
     Scales scales;
@@ -17,7 +16,7 @@ static void read_row(const Matrix *m, int row, float *out) {
         const int inputs = MIN(BLOCK, m->columns - first);
         read_scales(f, panel_headers(m, row / PANEL) + first / BLOCK * block_header_bytes(f, BLOCK), inputs, &scales);
         for (int k = 0; k < inputs; k += 4) {
-            const uint8_t *strip = panel + (size_t)(first + k) / GROUP * STRIP;
+            const uint8_t *strip = panel_data(m, row / PANEL) + (size_t)(first + k) / GROUP * STRIP;
             const uint32_t quad =
                 read_codes(f->bits, strip + 4 * (output - lane), m->stream_bytes, k % GROUP / 4)[lane];
             const float scale = scales.scales[k >> sum_shift][output];

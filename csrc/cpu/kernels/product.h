@@ -44,34 +44,75 @@ static void multiply_panel(const ProductOp *op, int linear, int panel, const Inp
         float_panel(m, panel, x->normed, rows, sums);
 }
 
-INLINE vf silu(vf x) { return x / (1 + vexp(vmin(-x, splat(88)))); }
+// gates = silu(gates) * ups, for one row of a panel.
+INLINE void swiglu(float *gates, const float *ups) {
+    vf decay[PANEL_VECTORS];
+    UNROLLED (v, PANEL_VECTORS) decay[v] = vmin(-load(gates + v * LANES), splat(88));
+    vexp_all(PANEL_VECTORS, decay);
+    UNROLLED (v, PANEL_VECTORS)
+        store(gates + v * LANES, load(gates + v * LANES) * load(ups + v * LANES) / (1 + decay[v]));
+}
+
+INLINE void finish_rows(const ProductOp *op, float *const sums[2], int rows, int column, const int count) {
+    const size_t stride = op->out.width;
+    const int finish = op->finish;
+    float *out = op->out.data + column, *results = sums[0];
+    for (int r = 0; r < rows; r++, out += stride, results += PANEL) {
+        if (finish == FINISH_SWIGLU) swiglu(results, sums[1] + r * PANEL);
+        for (int c = 0; c < count; c += LANES) {
+            const vf v = load(results + c);
+            store_some(out + c, count - c, finish == FINISH_ADD ? v + load_some(out + c, count - c, 0) : v);
+        }
+    }
+}
 
 // Writes `count` columns of the output, from `column` on.
 static void finish_panel(const ProductOp *op, float *const sums[2], int rows, int column, int count) {
-    float *out = op->out.data + column;
-    for (int r = 0; r < rows; r++, out += op->out.width)
-        for (int c = 0; c < count; c += LANES) {
-            vf v = load(sums[0] + r * PANEL + c);
-            if (op->finish == FINISH_ADD) v += load_some(out + c, count - c, 0);
-            if (op->finish == FINISH_SWIGLU) v = silu(v) * load(sums[1] + r * PANEL + c);
-            store_some(out + c, count - c, v);
-        }
+    if (count == PANEL)
+        finish_rows(op, sums, rows, column, PANEL);
+    else
+        finish_rows(op, sums, rows, column, count);
+}
+
+// A task's first matrix, its panel, and the column of the output where that matrix starts.
+typedef struct {
+    int linear, panel, column;
+} Place;
+
+INLINE Place place_of(const ProductOp *op, int task) {
+    Place p = {0, task, 0};
+    for (; p.panel >= panels_of(&op->matrices[p.linear]); p.linear++)
+        p.panel -= panels_of(&op->matrices[p.linear]), p.column += op->matrices[p.linear].rows;
+    return p;
+}
+
+// Starts a panel's streams, which no earlier tile has run into.
+static void prefetch_start(const Matrix *m, int panel) {
+    const int bits = m->format.bits;
+    for (size_t i = 0; i < PREFETCH_AHEAD; i += CACHE_LINE) {
+        if (bits) prefetch_line((uintptr_t)panel_headers(m, panel) + i);
+        for (int s = 0; s < (bits ? bits : FLOAT_STREAMS); s++)
+            prefetch_line((uintptr_t)panel_data(m, panel) + s * m->stream_bytes + i);
+    }
 }
 
 static void product(Worker *worker, const Step *step, const void *arguments) {
     const ProductOp *op = arguments;
     const int rows = rows_of(&op->in, step), gated = op->finish == FINISH_SWIGLU;
-    if (!rows) return;
     int tasks = 0;
     for (int i = 0; i < op->count - gated; i++) tasks += panels_of(&op->matrices[i]);
+    if (!rows) return;
+    if (tasks) {
+        const Place first = place_of(op, share_start(worker, worker->index, tasks));
+        prefetch_start(&op->matrices[first.linear], first.panel);
+    }
     const Inputs inputs = prepare_inputs(worker, op, rows);
     float *const *sums = worker->scratch->sums;
 
     TASKS (task, worker, tasks) {
-        int linear = 0, panel = task, column = 0;
-        for (; panel >= panels_of(&op->matrices[linear]); linear++)
-            panel -= panels_of(&op->matrices[linear]), column += op->matrices[linear].rows;
-        for (int i = 0; i <= gated; i++) multiply_panel(op, linear + i, panel, &inputs, rows, sums[i]);
-        finish_panel(op, sums, rows, column + panel * PANEL, MIN(PANEL, op->matrices[linear].rows - panel * PANEL));
+        const Place p = place_of(op, task);
+        for (int i = 0; i <= gated; i++) multiply_panel(op, p.linear + i, p.panel, &inputs, rows, sums[i]);
+        finish_panel(op, sums, rows, p.column + p.panel * PANEL,
+                     MIN(PANEL, op->matrices[p.linear].rows - p.panel * PANEL));
     }
 }

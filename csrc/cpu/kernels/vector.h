@@ -55,40 +55,25 @@ INLINE float largest(vf v) {
     return MAX(even, odd);
 }
 
-// e^x within 2e-7 of its size, for x <= 88. It is exactly 1 at 0, and exactly 0 below -87.
-INLINE vf vexp(vf x) {
+// Replaces each x by e^x, within 2e-7 of its size, for x <= 88. It is exactly 1 at 0, and exactly 0 below -87.
+// Each step goes over all n vectors, because one vector's steps only wait for each other.
+INLINE void vexp_all(const int n, vf *x) {
+    const float series[] = {0.041897930f, 0.16667636f, 0.49999149f, 0.99999970f, 1};
     const vf shifter = splat(0x1.8p23f + 127); // leaves the biased exponent in the low bits
-    const vf shifted = madd(x, splat(0x1.715476p0f), shifter), n = shifted - shifter;
-    const vf r = madd(n, splat(-0x1.7f7d1cp-20f), madd(n, splat(-0x1.62e4p-1f), x));
-    vf p = madd(r, splat(0.008290315f), splat(0.041897930f));
-    p = madd(p, r, splat(0.16667636f));
-    p = madd(p, r, splat(0.49999149f));
-    p = madd(p, r, splat(0.99999970f));
-    p = madd(p, r, splat(1));
-    return (vf)((vi)(p * (vf)((vu)shifted << 23)) & ~(x < -87.0f));
+    vf power[PANEL_VECTORS], rest[PANEL_VECTORS];
+    UNROLLED (i, n) {
+        const vf shifted = madd(x[i], splat(0x1.715476p0f), shifter), whole = shifted - shifter;
+        const vi counts = ~(x[i] < -87.0f);
+        power[i] = (vf)((vi)((vu)shifted << 23) & counts);
+        rest[i] = (vf)((vi)madd(whole, splat(-0x1.7f7d1cp-20f), madd(whole, splat(-0x1.62e4p-1f), x[i])) & counts);
+        x[i] = splat(0.008290315f);
+    }
+    UNROLLED (term, 5)
+        UNROLLED (i, n) x[i] = madd(x[i], rest[i], splat(series[term]));
+    UNROLLED (i, n) x[i] *= power[i];
 }
 
-// The address is not a pointer, since it may pass the end of an allocation.
-INLINE void prefetch_line(uintptr_t at) { __builtin_prefetch((const void *)at); }
-
-// How far ahead of its use a stream is fetched, in bytes.
-enum { PREFETCH_AHEAD = 768 };
-
-// The narrowest tile of a product, in accumulators for each row. Narrower ones would load an input for every
-// multiply-add.
-enum { NARROWEST = LANES == 4 && FLOAT_TILE >= 16 ? 4 : 2 };
-
-// The widest tile, in vectors, whose rows fit the accumulators.
-INLINE int tile_vectors(int accumulators, int rows) {
-    int vectors = PANEL_VECTORS;
-    while (vectors > 1 && rows * vectors > accumulators) vectors /= 2;
-    return vectors;
+INLINE vf vexp(vf x) {
+    vexp_all(1, &x);
+    return x;
 }
-
-// The height of the next tile when `rows` remain: as tall as can be, without leaving a stump.
-INLINE int next_height(int rows, int tallest) {
-    return rows <= tallest ? rows : rows < 2 * tallest ? (rows + 1) / 2 : tallest;
-}
-
-// Where part i of n things starts, when they are cut into `parts` that differ by at most one.
-INLINE int part_start(int n, int parts, int i) { return n * i / parts; }
