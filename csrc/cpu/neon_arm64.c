@@ -8,6 +8,8 @@
 TARGET_BEGIN("dotprod")
 #else
 TARGET_BEGIN("arch=armv8.2-a+dotprod")
+// Scheduling hoists a tile's loads until they spill. The pragma may reset other flags, so one is said again.
+#pragma GCC optimize("no-schedule-insns", "fp-contract=off")
 #endif
 
 enum { FLOAT_TILE = 16, CODE_TILE = 16, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 9 };

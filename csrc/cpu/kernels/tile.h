@@ -15,7 +15,7 @@ enum { NARROWEST = LANES == 4 && FLOAT_TILE >= 16 ? 4 : 2 };
 
 // The widest tile, in vectors, whose rows fit the accumulators.
 INLINE int tile_vectors(int accumulators, int rows) {
-    int vectors = PANEL_VECTORS;
+    int vectors = rows == 1 ? PANEL_VECTORS : MIN(PANEL_VECTORS, 4); // wider, and the weights no longer fit beside them
     while (vectors > 1 && rows * vectors > accumulators) vectors /= 2;
     return vectors;
 }
