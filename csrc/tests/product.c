@@ -29,11 +29,8 @@ static float *fill_level(const Format *f, uint8_t **groups, uint8_t **blocks, si
 
 // Packs a random matrix, and writes its weights to `plain` as [rows][columns].
 static Matrix random_matrix(Format f, int rows, int columns, float *plain) {
-    Matrix m = {.format = f, .rows = rows, .columns = columns, .panel_bytes = PANEL * columns * type_size(f.type)};
-    if (f.bits)
-        m.panel_bytes =
-            columns / BLOCK * block_bytes(&f, BLOCK) + (columns % BLOCK ? block_bytes(&f, columns % BLOCK) : 0);
-    m.panels = allocate(CEIL_DIV(rows, PANEL) * m.panel_bytes);
+    Matrix m = exoc_lay_out(f, rows, columns);
+    m.data = allocate(m.bytes);
     for (int first = 0; first < rows; first += PANEL, plain += PANEL * columns) {
         const int height = rows - first < PANEL ? rows - first : PANEL, n = height * columns;
         uint8_t *codes, *groups[2] = {0}, *blocks[2] = {0};
@@ -54,7 +51,9 @@ static Matrix random_matrix(Format f, int rows, int columns, float *plain) {
 }
 
 static Inputs new_inputs(int rows, int width) {
-    return (Inputs){.quantized = NEW(Activations, rows * CEIL_DIV(width, BLOCK)), .normed = NEW(float, rows *width)};
+    const int blocks = rows * CEIL_DIV(width, BLOCK);
+    return (Inputs){
+        .quantized = NEW(Activations, blocks), .words = NEW(Words, blocks), .normed = NEW(float, rows *width)};
 }
 
 // Each group of an input is one factor times integers that reach 127, so quantizing it loses nothing.
