@@ -26,13 +26,12 @@ INLINE void float_input(const int type, const int rows, const int vectors, vf su
 
 // Loads a tile's sums, or with a stride of 0 clears them.
 INLINE void start_sums(const int rows, const int vectors, vf sums[][PANEL_VECTORS], const float *from, size_t stride) {
-    UNROLLED (r, rows)
-        UNROLLED (v, vectors) sums[r][v] = stride ? load(from + r * stride + v * LANES) : splat(0);
+    UNROLLED (i, rows * vectors)
+        sums[i / vectors][i % vectors] = stride ? load(from + i / vectors * stride + i % vectors * LANES) : splat(0);
 }
 
 INLINE void store_sums(const int rows, const int vectors, vf sums[][PANEL_VECTORS], float *to, size_t stride) {
-    UNROLLED (r, rows)
-        UNROLLED (v, vectors) store(to + r * stride + v * LANES, sums[r][v]);
+    UNROLLED (i, rows * vectors) store(to + i / vectors * stride + i % vectors * LANES, sums[i / vectors][i % vectors]);
 }
 
 // A run of a panel's inputs, and the rows that are still to meet it.
