@@ -11,6 +11,8 @@ EMULATED_FLAGS ?= -short
 
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 1
+# The property tests repeat, unless another seed is given.
+export RAPID_SEED ?= 1
 # With no paths in what it builds, every clone shares Go's cache.
 export GOFLAGS := $(GOFLAGS) -trimpath
 

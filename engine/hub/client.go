@@ -92,7 +92,7 @@ func (c *client) get(ctx context.Context, address *url.URL, header http.Header, 
 		}
 		return err
 	}
-	defer response.Body.Close() //nolint:errcheck // Only read.
+	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
 		return c.refusal(response)
 	}

@@ -132,7 +132,7 @@ func (h *Hub) install(ctx context.Context, remote *snapshot, e entry, copies []s
 	if err := os.MkdirAll(staging, 0o777); err != nil {
 		return err
 	}
-	defer os.Remove(staging) //nolint:errcheck // It goes only if it is empty.
+	defer os.Remove(staging)
 
 	moves := map[string]string{}
 	var transfers []*Transfer

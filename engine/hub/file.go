@@ -66,7 +66,7 @@ func (f file) isAt(ctx context.Context, path string) bool {
 	if err != nil {
 		return false
 	}
-	defer r.Close() //nolint:errcheck // Only read.
+	defer r.Close()
 	return f.verify(ctx, r) == nil
 }
 

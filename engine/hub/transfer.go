@@ -101,7 +101,7 @@ func (t *Transfer) fill(ctx context.Context, c *client, slots *semaphore.Weighte
 	if err != nil {
 		return err
 	}
-	defer out.Close() //nolint:errcheck // Sync reports what Close would.
+	defer out.Close()
 	if t.Done() == 0 {
 		if err := out.Truncate(0); err != nil {
 			return err

@@ -18,6 +18,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 import transformers
+from numpy.typing import NDArray
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "bench" / "peers"))
 
@@ -128,7 +129,7 @@ def write_blocks(rows: int = 5, width: int = 512) -> None:
     TYPE.rounded is what becomes of `floats` in the two types that --quantize follows.
     """
     random = np.random.default_rng(0)
-    tensors = {}
+    tensors: dict[str, NDArray[np.generic]] = {}
     for name, offsets in SCALE_OFFSETS.items():
         kind = gguf.GGMLQuantizationType[name]
         weights, size = gguf.GGML_QUANT_SIZES[kind]
@@ -139,7 +140,8 @@ def write_blocks(rows: int = 5, width: int = 512) -> None:
             blocks[:, offset : offset + 2] = scales.view(np.uint8)
         tensors[f"{name}.raw"] = blocks.reshape(rows, -1)
         tensors[f"{name}.values"] = gguf.dequantize(blocks.reshape(rows, -1), kind)
-    floats = tensors["floats"] = random.standard_normal((rows, width), dtype=np.float32)
+    floats = random.standard_normal((rows, width), dtype=np.float32)
+    tensors["floats"] = floats
     floats[0, :32] = 0
     floats[1] = np.resize([127, -127, 0.5, -0.5, 1.5, -2.5, 63.5, -7.9375], width)  # ties
     floats[2] *= 1e-4  # subnormal scales
