@@ -10,7 +10,7 @@ import (
 
 // layers has the packages from the lowest up. Each imports only from layers below its own.
 var layers = [][]string{
-	{"engine/op"},
+	{"engine/op", "engine/internal/self"},
 	{"engine/op/reference"},
 	{"engine/op/conformance", "engine/weights", "engine/kv", "engine/token", "engine/hub"},
 	{"engine/nn", "engine/chat"},

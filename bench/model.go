@@ -64,7 +64,12 @@ func Decode(ctx context.Context, s Settings) (Result, error) {
 
 // Prefill times the reading of prompts, up to their first sampled token.
 func Prefill(ctx context.Context, s Settings) (Result, error) {
-	result, err := timeModel(ctx, s, func(r *run) error { return r.extend(ctx, s.Tokens) })
+	result, err := timeModel(ctx, s, func(r *run) error {
+		for _, q := range r.sequences {
+			q.Prompt += s.Tokens
+		}
+		return r.extend(ctx, s.Tokens)
+	})
 	result.LimitFraction = result.PeakFraction
 	return result, err
 }

@@ -159,6 +159,7 @@ func TestPromptsAndFlagOrder(t *testing.T) {
 		{"", "run TINY -_a_list" + flags, "- a list"},
 		{"", "run TINY --json_is_a_flag" + flags, "--json is a flag"},
 		{"", "run TINY -5+3" + flags, "-5+3"},
+		{"hi", "run TINY -" + flags, "hi"},
 		{"", "run TINY help" + flags, "help"},
 		{"\ufeffa\r\nb\rc\n", "run TINY" + flags, "a\nb\nc\n"},
 		{"\xff\xfea\x00", "run TINY" + flags, "a"},

@@ -31,7 +31,7 @@ func (s *session) chat() error {
 		case errors.Is(err, io.EOF):
 			say("") // or the shell's prompt would follow ours
 			return nil
-		case command == "/exit":
+		case command == "/exit" || command == "/quit" || command == "/bye":
 			return nil
 		case err != nil:
 			return err

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"strconv"
 	"strings"
 
+	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 
 	"exoc/engine"
@@ -54,6 +56,10 @@ func loadOptions(c *cli.Context) (o native.Options, err error) {
 	o = native.Options{
 		Split: c.String("split"), Transport: c.String("transport"), Device: c.String("device"), Threads: c.Int("threads"),
 		Context: c.Int("context"), Chunk: c.Int("chunk"), Quantize: c.String("quantize"), KV: c.String("kv"),
+	}
+	if cores := runtime.NumCPU(); o.Threads > max(cores, c.Int("shards")) && o.Threads <= native.MaxThreads {
+		zerolog.Ctx(c.Context).Warn().Msgf("using %d threads, not %d: more than this process has cores would only be slower", cores, o.Threads)
+		o.Threads = cores
 	}
 	if c.IsSet("shards") {
 		o.Shards = c.Int("shards")

@@ -12,6 +12,11 @@ type edit func([]byte) []byte
 
 func halve(b []byte) []byte { return b[:len(b)/2] }
 
+func zeroHalf(b []byte) []byte {
+	clear(b[len(b)/2:])
+	return b
+}
+
 func overwrite(from, to int) edit {
 	return func(b []byte) []byte {
 		copy(b[from:], bytes.Repeat([]byte{0xff}, min(to, len(b))-from))
@@ -44,6 +49,8 @@ func TestBadModelFiles(t *testing.T) {
 		{"corrupt header", weights, overwrite(20, 60), "model.safetensors", true},
 		{"corrupt weights", weights, overwrite(100_000, 1<<30), "not finite", true},
 		{"truncated GGUF", gguf, halve, "model.gguf", true},
+		{"weights that end in zeros", weights, zeroHalf, "only zeros", true},
+		{"GGUF that ends in zeros", gguf, zeroHalf, "only zeros", true},
 		{"corrupt GGUF", gguf, overwrite(8, 200), "model.gguf", true},
 		{"truncated config", config, halve, "config.json", true},
 		{"truncated tokenizer", "llama-f32/tokenizer.json", halve, "damaged", true},

@@ -54,7 +54,7 @@ func run(c *cli.Context) error {
 		return err
 	}
 	prompt, interactive := c.Args().Get(1), c.NArg() == 1 && isTerminal(c.App.Reader)
-	if c.NArg() == 1 && !interactive {
+	if c.NArg() == 1 && !interactive || prompt == "-" {
 		var err error
 		if prompt, err = readFile(c, "-"); err != nil {
 			return err

@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     int32_t rank;
     int32_t timeout_ms; // how long a transfer may make no progress
+    bool crowded;       // there are more ranks than cores, so a rank that spins only delays the one that it waits for
     Link links[MAX_RANKS];
 } Group;
 

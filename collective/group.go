@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -52,6 +53,7 @@ func Join(rank int, links []Link, timeout time.Duration) (*Group, error) {
 		return nil, errors.Join(fmt.Errorf("cannot be rank %d of %d; a group has at most %d", rank, len(links), MaxRanks), g.Close())
 	}
 	g.native.rank, g.native.timeout_ms = C.int32_t(rank), C.int32_t(min(max(timeout.Milliseconds(), 1), math.MaxInt32))
+	g.native.crowded = len(links) > runtime.NumCPU()
 	for peer := range links {
 		if peer == rank {
 			continue

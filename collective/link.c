@@ -141,7 +141,8 @@ static Outcome finish(const Group *group, Transfer *transfers, int count, int ti
     while (count && !outcome.error) {
         if (advance(group, transfers, &count, &outcome)) {
             spins = 0, bedtime = slept = 0;
-        } else if (outcome.error || (group->links[transfers->peer].shared && ++spins < SPINS)) {
+        } else if (outcome.error ||
+                   (!group->crowded && group->links[transfers->peer].shared && (spins += count) < SPINS)) {
             continue;
         } else if (!bedtime || now_ns() < bedtime) {
             if (!bedtime) bedtime = now_ns() + AWAKE_NS;

@@ -57,6 +57,9 @@ func Wire(ranks int, transport Transport) ([][]Link, error) {
 		for b := range a {
 			if err := connect(&links[a][b], &links[b][a]); err != nil {
 				_ = CloseLinks(slices.Concat(links...)) // the first error says more
+				if errors.Is(err, syscall.EMFILE) {
+					err = fmt.Errorf("%w; use fewer shards, or raise ulimit -n to %d", err, 2*ranks*ranks+256)
+				}
 				return nil, fmt.Errorf("link ranks %d and %d by %s: %w", b, a, transport, err)
 			}
 		}

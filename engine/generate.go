@@ -177,7 +177,7 @@ func (m *Model) prompt(ctx context.Context, r Request) (tokens []int32, err erro
 		return nil, errors.New("the prompt is empty; give some text")
 	}
 	if len(tokens) >= m.Context() {
-		return nil, fmt.Errorf("%w: its %d tokens leave no room for a reply in a context of %d; shorten it or raise the context",
+		return nil, fmt.Errorf("%w: its %d tokens leave no room for a reply in a context of %d; shorten it, or raise the context if the model has more",
 			ErrTooLong, len(tokens), m.Context())
 	}
 	return tokens, nil

@@ -95,6 +95,9 @@ func folderText(dir string) (*Text, error) {
 		t.EndTokens = append(append(t.EndTokens, keys.End...), keys.Text.End...)
 		if keys.Sample {
 			t.Defaults = op.Sampling{Temperature: *cmp.Or(keys.Temperature, new(float32(1))), TopK: max(keys.TopK, 0), TopP: keys.TopP, MinP: keys.MinP}
+			if err := t.Defaults.Check(); err != nil {
+				return nil, fmt.Errorf("%s: %w", filepath.Join(dir, name), err)
+			}
 		}
 	}
 	files, err := chat.ReadFolder(dir)

@@ -7,11 +7,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
+
+	"exoc/engine/internal/self"
 )
 
 const advice = "check the model's files, or use a raw prompt"
@@ -116,16 +116,11 @@ type process struct {
 }
 
 func spawn(ctx context.Context) (*process, error) {
-	self, err := os.Executable()
+	cmd, err := self.Command(ctx, []string{childVariable + "=1", "GOMAXPROCS=2", "GOTRACEBACK=none"}, "template")
 	if err != nil {
 		return nil, err
 	}
-	c := &process{Cmd: exec.CommandContext(ctx, self)}
-	if runtime.GOOS == "linux" {
-		c.Path = "/proc/self/exe" // still this program after an upgrade replaces the file
-	}
-	c.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=2", "GOTRACEBACK=none")
-	c.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the terminal's Ctrl-C
+	c := &process{Cmd: cmd}
 	c.Stderr = &c.stderr
 	out, childOut, err := os.Pipe()
 	if err != nil {

@@ -31,7 +31,7 @@ func modules(g *nn.Graph, m *Model) (body, head string) {
 	} else if g.Has("model.language_model.norm.weight") {
 		body = "model.language_model"
 	}
-	if m.Tied != nil && *m.Tied || m.Tied == nil && !g.Has(head+".weight") {
+	if !g.Has(head+".weight") && (m.Tied == nil || *m.Tied) { // a head that is there wins, as in transformers
 		head = body + ".embed_tokens"
 	}
 	return body, head

@@ -62,7 +62,7 @@ func Open(c *weights.Checkpoint) (m *Model, err error) {
 
 // needless reports whether text generation can do without a tensor.
 func needless(name string) bool {
-	return slices.ContainsFunc([]string{"vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq", "lm_head."},
+	return slices.ContainsFunc([]string{"vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq"},
 		func(part string) bool { return strings.Contains(name, part) })
 }
 

@@ -94,6 +94,16 @@ func open(t *testing.T, path string) *weights.Checkpoint {
 	return c
 }
 
+func TestAStoredHeadWinsOverTying(t *testing.T) {
+	c := open(t, "llama-f32")
+	c.Config = withKeys("llama-f32", `"tie_word_embeddings": true`)
+	m := must(Open(c))
+	matrices := whole(m, c).Weights()
+	if head := must(c.Matrix("lm_head", m.Vocabulary, m.Hidden)); matrices[len(matrices)-1].Matrix != head {
+		t.Error("the last product is not by lm_head")
+	}
+}
+
 func TestBadConfigs(t *testing.T) {
 	for keys, want := range map[string]string{
 		`"model_type": "gpt2"`:                     `family "gpt2" is not supported; exoc runs llama, `,

@@ -53,11 +53,9 @@ func Load(ctx context.Context, name string, o Options) (*engine.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Some tokenizers have a few added tokens that their model never got rows for.
-	const spareTokens = 64
 	var loaded *Loaded
-	if size := text.Tokenizer.Size(); size > m.Vocabulary+spareTokens {
-		err = fmt.Errorf("%s: the tokenizer has %d tokens and the weights only %d; they are not of one model", file.Path, size, m.Vocabulary)
+	if size := text.Tokenizer.Size(); file.Metadata == nil && !sameVocabulary(size, m.Vocabulary) {
+		err = fmt.Errorf("%s: the tokenizer has %d tokens and the weights %d; they are not of one model", file.Path, size, m.Vocabulary)
 	} else {
 		m.Tokens = min(size, m.Vocabulary)
 		loaded, err = start(ctx, origin{Path: file.Path}, file, m, o)
@@ -66,6 +64,11 @@ func Load(ctx context.Context, name string, o Options) (*engine.Model, error) {
 		return nil, errors.Join(err, text.Close())
 	}
 	return engine.NewModel(text, loaded.Engine), nil
+}
+
+// sameVocabulary allows for a few added tokens that never got rows, and for rows that are only padding.
+func sameVocabulary(tokens, rows int) bool {
+	return tokens <= rows+64 && rows-tokens <= max(rows/10, 1024)
 }
 
 // Loaded is a model that works on tokens alone, with what a benchmark needs to know of it.

@@ -35,7 +35,7 @@ func fit(programs []*op.Program, modelContext int, o Options, free int64) (op.Li
 	for _, p := range programs {
 		fixed += p.WeightBytes() + rankOverhead
 		for _, floats := range p.Buffers(limits) {
-			fixed += 4 * int64(floats)
+			fixed += 2 * 4 * int64(floats) // a device keeps about as much again, in normalized and quantized copies
 		}
 		perPosition += p.PositionBytes(limits.KV) * int64(o.Sequences)
 	}

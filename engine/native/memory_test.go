@@ -17,12 +17,12 @@ func TestFit(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// A rank takes 4 MiB of weights and 1 MiB for a chunk, and in f16 1 KiB for each position.
+	// A rank takes 4 MiB of weights and twice 1 MiB for a chunk, and in f16 1 KiB for each position.
 	program := &op.Program{
 		Ops:    []op.Op{op.Embed{Table: op.Whole(table), Out: op.Value{Width: 1024}}},
 		Caches: []op.Heads{{Queries: 4, Group: 1, Size: 64}},
 	}
-	const fixed = 2 * (5*mib + rankOverhead)
+	const fixed = 2 * (6*mib + rankOverhead)
 	for _, tc := range []struct {
 		name           string
 		o              Options
@@ -37,7 +37,7 @@ func TestFit(t *testing.T) {
 		{"a small context may be asked for", Options{Context: 33}, fixed + mib/4, 33, 2, ""},
 		{"a default context shrinks only so far", Options{}, fixed + mib - 1, 0, 0, "a context of 512 needs 1.0 MiB"},
 		{"a given context never shrinks", Options{Context: 1025}, fixed + 2*mib, 0, 0, "a context of 1025"},
-		{"the weights do not fit", Options{}, 10 * mib, 0, 0, "the model needs 74 MiB and a context of 512 needs 1.0 MiB, but 10 MiB is free"},
+		{"the weights do not fit", Options{}, 10 * mib, 0, 0, "the model needs 76 MiB and a context of 512 needs 1.0 MiB, but 10 MiB is free"},
 		{"a cgroup is over its limit", Options{}, -mib, 0, 0, "0 B is free"},
 	} {
 		o, err := tc.o.Complete()

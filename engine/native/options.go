@@ -8,9 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shirou/gopsutil/v4/cpu"
+	processor "github.com/shirou/gopsutil/v4/cpu"
 
 	"exoc/collective"
+	"exoc/csrc/cpu"
 	"exoc/engine/hub"
 	"exoc/engine/nn"
 	"exoc/engine/op"
@@ -49,7 +50,8 @@ type Options struct {
 // Limits on Options.
 const (
 	MaxShards    = 32
-	MaxChunk     = 4096
+	MaxThreads   = cpu.MaxThreads
+	MaxChunk     = 1024
 	MaxSequences = 1024
 )
 
@@ -64,7 +66,7 @@ const (
 // thread adds little to kernels that already fill it.
 func DefaultThreads() int {
 	threads := runtime.GOMAXPROCS(0) // follows the affinity mask and the cgroup's limit
-	if cores, err := cpu.Counts(false); err == nil && cores > 0 {
+	if cores, err := processor.Counts(false); err == nil && cores > 0 {
 		threads = min(threads, cores)
 	}
 	return threads

@@ -36,7 +36,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"-2 threads":                {Threads: -2},
 		"-1 tokens of context":      {Context: -1},
 		"1025 sequences":            {Sequences: MaxSequences + 1},
-		"4097 tokens a step":        {Chunk: MaxChunk + 1},
+		"1025 tokens a step":        {Chunk: MaxChunk + 1},
 		`split "rows"`:              {Split: "rows"},
 		`transport "pigeon"`:        {Transport: "pigeon"},
 		`device "abacus"`:           {Device: "abacus"},
@@ -47,6 +47,24 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	} {
 		if _, err := loadSmall(t.Context(), o); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestSameVocabulary(t *testing.T) {
+	for _, tc := range []struct {
+		name         string
+		tokens, rows int
+		want         bool
+	}{
+		{"Qwen2.5 pads its rows", 151665, 152064, true},
+		{"Gemma 3 1B has a token with no row", 262145, 262144, true},
+		{"Llama 2's tokenizer on Llama 3", 32000, 128256, false},
+		{"Llama 3's tokenizer on Qwen3", 128256, 151936, false},
+		{"Mistral v0.3's tokenizer on v0.1", 32768, 32000, false},
+	} {
+		if got := sameVocabulary(tc.tokens, tc.rows); got != tc.want {
+			t.Errorf("%s: got %v", tc.name, got)
 		}
 	}
 }

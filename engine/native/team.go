@@ -11,11 +11,11 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"exoc/collective"
 	"exoc/engine"
+	"exoc/engine/internal/self"
 	"exoc/engine/op"
 )
 
@@ -81,7 +81,7 @@ func (t *team) loadOwn(jobs []job, program *op.Program, ready <-chan struct{}) e
 }
 
 func (t *team) startRank(j job, links []collective.Link, ready chan<- struct{}) error {
-	self, err := os.Executable()
+	cmd, err := self.Command(t.alive, []string{rankVariable + "=1"}, "rank", fmt.Sprint(j.Rank))
 	if err != nil {
 		return err
 	}
@@ -90,9 +90,7 @@ func (t *team) startRank(j job, links []collective.Link, ready chan<- struct{}) 
 		return err
 	}
 	defer reporter.Close()
-	cmd := exec.CommandContext(t.alive, self, "rank", fmt.Sprint(j.Rank)) // the arguments are for ps
-	cmd.Env, cmd.Stderr, cmd.ExtraFiles = append(os.Environ(), rankVariable+"=1"), os.Stderr, []*os.File{reporter}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the parent alone
+	cmd.Stderr, cmd.ExtraFiles = os.Stderr, []*os.File{reporter}
 	dieWithParent(cmd.SysProcAttr)
 	for _, link := range links {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, link.Socket, link.Shared)

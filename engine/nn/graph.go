@@ -3,6 +3,7 @@
 package nn
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 	"strconv"
@@ -115,7 +116,12 @@ func inputs(in op.Value, l op.Linear, columns op.Range) Partial {
 }
 
 func (g *Graph) norm(module string, width int, epsilon float32) op.Norm {
-	return op.Norm{Weight: g.vector(module+".weight", width), Epsilon: epsilon}
+	weight := g.vector(module+".weight", width)
+	// A download that stopped early in a file of full length leaves zeros. No model has such a norm.
+	if g.err == nil && !slices.ContainsFunc(weight, func(x float32) bool { return x != 0 }) {
+		g.err = fmt.Errorf("the tensor %q holds only zeros: %w", module+".weight", weights.ErrDamaged)
+	}
+	return op.Norm{Weight: weight, Epsilon: epsilon}
 }
 
 // RMSNorm puts a module's norm before whatever multiplies x next.

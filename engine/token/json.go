@@ -39,7 +39,7 @@ type jsonModel struct {
 func FromJSON(data []byte) (*Tokenizer, error) {
 	t := &Tokenizer{}
 	if err := t.readJSON(bytes.TrimPrefix(data, []byte("\ufeff"))); err != nil {
-		return nil, fmt.Errorf("tokenizer.json: %w", err)
+		return nil, err
 	}
 	return t, nil
 }

@@ -80,6 +80,12 @@ func (c *Checkpoint) open(path string) (*os.File, int64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
+	const pointer = "version https://git-lfs"
+	if start := make([]byte, len(pointer)); info.Size() < 1024 {
+		if n, _ := f.ReadAt(start, 0); string(start[:n]) == pointer { // a failure shows again in the header
+			return nil, 0, fmt.Errorf("%s is only a Git LFS pointer to the weights; run git lfs pull in its folder", path)
+		}
+	}
 	return f, info.Size(), nil
 }
 

@@ -55,7 +55,7 @@ func TestBadFolders(t *testing.T) {
 		{"a cut config", model(`{"a": `, sound), "config.json"},
 		{"no weights", files{"config.json": []byte("{}"), "pytorch_model.bin": nil}, "has no .safetensors file"},
 		{"an empty file", model("{}", nil), "model.safetensors"},
-		{"a Git LFS pointer", model("{}", []byte("version https://git-lfs.github.com/spec/v1\n")), "does not start with a safetensors header"},
+		{"a Git LFS pointer", model("{}", []byte("version https://git-lfs.github.com/spec/v1\n")), "run git lfs pull"},
 		{"a header of garbage", model("{}", safetensorsFile("\x00\x1b\n", 0)), "read the header"},
 		{"cut data", model("{}", sound[:len(sound)-1]), `end before the tensor "w.weight"`},
 		{"bytes that do not fit the shape", model("{}", withEntries(entry("w.weight", "F32", "2, 32", 0, 128))), "but the bytes 0 to 128"},

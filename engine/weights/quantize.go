@@ -2,7 +2,7 @@ package weights
 
 import (
 	"encoding/binary"
-	"fmt"
+	"errors"
 	"math"
 	"strings"
 
@@ -26,7 +26,7 @@ func (q quantizer) Matrix(module string, rows, columns int) (op.Matrix, error) {
 	case err != nil:
 		return nil, err
 	case m.Format().Quantized():
-		return nil, fmt.Errorf("the model is already quantized (%v); do not ask to quantize it", m.Format())
+		return nil, errors.New("the model is already quantized; do not ask to quantize it")
 	case columns%quantizeGroup != 0:
 		return m, nil
 	case vocabulary:
