@@ -14,9 +14,8 @@
 //   dot_start(even, odd)      a lane that holds even + odd, the parts due to inputs 0, 1 and 2, 3 of the quads
 //   dot_twice(sum)            twice such a sum
 //   spin_dot(sum, x)          the multiply-add instruction alone, to measure its peak rate
-//   BYTE_CODES                how dot takes 8-bit codes: as UNSIGNED, SIGNED, or not at all, so that they widen to
-//   WORDS dot_words(sum, codes, x)  with WORDS: adds to each lane its 2 codes times x[0] and x[1], all int16, in 32
-//   bits
+//   BYTE_CODES                how dot takes 8-bit codes: UNSIGNED, SIGNED, or not at all, so they widen to WORDS
+//   dot_words(sum, codes, x)  with WORDS: adds to each lane its 2 codes times x[0] and x[1], which are int16
 //
 //   FLOAT_TILE, CODE_TILE     how many vector accumulators each kind of tile may use
 //   SUMS_IN_REGISTERS         whether an integer tile also has room for its float sums

@@ -1,5 +1,4 @@
-// sums[r][o] += dot(w[.][o], x[r]) for weights stored as [input][PANEL] floats of any type.
-// It serves float matrices and both halves of attention.
+// sums[r][o] += dot(weights[o], x[r]) over a panel of floats of any type. Attention uses its parts too.
 //
 // Each output is one chain of multiply-adds in input order, whatever the tile, so a row's bits do
 // not depend on its neighbours. One row is bound by memory. Many are bound by the multiply-add.
