@@ -54,8 +54,9 @@ dist: exoc
 clean:
 	rm -rf exoc build dist
 
+DRIVER = $(firstword $(filter --serve --mpi --scaling,$(ARGS)))
 peers: exoc $(PEERS_VENV)/ready
-	$(PEERS_VENV)/bin/python bench/peers/$(if $(filter --serve,$(ARGS)),serve,compare).py $(filter-out --serve,$(ARGS))
+	$(PEERS_VENV)/bin/python bench/peers/$(or $(DRIVER:--%=%),compare).py $(filter-out $(DRIVER),$(ARGS))
 
 test:
 	go test ./...

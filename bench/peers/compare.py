@@ -9,6 +9,8 @@ import json
 import os
 import platform
 import sys
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -24,6 +26,7 @@ EXPERT_TITLES = {
     "kimi-k2": "Kimi K2 shape, 2 layers",
 }
 LONG = 8192
+Runs = dict[str, Callable[[], float]]
 
 
 @dataclass(frozen=True)
@@ -135,15 +138,27 @@ def compare(exoc: Path, programs: Path, line: Line, file: Path, threads: int, ro
     return f"| {line.title} | {figures} |"
 
 
-def select(patterns: str, known: list[Line]) -> list[Line]:
-    lines = []
+def alternate(title: str, runs: Runs, rounds: int) -> dict[str, float]:
+    """Return each run's median over rounds in which they take turns."""
+    figures: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            start = time.monotonic()
+            figures[name].append(run())
+            took = time.monotonic() - start
+            print(f"{title}, {name}: {figures[name][-1]:.2f} (took {took:.1f} s)", file=sys.stderr)
+    return {name: median(values) for name, values in figures.items()}
+
+
+def choose(patterns: str, known: list[str]) -> list[str]:
+    """Return the names that match some patterns, which are joined by commas."""
+    names = []
     for pattern in patterns.split(","):
-        matches = [line for line in known if fnmatch(line.name, pattern.strip().lower())]
+        matches = [name for name in known if fnmatch(name, pattern.strip().lower())]
         if not matches:
-            names = ", ".join(line.name for line in known)
-            sys.exit(f"no line is named {pattern!r}; choose from {names}")
-        lines += matches
-    return list(dict.fromkeys(lines))
+            sys.exit(f"nothing is named {pattern!r}; choose from {', '.join(known)}")
+        names += matches
+    return list(dict.fromkeys(names))
 
 
 def prepare(lines: list[Line], models: Path) -> None:
@@ -164,20 +179,28 @@ def prepare(lines: list[Line], models: Path) -> None:
             sys.exit(f"{file} is missing; make it with {script}")
 
 
-def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """Add the flags that every comparison has, and read the command line."""
-    parser.add_argument("--threads", type=int, default=2, help="for each side (default: 2)")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def parse(
+    parser: argparse.ArgumentParser, *, threads: bool = True, models: bool = True
+) -> argparse.Namespace:
+    """Add the flags that comparisons share, and read the command line."""
+    parser.add_argument("--rounds", type=positive, default=3, help="default: 3")
     parser.add_argument("--exoc", type=Path, default=llama_cpp.ROOT / "exoc", help="the binary")
-    parser.add_argument(
-        "--models",
-        type=Path,
-        default=os.environ.get("EXOC_MODELS") or llama_cpp.ROOT / "build" / "models",
-        help="the models' folder (default: $EXOC_MODELS, or build/models)",
-    )
+    if threads:
+        parser.add_argument("--threads", type=positive, default=2, help="for each side (2)")
+    if models:
+        parser.add_argument(
+            "--models",
+            type=Path,
+            default=os.environ.get("EXOC_MODELS") or llama_cpp.ROOT / "build" / "models",
+            help="the models' folder (default: $EXOC_MODELS, or build/models)",
+        )
     args = parser.parse_args()
-    if min(args.threads, args.rounds) < 1:
-        parser.error("--threads and --rounds must be at least 1")
     if not args.list and not args.exoc.is_file():
         parser.error(f"{args.exoc} is missing; build it with `go build`")
     return args
@@ -199,7 +222,8 @@ def main() -> None:
         return
     lines = known if args.all or args.experts else DEFAULT
     if args.lines:
-        lines = select(args.lines, known)
+        named = {line.name: line for line in known}
+        lines = [named[name] for name in choose(args.lines, list(named))]
     if platform.machine() != "x86_64" and any(line.avx2 for line in lines):
         print("leaving out the AVX2 lines: this is not an x86-64 machine", file=sys.stderr)
         lines = [line for line in lines if not line.avx2]

@@ -166,9 +166,7 @@ def main() -> None:
     if args.list:
         print("\n".join(LINES))
         return
-    names = [name.strip().lower() for name in args.lines.split(",")]
-    if unknown := [name for name in names if name not in LINES]:
-        parser.error(f"no line is named {unknown[0]!r}; choose from {', '.join(LINES)}")
+    names = compare.choose(args.lines, list(LINES))
     if min(args.prompt, args.reply, args.long, args.longer) < 8:
         parser.error("prompts and replies need at least 8 tokens")
 
