@@ -17,6 +17,7 @@ var layers = [][]string{
 	{"engine/model", "engine/dialect"},
 	{"engine/schedule"},
 	{"engine"},
+	{"collective/rdma"},
 	backEnds,
 	{"engine/native/gpus"},
 	{"engine/native"},
@@ -58,7 +59,7 @@ func TestImportsGoDownTheLayers(t *testing.T) {
 		for _, path := range paths[1:] {
 			imported, ours := strings.CutPrefix(path, "exoc/")
 			if path == "C" && layerOf(name) <= layerOf("engine") || ours && (layerOf(imported) >= layerOf(name) ||
-				slices.Contains(backEnds, name) && imported != "engine/op" && imported != "csrc/gpu/driver" ||
+				slices.Contains(backEnds, name) && imported != "engine/op" && imported != "csrc/gpu/driver" && imported != "collective/rdma" ||
 				slices.Contains(backEnds, imported) && !slices.Contains(wirers, name)) {
 				t.Errorf("%s may not import %s", name, imported)
 			}
