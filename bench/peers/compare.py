@@ -153,7 +153,7 @@ def alternate(title: str, runs: Runs, rounds: int) -> dict[str, float]:
 def choose(patterns: str, known: list[str]) -> list[str]:
     """Return the names that match some patterns, which are joined by commas."""
     names = []
-    for pattern in patterns.split(","):
+    for pattern in filter(None, patterns.split(",")):
         matches = [name for name in known if fnmatch(name, pattern.strip().lower())]
         if not matches:
             sys.exit(f"nothing is named {pattern!r}; choose from {', '.join(known)}")
@@ -171,6 +171,9 @@ def prepare(lines: list[Line], models: Path) -> None:
         if line.model in EXPERT_TITLES:
             print(f"making {file}", file=sys.stderr)
             llama_cpp.run(sys.executable, here / "expert_shapes.py", models, file.stem)
+        elif line.model == "8b":
+            print(f"making {file}", file=sys.stderr)
+            llama_cpp.run(sys.executable, here / "shape_8b.py", file)
         elif line.model == "1b":
             print(f"making the 1B shape in {models}", file=sys.stderr)
             llama_cpp.run(sys.executable, here / "shapes.py", models)

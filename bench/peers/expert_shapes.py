@@ -262,8 +262,7 @@ def contents(tensor: Tensor, rng: np.random.Generator) -> Iterator[NDArray[np.ge
         yield pool[start : start + min(POOL, count - done)]
 
 
-def write(name: str, file: Path) -> None:
-    model = MODELS[name]()
+def write(name: str, model: Model, file: Path) -> None:
     vocabulary = round(model.vocabulary_per_layer * len(model.layers) / 256) * 256
     tensors = {
         "token_embd.weight": Tensor((vocabulary, model.hidden), model.kind, deviation=1.0),
@@ -308,7 +307,7 @@ def main() -> None:
         if not file.exists():
             print(f"making {file}", file=sys.stderr)
             with llama_cpp.staged(file) as partial:
-                write(name, partial)
+                write(name, MODELS[name](), partial)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from typing import Any
 
 import compare
 import llama_cpp
-from servers import HOST, Command, Server, chat, llama_server
+from servers import HOST, Command, Server, chat, llama_program
 
 SPARE = 256  # tokens of context, for chat templates and second turns
 
@@ -174,7 +174,8 @@ def main() -> None:
     compare.prepare([model], args.models)
     args.exoc, file = args.exoc.resolve(), model.file(args.models)
     servers = [Server(args.exoc, file, args.threads)]
-    servers += [Server(llama_server(), file, args.threads, flash) for flash in args.flash]
+    for flash in args.flash:
+        servers.append(Server(llama_program("llama-server"), file, args.threads, flash))
     print("| Work | exoc | llama.cpp | exoc's lead |")
     print("|---|--:|--:|--:|", flush=True)
     for name in names:

@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import NoReturn
 
 import llama_cpp
 
@@ -19,13 +20,53 @@ PATIENCE = 600  # seconds
 Command = list[str | int | Path]
 
 
-def llama_server() -> Path:
+def llama_program(name: str, *options: str) -> Path:
+    """Return a program that only some comparisons need, and so is built when they ask."""
     if llama_cpp.named() is None:
-        return llama_cpp.build("native", ["llama-server"], ["-DGGML_NATIVE=ON"]) / "llama-server"
-    program = llama_cpp.binaries() / "llama-server"
+        return llama_cpp.build("native", [name], ["-DGGML_NATIVE=ON", *options]) / name
+    program = llama_cpp.binaries() / name
     if not program.exists():
         sys.exit(f"LLAMA_CPP: {program} is missing; build it, or unset LLAMA_CPP")
     return program
+
+
+@dataclass(frozen=True)
+class Process:
+    popen: subprocess.Popen[bytes]
+    log: Path  # its standard error
+    output: Path
+
+    def fail(self, why: str) -> NoReturn:
+        said = self.output.read_text(errors="replace") + self.log.read_text(errors="replace")
+        sys.exit(f"{said[-4000:]}\n{self.popen.args!s}: {why}")
+
+    def wait_for(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not ready():
+            if self.popen.poll() is not None or time.monotonic() > deadline:
+                self.fail("it did not start")
+            time.sleep(0.1)
+
+    def result(self) -> str:
+        if status := self.popen.wait():
+            self.fail(f"exit status {status}")
+        return self.output.read_text()
+
+
+@contextmanager
+def started(command: Command) -> Iterator[Process]:
+    """Run a command for no longer than the block lasts."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, output = Path(folder, "log"), Path(folder, "output")
+        with (
+            log.open("w") as stderr,
+            output.open("w") as stdout,
+            subprocess.Popen(list(map(str, command)), stdout=stdout, stderr=stderr) as popen,
+        ):
+            try:
+                yield Process(popen, log, output)
+            finally:
+                popen.kill()
 
 
 @dataclass(frozen=True)
@@ -51,21 +92,9 @@ class Server:
         """Yield the port of a server with room for so many replies, each of so many tokens."""
         with socket.create_server((HOST, 0)) as free:
             port = free.getsockname()[1]
-        words = [str(word) for word in self.command(port, slots, context)]
-        with (
-            tempfile.TemporaryFile("w+", errors="replace") as log,
-            subprocess.Popen(words, stdout=log, stderr=log) as process,
-        ):
-            try:
-                deadline = time.monotonic() + PATIENCE
-                while not healthy(port):
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        log.seek(0)
-                        sys.exit(f"{log.read()[-4000:]}\n{' '.join(words)}: it did not start")
-                    time.sleep(0.1)
-                yield port
-            finally:
-                process.kill()
+        with started(self.command(port, slots, context)) as process:
+            process.wait_for(lambda: healthy(port))
+            yield port
 
 
 def healthy(port: int) -> bool:
