@@ -18,7 +18,7 @@ elseif(NOT CMAKE_BUILD_TYPE)
 endif()
 
 # As in Go, a file's suffix names its architecture.
-file(GLOB sources CONFIGURE_DEPENDS csrc/cpu/*.c csrc/gpu/*.c collective/*.c cuda/*.c metal/*.c)
+file(GLOB sources CONFIGURE_DEPENDS csrc/cpu/*.c csrc/gpu/*.c collective/*.c collective/rdma/*.c cuda/*.c metal/*.c)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER sources EXCLUDE REGEX "_amd64\\.c$")
 endif()

@@ -53,7 +53,7 @@ func timeSum(ctx context.Context, ranks int, transport collective.Transport, byt
 	all, ctx := errgroup.WithContext(ctx)
 	for rank := range ranks {
 		all.Go(func() (err error) {
-			group, err := collective.Join(rank, links[rank], time.Minute)
+			group, err := collective.Open(rank, links[rank], collective.Options{Timeout: time.Minute})
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ func timeSum(ctx context.Context, ranks int, transport collective.Transport, byt
 			data := make([]float32, bytes/4)
 			for i := 0; i < rounds && err == nil; i++ {
 				start := time.Now()
-				err = group.Sum(op.Range{End: ranks}, data, min(len(data), shape1B.Hidden))
+				err = group.Sum(op.Range{End: ranks}, data, min(len(data), shape1B.Hidden), op.F32)
 				times[rank] = append(times[rank], time.Since(start))
 			}
 			return err

@@ -3,77 +3,183 @@
 
 #include <string.h>
 
-// Sends `part` to every other rank, and leaves this rank's own place in `all` alone.
-static Outcome swap_with_all(const Group *group, int first, int count, const void *part, void *all, size_t bytes) {
-    Transfer transfers[2 * MAX_RANKS];
-    const int me = group->rank - first;
-    for (int i = 1; i < count; i++) {
-        const int to = (me + i) % count, from = (me + count - i) % count;
-        transfers[i - 1] = (Transfer){first + to, true, (uint8_t *)part, bytes};
-        transfers[count + i - 2] = (Transfer){first + from, false, (uint8_t *)all + from * bytes, bytes};
-    }
-    return exoc_transfer(group, transfers, 2 * (count - 1));
-}
-
-Outcome exoc_gather(const Group *group, int32_t first, int32_t count, const void *part, void *all, size_t bytes) {
-    memcpy((uint8_t *)all + (group->rank - first) * bytes, part, bytes);
-    return swap_with_all(group, first, count, part, all, bytes);
-}
-
+// The transfers of one step. Ranks are counted from the team's first, round the ring.
 typedef struct {
-    size_t start, length;
-} Slice;
+    Group *group;
+    Team team;
+    int me, count;
+    Transfer transfers[2 * MAX_RANKS];
+} Step;
 
-// `index` counts round the ring, and may be negative.
-static Slice slice_of(size_t width, int count, int index) {
-    const size_t s = (index % count + count) % count;
-    return (Slice){width * s / count, width * (s + 1) / count - width * s / count};
+static int wrap(const Step *step, int rank) { return (rank % step->team.count + step->team.count) % step->team.count; }
+
+static void plan(Step *step, Duty duty, int rank, const uint8_t *data, size_t bytes) {
+    step->transfers[step->count++] = (Transfer){step->team.first + wrap(step, rank), duty, (uint8_t *)data, bytes};
 }
 
-static void add(float *restrict to, const float *restrict from, size_t n) {
-    for (size_t i = 0; i < n; i++) to[i] += from[i];
+static Outcome run(Step *step) {
+    const int count = step->count;
+    step->count = 0;
+    return exoc_transfer(step->group, step->transfers, count);
 }
 
-Outcome exoc_sum_one_shot(const Group *group, int32_t first, int32_t count, float *data, size_t rows, size_t width,
-                          float *scratch) {
-    const size_t all = rows * width;
-    const int me = group->rank - first;
-    const Outcome outcome = swap_with_all(group, first, count, data, scratch, all * sizeof *data);
-    if (outcome.error) return outcome;
-    for (size_t row = 0; row < all; row += width)
-        for (int s = 0; s < count; s++) {
-            const Slice slice = slice_of(width, count, s);
-            const size_t at = row + slice.start;
-            // The sum grows in the first rank's copy until it meets ours. Addition commutes, so it goes on in ours.
-            float *sum = NULL;
-            for (int i = 1; i <= count; i++) {
-                const int rank = (s + i) % count;
-                float *term = rank == me ? data + at : scratch + rank * all + at;
-                if (sum) add(rank == me ? term : sum, rank == me ? sum : term, slice.length);
-                if (!sum || rank == me) sum = term;
-            }
+static void begin(Step *step, Group *group, Team team) {
+    if (team.count <= 2) team.algorithm = ONE_SHOT;
+    step->group = group, step->team = team, step->me = group->rank - team.first, step->count = 0;
+}
+
+// Fills the places of the other ranks in `all`.
+static Outcome gather(Step *step, const uint8_t *part, uint8_t *all, size_t bytes) {
+    const int me = step->me, n = step->team.count;
+    if (step->team.algorithm == ONE_SHOT || step->team.algorithm == DIRECT) {
+        for (int i = 1; i < n; i++) plan(step, SEND, me + i, part, bytes);
+        for (int i = 1; i < n; i++) plan(step, RECEIVE, me - i, all + wrap(step, me - i) * bytes, bytes);
+        return run(step);
+    }
+    Outcome outcome = {0};
+    for (int hops = 1; hops <= n / 2 && !outcome.error; hops++) {
+        for (int way = 1; way >= (2 * hops == n ? 1 : -1); way -= 2) { // the rank opposite needs only one way
+            plan(step, SEND, me + way, hops == 1 ? part : all + wrap(step, me - way * (hops - 1)) * bytes, bytes);
+            plan(step, RECEIVE, me - way, all + wrap(step, me - way * hops) * bytes, bytes);
         }
+        outcome = run(step);
+    }
     return outcome;
 }
 
-Outcome exoc_sum_ring(const Group *group, int32_t first, int32_t count, float *data, size_t rows, size_t width,
-                      float *scratch) {
-    const int me = group->rank - first, next = first + (me + 1) % count, previous = first + (me + count - 1) % count;
-    float *outgoing = scratch, *incoming = scratch + rows * width;
-    // For count - 1 steps a slice gathers terms on its way round. For as many more it goes round finished.
-    for (int step = 0; step < 2 * (count - 1); step++) {
-        const Slice out = slice_of(width, count, me - 1 - step), in = slice_of(width, count, me - 2 - step);
-        for (size_t r = 0; r < rows; r++)
-            memcpy(outgoing + r * out.length, data + r * width + out.start, out.length * sizeof *data);
-        Transfer transfers[] = {{next, true, (uint8_t *)outgoing, rows * out.length * sizeof *data},
-                                {previous, false, (uint8_t *)incoming, rows * in.length * sizeof *data}};
-        const Outcome outcome = exoc_transfer(group, transfers, 2);
-        if (outcome.error) return outcome;
-        for (size_t r = 0; r < rows; r++)
-            if (step < count - 1)
-                add(data + r * width + in.start, incoming + r * in.length, in.length);
+Outcome exoc_gather(Group *group, Team team, const void *part, void *all, size_t bytes) {
+    Step step;
+    begin(&step, group, team);
+    memcpy((uint8_t *)all + step.me * bytes, part, bytes);
+    return gather(&step, part, all, bytes);
+}
+
+static uint16_t narrow(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static float widen(uint16_t half) {
+    float x;
+    memcpy(&x, &(uint32_t){(uint32_t)half << 16}, sizeof x);
+    return x;
+}
+
+// Numbers travel strand after strand, each with all its rows.
+typedef struct {
+    Step step;
+    size_t rows, width;
+    bool halves;
+    uint8_t *own, *others;
+} Sum;
+
+static size_t column_of(const Sum *s, int strand) { return s->width * strand / (2 * s->step.team.count); }
+static size_t offset_of(const Sum *s, int strand) { return column_of(s, strand) * s->rows * (s->halves ? 2 : 4); }
+static size_t bytes_of(const Sum *s, int strand, int strands) {
+    return offset_of(s, strand + strands) - offset_of(s, strand);
+}
+
+static void add(const Sum *s, uint8_t *restrict to, const uint8_t *restrict from, size_t bytes) {
+    if (s->halves)
+        for (size_t i = 0; i < bytes / 2; i++)
+            ((uint16_t *)to)[i] = narrow(widen(((uint16_t *)to)[i]) + widen(((const uint16_t *)from)[i]));
+    else
+        for (size_t i = 0; i < bytes / 4; i++) ((float *)to)[i] += ((const float *)from)[i];
+}
+
+// Copies rows into the order in which they travel, or back.
+static void arrange(const Sum *s, float *data, bool back) {
+    uint8_t *at = s->own;
+    for (int strand = 0; strand < 2 * s->step.team.count; strand++) {
+        const size_t first = column_of(s, strand), n = column_of(s, strand + 1) - first;
+        for (size_t r = 0; r < s->rows; r++, at += n * (s->halves ? 2 : 4)) {
+            float *row = data + r * s->width + first;
+            if (!s->halves)
+                memcpy(back ? (void *)row : at, back ? (void *)at : row, n * sizeof *row);
+            else if (back)
+                for (size_t i = 0; i < n; i++) row[i] = widen(((uint16_t *)at)[i]);
             else
-                memcpy(data + r * width + in.start, incoming + r * in.length, in.length * sizeof *data);
+                for (size_t i = 0; i < n; i++) ((uint16_t *)at)[i] = narrow(row[i]);
+        }
     }
-    return (Outcome){0};
+}
+
+// Adds up some strands, of which each other rank's lie in turn in `others`.
+static void add_strands(const Sum *s, int first, int count) {
+    const Step *step = &s->step;
+    for (int strand = first; strand < first + count; strand++) {
+        uint8_t *own = s->own + offset_of(s, strand), *others = s->others + bytes_of(s, first, strand - first),
+                *sum = NULL;
+        const size_t bytes = bytes_of(s, strand, 1), stride = bytes_of(s, first, count);
+        // The sum grows in the first rank's copy until it meets ours. Addition commutes, so it goes on in ours.
+        for (int i = 1; i <= step->team.count; i++) {
+            const int rank = wrap(step, strand / 2 + (strand % 2 ? -i : i));
+            const bool ours = rank == step->me;
+            uint8_t *term = ours ? own : others + rank * stride;
+            if (sum) add(s, ours ? term : sum, ours ? sum : term, bytes);
+            if (!sum || ours) sum = term;
+        }
+    }
+}
+
+static Outcome sum_whole(Sum *s) {
+    const int strands = 2 * s->step.team.count;
+    const Outcome outcome = gather(&s->step, s->own, s->others, bytes_of(s, 0, strands));
+    if (!outcome.error) add_strands(s, 0, strands);
+    return outcome;
+}
+
+// Each rank adds up two strands, and hands them out.
+static Outcome sum_direct(Sum *s) {
+    Step *step = &s->step;
+    const int me = step->me;
+    const size_t bytes = bytes_of(s, 2 * me, 2);
+    Outcome outcome = {0};
+    for (int phase = 0; phase < 2 && !outcome.error; phase++) {
+        if (phase) add_strands(s, 2 * me, 2);
+        for (int i = 1; i < step->team.count; i++) {
+            const int rank = wrap(step, me + i);
+            plan(step, phase ? RECEIVE : SEND, rank, s->own + offset_of(s, 2 * rank), bytes_of(s, 2 * rank, 2));
+            plan(step, phase ? SEND : RECEIVE, rank, phase ? s->own + offset_of(s, 2 * me) : s->others + rank * bytes,
+                 bytes);
+        }
+        outcome = run(step);
+    }
+    return outcome;
+}
+
+// For count - 1 steps a strand gathers terms on its way round. For as many more it goes round finished.
+static Outcome sum_ring(Sum *s) {
+    Step *step = &s->step;
+    const int me = step->me, adding = step->team.count - 1;
+    Outcome outcome = {0};
+    for (int turn = 0; turn < 2 * adding && !outcome.error; turn++) {
+        int in[2];
+        for (int odd = 0; odd < 2; odd++) {
+            const int way = odd ? -1 : 1, out = 2 * wrap(step, me - way * (turn + 1)) + odd;
+            in[odd] = 2 * wrap(step, me - way * (turn + 2)) + odd;
+            plan(step, SEND, me + way, s->own + offset_of(s, out), bytes_of(s, out, 1));
+            plan(step, RECEIVE, me - way, (turn < adding ? s->others : s->own) + offset_of(s, in[odd]),
+                 bytes_of(s, in[odd], 1));
+        }
+        outcome = run(step);
+        for (int odd = 0; odd < 2 && turn < adding; odd++)
+            add(s, s->own + offset_of(s, in[odd]), s->others + offset_of(s, in[odd]), bytes_of(s, in[odd], 1));
+    }
+    return outcome;
+}
+
+Outcome exoc_sum(Group *group, Team team, float *data, size_t rows, size_t width, bool halves, float *scratch) {
+    Sum s;
+    begin(&s.step, group, team);
+    if (team.count <= 2) width *= rows, rows = 1; // two terms have only one order
+    const bool in_place = rows == 1 && !halves;
+    s.rows = rows, s.width = width, s.halves = halves;
+    s.own = (uint8_t *)(in_place ? data : scratch + team.count * rows * width), s.others = (uint8_t *)scratch;
+    if (!in_place) arrange(&s, data, false);
+    const Algorithm algorithm = s.step.team.algorithm;
+    const Outcome outcome = algorithm == DIRECT ? sum_direct(&s) : algorithm == RING ? sum_ring(&s) : sum_whole(&s);
+    if (!in_place) arrange(&s, data, true);
+    return outcome;
 }

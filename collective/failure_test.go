@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,10 +15,10 @@ import (
 
 // waits each hold rank 1 until rank 2 acts.
 var waits = map[string]func(*Group) error{
-	"send":    func(g *Group) error { return g.Send(2, make([]byte, flood)) },
+	"send":    func(g *Group) error { return cmp.Or(g.Send(2, make([]byte, 64<<20+flood)), g.Send(2, []byte{1})) },
 	"receive": func(g *Group) error { return g.Receive(2, make([]byte, 8)) },
 	"await":   func(g *Group) error { return g.Await(2) },
-	"sum":     func(g *Group) error { return g.Sum(op.Range{Start: 1, End: 3}, make([]float32, 8), 8) },
+	"sum":     func(g *Group) error { return g.Sum(op.Range{Start: 1, End: 3}, make([]float32, 8), 8, op.F32) },
 	"gather":  func(g *Group) error { return g.Gather(op.Range{Start: 1, End: 3}, make([]byte, 4), make([]byte, 8)) },
 }
 
@@ -85,15 +86,12 @@ func TestCloseReleasesEverything(t *testing.T) {
 			if err := errors.Join(g.Close(), g.Close()); err != nil {
 				t.Error(err)
 			}
-			if g.Abort(errors.New("late")); fmt.Sprint(g.Sum(op.Range{End: 5}, make([]float32, 1), 1)) != "the group is closed" {
+			if g.Abort(errors.New("late")); fmt.Sprint(g.Sum(op.Range{End: 5}, make([]float32, 1), 1, op.F32)) != "the group is closed" {
 				t.Errorf("a closed group fails with %v", g.Err())
 			}
 		}
-		links, err := Wire(2, transport)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if _, err := Join(2, append(links[0], links[1][0])[1:], patience); err == nil {
+		links := wire(t, 2, transport)
+		if _, err := Open(2, append(links[0], links[1][0])[1:], Options{}); err == nil {
 			t.Error("rank 2 of 2 joined")
 		}
 		if after := descriptors(); after != before {

@@ -14,39 +14,12 @@ import (
 	"time"
 )
 
-// Transport is what carries a link's data.
-type Transport string
-
-// The transports.
-const (
-	SharedMemory Transport = "shm"
-	TCP          Transport = "tcp"
-)
-
-// Link is one end of a connection between two ranks. Its files may be handed to another process.
-type Link struct {
-	Socket *os.File
-	Shared *os.File // nil if the socket carries the data
-}
-
-// CloseLinks closes links that no group has taken over.
-func CloseLinks(links []Link) (err error) {
-	for _, link := range links {
-		for _, f := range []*os.File{link.Socket, link.Shared} {
-			if f != nil {
-				err = errors.Join(err, f.Close())
-			}
-		}
-	}
-	return err
-}
-
 // Wire links every pair of some ranks on this machine. Rank r's links are the result's row r.
 // They have no names or open ports, so no other process can reach them.
 func Wire(ranks int, transport Transport) ([][]Link, error) {
-	connect := map[Transport]func(a, b *Link) error{SharedMemory: connectShared, TCP: connectTCP}[transport]
+	connect := map[Transport]func(a, b *Link) error{SharedMemory: connectShared, TCP: connectTCP, RDMA: connectRDMA}[transport]
 	if connect == nil {
-		return nil, fmt.Errorf("the transport %q is not supported; use shm or tcp", transport)
+		return nil, fmt.Errorf("the transport %q is not supported; use shm, tcp or rdma", transport)
 	}
 	if ranks < 1 || ranks > MaxRanks {
 		return nil, fmt.Errorf("cannot link %d ranks; a group has from 1 to %d", ranks, MaxRanks)
@@ -90,6 +63,11 @@ func connectShared(a, b *Link) (err error) {
 		b.Shared = own(shared)
 	}
 	return err
+}
+
+func connectRDMA(a, b *Link) error {
+	a.RDMA, b.RDMA = AnyDevice, AnyDevice
+	return connectTCP(a, b)
 }
 
 // connectTCP connects over loopback. Go turns off Nagle's algorithm by itself.

@@ -1,4 +1,4 @@
-// A stream carries bytes between two ranks, in order and both ways. Each transport is one, and so is a seal round another.
+// A stream carries bytes between two ranks, in order and both ways. Each transport is one.
 // No call blocks, and one thread makes them at a time.
 #pragma once
 

@@ -138,7 +138,8 @@ typedef struct {
     uint8_t *data;
     size_t page_bytes, head_bytes;
     int32_t type, size, queries, group, phase, heads, window, gates, rope;
-    bool windowed; // it goes by the window pages
+    int32_t others, turn; // it keeps one position in `others` + 1; see op.Deal
+    bool windowed;        // it goes by the window pages
 } Cache;
 
 typedef struct {
@@ -154,7 +155,7 @@ typedef struct {
     float gate_limit, slope, cubic, ceiling, up_limit, up_bias;
 } Activation;
 
-typedef struct {
+struct ProductOp {
     Value in, out;
     Norm norm;
     int32_t count, finish;
@@ -162,7 +163,26 @@ typedef struct {
     const float *biases[MAX_LINEARS]; // NULL, or padded to whole panels
     Activation activation;
     Inputs shared;
-} ProductOp;
+};
+
+// A product's task is one panel, or if it is gated one of each matrix.
+static inline int tasks_of(const ProductOp *op) {
+    int tasks = 0;
+    for (int i = 0; i < op->count - (op->finish == FINISH_GATED); i++) tasks += panels_of(&op->matrices[i]);
+    return tasks;
+}
+
+// A task's first matrix, its panel, and the column of the output where that matrix starts.
+typedef struct {
+    int linear, panel, column;
+} Place;
+
+static inline Place place_of(const ProductOp *op, int task) {
+    Place p = {0, task, 0};
+    for (; p.panel >= panels_of(&op->matrices[p.linear]); p.linear++)
+        p.panel -= panels_of(&op->matrices[p.linear]), p.column += op->matrices[p.linear].rows;
+    return p;
+}
 
 // A product by stacks of `count` matrices. Those of experts start with expert `first`.
 typedef struct {
@@ -244,7 +264,7 @@ typedef struct {
 } Softmax;
 
 typedef struct {
-    Value qkv, out;
+    Value qkv, out, masses; // the last has no width unless the cache is dealt
     Cache cache;
     const float *sinks; // NULL for none
     Value absorbed;     // with a latent cache, which also leaves the scale to this op
@@ -252,6 +272,11 @@ typedef struct {
     Softmax *section_softmaxes; // [section][row][query head], for steps of up to SHARED_ROWS rows
     float *section_outputs;     // the same, times the head size
 } AttendOp;
+
+typedef struct {
+    Value in, masses, out;
+    int32_t heads;
+} MergeOp;
 
 typedef struct {
     Value in, out;
@@ -278,6 +303,7 @@ typedef enum {
     KERNEL_ANGLES,
     KERNEL_ROTATE,
     KERNEL_ATTEND,
+    KERNEL_MERGE,
     KERNEL_NORMALIZE,
     KERNEL_CAP,
     KERNEL_SQUARES,

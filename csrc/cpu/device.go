@@ -75,8 +75,8 @@ func (d *Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Grou
 	if err := cmp.Or(p.Check(l), p.CheckGroup(g)); err != nil {
 		return nil, err
 	}
-	r := &runner{limits: l, group: g, memory: new(arena)}
-	if err := r.load(ctx, d, p); err != nil {
+	r := &runner{group: g, memory: new(arena)}
+	if err := r.load(ctx, d, p, l); err != nil {
 		_ = r.Close() // the first error says more
 		return nil, err
 	}

@@ -35,9 +35,11 @@ var (
 
 // stretch is the kernels up to an exchange point, and that point, which is nil at the program's end.
 type stretch struct {
-	calls    *C.Call
-	count    C.int32_t
+	calls    []C.Call
 	exchange op.Op
+	next     *C.ProductOp // the first after it, if any
+	names    []string     // of the calls
+	wait     string       // of the exchange
 }
 
 // lowering turns ops into kernel calls.
@@ -45,6 +47,7 @@ type lowering struct {
 	*layout
 	isa     isa
 	weights map[op.Weight]C.Matrix
+	sampler *sampler // of the first lane
 }
 
 func (l *lowering) value(v op.Value) C.Value {
@@ -133,6 +136,7 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 	case op.Attend:
 		a := l.sections
 		a.qkv, a.out, a.cache, a.sinks = l.value(o.QKV), l.value(o.Out), l.caches[o.Cache], l.floats(o.Sinks, 1)
+		a.masses = l.value(o.Masses)
 		c = call(set, memory, C.KERNEL_ATTEND, a)
 	case op.RotateLatent:
 		c = call(set, memory, C.KERNEL_ROTATE_LATENT, C.RotateLatentOp{
@@ -141,7 +145,10 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 	case op.AttendLatent:
 		a := l.sections
 		a.qkv, a.absorbed, a.out, a.cache, a.scale = l.value(o.Queries), l.value(o.Absorbed), l.value(o.Out), l.latents[o.Cache], C.float(o.Scale)
+		a.masses = l.value(o.Masses)
 		c = call(set, memory, C.KERNEL_ATTEND, a)
+	case op.Merge:
+		c = call(set, memory, C.KERNEL_MERGE, C.MergeOp{in: l.value(o.In), masses: l.value(o.Masses), out: l.value(o.Out), heads: C.int32_t(o.Heads())})
 	case op.Convolve:
 		c = call(set, memory, C.KERNEL_CONVOLVE, C.ConvolveOp{
 			in: l.value(o.In), out: l.value(o.Out), weights: l.floats(o.Weights, 1), state: l.states[o.State],
@@ -156,27 +163,35 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 	return c, err
 }
 
-// stretches cuts the ops at their exchange points. It also returns the sampler, if the program has one.
-func (l *lowering) stretches(ops []op.Op) (all []stretch, s *sampler, err error) {
-	var calls []C.Call
-	end := func(exchange op.Op) {
-		all, calls = append(all, stretch{keep(l.memory, calls, 1), C.int32_t(len(calls)), exchange}), nil
-	}
+// stretches cuts the ops at their exchange points.
+func (l *lowering) stretches(ops []op.Op) ([]stretch, error) {
+	all := make([]stretch, 1)
 	for _, o := range ops {
+		last := &all[len(all)-1]
 		switch o := o.(type) {
-		case op.Sum, op.Send, op.Receive:
-			end(o)
+		case op.Sum, op.Send, op.Receive, op.Trade:
+			last.exchange, last.wait = o, op.Name(o)
+			all = append(all, stretch{})
 		case op.Sample:
-			s = newSampler(l, o)
-			calls = append(calls, s.remember)
+			if l.sampler == nil {
+				l.sampler = newSampler(l, o)
+			}
+			last.calls, last.names = append(last.calls, l.sampler.remember), append(last.names, "Remember")
 		default:
 			c, err := l.kernel(o)
 			if err != nil {
-				return nil, nil, err
+				return nil, err
 			}
-			calls = append(calls, c)
+			last.calls, last.names = append(last.calls, c), append(last.names, op.Name(o))
+			if _, ok := o.(op.Product); ok && len(all) > 1 && all[len(all)-2].next == nil {
+				all[len(all)-2].next = (*C.ProductOp)(c.op)
+			}
 		}
 	}
-	end(nil)
-	return all, s, nil
+	for i, s := range all {
+		if first := keep(l.memory, s.calls, 1); first != nil {
+			all[i].calls = unsafe.Slice(first, len(s.calls))
+		}
+	}
+	return all, nil
 }

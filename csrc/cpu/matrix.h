@@ -65,6 +65,8 @@ static inline size_t block_header_bytes(const Format *f, int inputs) {
     return PANEL * (lower + (f->two_level ? (f->offsets ? 2 : 1) * type_size(f->type) : 0));
 }
 
+static inline int panels_of(const Matrix *m) { return (m->rows + PANEL - 1) / PANEL; }
+
 // Where a panel starts in the first stream, and where its headers do.
 static inline uint8_t *panel_data(const Matrix *m, int panel) { return m->data + panel * m->panel_bytes; }
 static inline uint8_t *panel_headers(const Matrix *m, int panel) {

@@ -23,9 +23,10 @@ func WorkBytes(p *op.Program, limits op.Limits, threads int) int64 {
 
 // layout is the memory of a program's values, caches and states, and what its kernels share.
 type layout struct {
-	limits  op.Limits
-	memory  *arena
-	buffers map[int]*C.float
+	limits op.Limits
+	memory *arena
+	// halfBuffers are for the first half of a step, under Limits.Overlap.
+	buffers, halfBuffers map[int]*C.float
 
 	caches, latents []C.Cache
 	states          []C.State
@@ -37,19 +38,23 @@ type layout struct {
 }
 
 func newLayout(p *op.Program, limits op.Limits, memory *arena) *layout {
-	l := &layout{limits: limits, memory: memory, buffers: map[int]*C.float{}}
-	for buffer, floats := range p.Buffers(limits) {
-		l.buffers[buffer] = allocate[C.float](memory, floats)
+	l := &layout{limits: limits, memory: memory, buffers: newBuffers(p, limits, memory)}
+	if limits.Overlap {
+		l.halfBuffers = newBuffers(p, limits, memory)
 	}
 	results, queries, channels := 0, 0, 0
+	attend := func(deal op.Deal, heads int, out op.Value) {
+		slots := op.CeilDiv(limits.Context, C.SECTION*deal.Stride()) * min(limits.Rows, C.SHARED_ROWS)
+		queries, channels = max(queries, slots*heads), max(channels, slots*out.Width)
+	}
 	for _, o := range p.Ops {
 		switch o := o.(type) {
 		case op.Product:
 			l.inputWidth = max(l.inputWidth, o.In.Width)
 		case op.Attend:
-			queries, channels = max(queries, p.Caches[o.Cache].Queries), max(channels, o.Out.Width)
+			attend(p.Caches[o.Cache].Deal, p.Caches[o.Cache].Queries, o.Out)
 		case op.AttendLatent:
-			queries, channels = max(queries, p.Latents[o.Cache].Heads), max(channels, o.Out.Width)
+			attend(p.Latents[o.Cache].Deal, p.Latents[o.Cache].Heads, o.Out)
 		case op.ExpertsIn, op.HeadProduct:
 			l.stackWidth = max(l.stackWidth, op.Uses(o)[0].Columns.Len())
 		case op.ExpertsOut:
@@ -57,10 +62,16 @@ func newLayout(p *op.Program, limits op.Limits, memory *arena) *layout {
 		}
 	}
 	l.inputs, l.results = l.newInputs(l.rows(), l.inputWidth), allocate[C.float](memory, results)
-	slots := op.CeilDiv(limits.Context, C.SECTION) * min(limits.Rows, C.SHARED_ROWS)
-	l.sections.section_softmaxes = allocate[C.Softmax](memory, slots*queries)
-	l.sections.section_outputs = allocate[C.float](memory, slots*channels)
+	l.sections.section_softmaxes, l.sections.section_outputs = allocate[C.Softmax](memory, queries), allocate[C.float](memory, channels)
 	return l
+}
+
+func newBuffers(p *op.Program, limits op.Limits, memory *arena) map[int]*C.float {
+	buffers := map[int]*C.float{}
+	for buffer, floats := range p.Buffers(limits) {
+		buffers[buffer] = allocate[C.float](memory, floats)
+	}
+	return buffers
 }
 
 func (l *layout) rows() int { return max(l.limits.Rows, l.limits.Draws) }
@@ -93,7 +104,11 @@ type pagePart struct {
 }
 
 func (l *layout) layOutCaches(p *op.Program) {
-	kv, groups := l.limits.KV, map[bool][]pagePart{}
+	kv, groups := l.limits.KV, map[int][]pagePart{} // by their number of pages
+	deal := func(c *C.Cache, d op.Deal, pages, bytes int) {
+		c.others, c.turn = C.int32_t(d.Stride()-1), C.int32_t(d.Turn)
+		groups[pages] = append(groups[pages], pagePart{c, bytes})
+	}
 	l.caches, l.latents = make([]C.Cache, len(p.Caches)), make([]C.Cache, len(p.Latents))
 	for i, h := range p.Caches {
 		headBytes, windowed := (kv.HeadBytes(h.Size)+kv.HeadBytes(roundUp(h.Size, C.PANEL)))*op.PageSize, l.limits.Windowed(h)
@@ -102,7 +117,7 @@ func (l *layout) layOutCaches(p *op.Program) {
 			queries: C.int32_t(h.Queries), group: C.int32_t(h.Group), phase: C.int32_t(h.Phase), heads: C.int32_t(h.KV()),
 			window: C.int32_t(h.Window), gates: C.int32_t(h.Gates), windowed: C.bool(windowed),
 		}
-		groups[windowed] = append(groups[windowed], pagePart{&l.caches[i], h.KV() * headBytes})
+		deal(&l.caches[i], h.Deal, l.limits.PagesOf(h), h.KV()*headBytes)
 	}
 	for i, latent := range p.Latents {
 		l.latents[i] = C.Cache{
@@ -110,10 +125,11 @@ func (l *layout) layOutCaches(p *op.Program) {
 			queries: C.int32_t(latent.Heads), group: C.PANEL, heads: C.int32_t(op.CeilDiv(latent.Heads, C.PANEL)),
 		}
 		latent.Rope = roundUp(latent.Rope, C.PANEL)
-		groups[false] = append(groups[false], pagePart{&l.latents[i], latent.Bytes(kv) * op.PageSize})
+		deal(&l.latents[i], latent.Deal, l.limits.Pages/latent.Deal.Stride(), latent.Bytes(kv)*op.PageSize)
 	}
-	l.layOutPages(groups[false], l.limits.Pages)
-	l.layOutPages(groups[true], l.limits.WindowPages)
+	for pages, parts := range groups {
+		l.layOutPages(parts, pages)
+	}
 	l.layOutStates(p)
 }
 
@@ -125,7 +141,7 @@ func (l *layout) layOutPages(parts []pagePart, pages int) {
 	}
 	// A head's pages must not lie a large power of two apart, or they would evict each other.
 	const skew = 8 << 10
-	if pageBytes%(2*skew) == 0 && len(parts) > 0 {
+	if pageBytes%(2*skew) == 0 {
 		pageBytes += skew
 	}
 	data := l.memory.bytes(pageBytes*pages + 1)

@@ -36,6 +36,7 @@ struct Pool {
     const Call *calls; // NULL tells the threads to end
     int32_t call_count;
     const Step *step;
+    const ProductOp *expected;
     Seat seats[];
 };
 
@@ -49,7 +50,10 @@ static inline void relax(void) {
 
 static inline bool is_open(Pool *pool, uint32_t goal) { return (int32_t)(atomic_load(&pool->arrivals) - goal) >= 0; }
 
-static void wait_until_open(Pool *pool, uint32_t goal) {
+static void wait_until_open(Worker *worker, uint32_t goal) {
+    Pool *pool = worker->pool;
+    while (worker->expected && !is_open(pool, goal) && exoc_warm(worker)) {
+    }
     for (int i = 0; i < SPINS; i++, relax())
         if (is_open(pool, goal)) return;
     for (int64_t bedtime = now_ns() + AWAKE_NS; now_ns() < bedtime; sched_yield())
@@ -67,7 +71,7 @@ void exoc_barrier(Worker *worker) {
     worker->victim = 0, worker->unclaimed = -1;
     atomic_store_explicit(&pool->seats[worker->index].taken[worker->phase % 2], 0, memory_order_relaxed);
     if (atomic_fetch_add(&pool->arrivals, 1) + 1 != goal) {
-        wait_until_open(pool, goal);
+        wait_until_open(worker, goal);
     } else if (atomic_load(&pool->sleepers)) {
         pthread_mutex_lock(&pool->lock);
         pthread_cond_broadcast(&pool->opened);
@@ -104,10 +108,13 @@ static bool work(Worker *worker) {
     if (!calls) return false;
     const int32_t count = worker->pool->call_count;
     const Step *step = worker->pool->step;
+    const ProductOp *expected = worker->pool->expected;
+    worker->expected = NULL, worker->warmed = 0;
     for (int32_t i = 0; i < count; i++) {
         calls[i].kernel(worker, step, calls[i].op);
         exoc_barrier(worker);
     }
+    worker->expected = expected;
     return true;
 }
 
@@ -119,8 +126,13 @@ static void *serve(void *worker) {
 
 void exoc_pool_run(Pool *pool, const Call *calls, int32_t count, const Step *step) {
     pool->calls = calls, pool->call_count = count, pool->step = step;
-    work(&pool->seats[0].worker);
+    exoc_pool_caller(pool)->expected = NULL;
+    work(exoc_pool_caller(pool));
 }
+
+void exoc_pool_expect(Pool *pool, const ProductOp *product) { pool->expected = product; }
+
+Worker *exoc_pool_caller(Pool *pool) { return &pool->seats[0].worker; }
 
 Pool *exoc_pool_new(int32_t threads, const Scratch *scratch) {
     const size_t bytes = sizeof(Pool) + threads * sizeof(Seat);

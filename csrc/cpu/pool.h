@@ -8,15 +8,18 @@
 typedef struct Pool Pool;
 typedef struct Step Step;
 typedef struct Scratch Scratch;
+typedef struct ProductOp ProductOp;
 
 typedef struct {
     Pool *pool;
     const Scratch *scratch;
-    int32_t index, count; // this thread, and how many there are
-    int32_t victim;       // how many threads along lies the share that it is taking tasks from
-    int32_t next, end;    // tasks that it has taken and not yet begun
-    int32_t unclaimed;    // tasks that were left in that share when it last looked, or -1
-    uint32_t phase;       // barriers passed
+    int32_t index, count;      // this thread, and how many there are
+    int32_t victim;            // how many threads along lies the share that it is taking tasks from
+    int32_t next, end;         // tasks that it has taken and not yet begun
+    int32_t unclaimed;         // tasks that were left in that share when it last looked, or -1
+    uint32_t phase;            // barriers passed
+    const ProductOp *expected; // NULL, or what it will multiply by soon after this job
+    int32_t warmed;            // calls of exoc_warm since then
 } Worker;
 
 // Every thread calls a kernel with the same step and op.
@@ -33,6 +36,13 @@ void exoc_pool_free(Pool *pool);
 
 // Runs count > 0 calls, with the caller as thread 0.
 void exoc_pool_run(Pool *pool, const Call *calls, int32_t count, const Step *step);
+
+// Says what product follows the next job, or NULL. Until it starts, threads that wait call exoc_warm.
+void exoc_pool_expect(Pool *pool, const ProductOp *product);
+Worker *exoc_pool_caller(Pool *pool);
+
+// Fetches a little more of a worker's share of that product, and returns whether any is left that is worth it.
+bool exoc_warm(void *worker);
 
 // Waits for all threads. Kernels with several phases call it between them.
 void exoc_barrier(Worker *worker);

@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"errors"
+	"time"
 	"unsafe"
 
 	"exoc/engine/op"
@@ -13,36 +14,34 @@ import (
 
 // runner is a program loaded on the CPU.
 type runner struct {
-	limits    op.Limits
-	group     op.Group
-	memory    *arena
-	pool      *C.Pool
-	buffers   map[int]*C.float
-	stretches []stretch
-	sampler   *sampler
-	step      *C.Step
+	*lane
+	overlap *overlap // if steps may be halved
+	group   op.Group
+	idler   op.Idler // the group, if it is one
+	memory  *arena
+	pool    *C.Pool
+	sampler *sampler
+	trace   func(op.Event)
 }
 
-func (r *runner) load(ctx context.Context, d *Device, p *op.Program) error {
+func (r *runner) load(ctx context.Context, d *Device, p *op.Program, limits op.Limits) error {
 	weights, err := packWeights(ctx, r.memory, p.Weights(), d.threads)
 	if err != nil {
 		return err
 	}
-	l := &lowering{newLayout(p, r.limits, r.memory), d.isa, weights}
+	l := &lowering{layout: newLayout(p, limits, r.memory), isa: d.isa, weights: weights}
 	l.layOutCaches(p)
-	if r.stretches, r.sampler, err = l.stretches(p.Ops); err != nil {
+	if r.lane, err = l.newLane(p, l.buffers, r.group); err != nil {
 		return err
 	}
-	r.buffers = l.buffers
-	tables := r.limits.Rows * op.CeilDiv(r.limits.Context, op.PageSize)
-	r.step = keep(r.memory, []C.Step{{
-		rows:         allocate[C.Row](r.memory, r.limits.Rows),
-		bundles:      allocate[C.Bundle](r.memory, r.limits.Rows),
-		spans:        allocate[C.Span](r.memory, r.limits.Rows),
-		pages:        allocate[C.int32_t](r.memory, tables),
-		window_pages: allocate[C.int32_t](r.memory, tables*min(r.limits.WindowPages, 1)),
-		draws:        allocate[C.Draw](r.memory, r.limits.Draws),
-	}}, 1)
+	if limits.Overlap {
+		r.overlap = &overlap{lanes: [2]*lane{1: r.lane}}
+		if r.overlap.lanes[0], err = l.newLane(p, l.halfBuffers, r.group); err != nil {
+			return err
+		}
+	}
+	r.sampler = l.sampler
+	r.idler, _ = r.group.(op.Idler)
 	scratch := l.newScratch(d.threads)
 	if r.memory.err != nil {
 		return r.memory.err
@@ -52,7 +51,7 @@ func (r *runner) load(ctx context.Context, d *Device, p *op.Program) error {
 }
 
 // Run implements op.Runner.
-func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
+func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
 	if r.pool == nil {
 		return nil, errors.New("the program is closed")
 	}
@@ -64,48 +63,68 @@ func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
 			return nil, err
 		}
 	}
-	floats := func(v op.Value) []float32 {
-		return unsafe.Slice((*float32)(r.buffers[v.Buffer]), step.RowsOf(v)*v.Width)
+	if cut := step.Cut(r.limits); cut > 0 {
+		step, err = r.runHalves(step, cut)
+	} else {
+		err = r.runWhole(step)
 	}
-	r.write(step)
-	for _, s := range r.stretches {
-		if s.count > 0 {
-			C.exoc_pool_run(r.pool, s.calls, s.count, r.step)
-		}
-		if err := op.Exchange(s.exchange, r.group, floats); err != nil {
-			return nil, err
-		}
+	if err != nil || r.sampler == nil || len(step.Draws) == 0 {
+		return nil, err
 	}
-	if r.sampler == nil || len(step.Draws) == 0 {
-		return nil, nil
-	}
+	defer r.note(r.lane, "Sample", false, r.now())
 	return r.sampler.sample(r, step)
 }
 
-// write puts a checked step where the kernels read it.
-func (r *runner) write(step *op.Step) {
-	step.AppendRows(unsafe.Slice((*op.Row)(unsafe.Pointer(r.step.rows)), r.limits.Rows)[:0])
-	copy(unsafe.Slice((*int32)(r.step.pages), len(step.Pages)), step.Pages)
-	copy(unsafe.Slice((*int32)(r.step.window_pages), len(step.WindowPages)), step.WindowPages)
-	spans := unsafe.Slice(r.step.spans, len(step.Spans))
-	bundles, row := unsafe.Slice(r.step.bundles, r.limits.Rows)[:0], int32(0)
-	for i, span := range step.Spans {
-		if span.Position == 0 {
-			span.From = -1
+func (r *runner) runWhole(step *op.Step) error {
+	r.write(step)
+	r.idle(op.Pastime{Chore: C.exoc_warm, State: unsafe.Pointer(C.exoc_pool_caller(r.pool))})
+	defer r.idle(op.Pastime{})
+	for i, s := range r.stretches {
+		r.compute(r.lane, i)
+		start := r.now()
+		if err := r.exchange(i); err != nil {
+			return err
 		}
-		spans[i] = C.Span{row: C.int32_t(row), rows: C.int32_t(span.Rows), from: C.int32_t(span.From), to: C.int32_t(span.To)}
-		for end := row + span.Rows; row < end; {
-			rows := min(C.BUNDLE_ROWS, end-row)
-			bundles = append(bundles, C.Bundle{row: C.int32_t(row), rows: C.int32_t(rows)})
-			row += rows
-		}
+		r.note(r.lane, s.wait, true, start)
 	}
-	draws := unsafe.Slice(r.step.draws, len(step.Draws))
-	for i, d := range step.Draws {
-		draws[i].row = C.int32_t(d.Row)
+	return nil
+}
+
+func (r *runner) idle(p op.Pastime) {
+	if r.idler != nil {
+		r.idler.Idle(p)
 	}
-	r.step.span_count = C.int32_t(len(spans))
-	r.step.row_count, r.step.bundle_count, r.step.draw_count = C.int32_t(row), C.int32_t(len(bundles)), C.int32_t(len(draws))
+}
+
+// compute runs a stretch, up to its exchange point.
+func (r *runner) compute(l *lane, stretch int) {
+	s := &l.stretches[stretch]
+	C.exoc_pool_expect(r.pool, s.next)
+	if r.trace == nil && len(s.calls) > 0 {
+		C.exoc_pool_run(r.pool, &s.calls[0], C.int32_t(len(s.calls)), l.step)
+	}
+	for i := 0; r.trace != nil && i < len(s.calls); i++ {
+		start := time.Now()
+		C.exoc_pool_run(r.pool, &s.calls[i], 1, l.step)
+		r.note(l, s.names[i], false, start)
+	}
+}
+
+// Trace implements op.Traced.
+func (r *runner) Trace(trace func(op.Event)) { r.trace = trace }
+
+func (r *runner) now() (t time.Time) {
+	if r.trace != nil {
+		t = time.Now()
+	}
+	return t
+}
+
+// note traces what has just ended, unless it has no name.
+func (r *runner) note(l *lane, name string, wait bool, start time.Time) {
+	if r.trace != nil && name != "" {
+		r.trace(op.Event{Name: name, Wait: wait, Start: start, End: time.Now(), Rows: int(l.step.row_count)})
+	}
 }
 
 // Close implements op.Runner.

@@ -62,9 +62,7 @@ func (l *lowering) transferAt(mail *driver.Region, e entry, v op.Value, toHost b
 
 // exchange makes exchange n of a step, on the mail.
 func (r *runner) exchange(n int, step *op.Step) error {
-	return op.Exchange(r.stretches[n-1].exchange.Op, r.group, func(v op.Value) []float32 {
-		return hostSlice[float32](r.mail)[:step.RowsOf(v)*v.Width]
-	})
+	return r.exchanger.Run(r.stretches[n-1].exchange.Op, step, r.limits)
 }
 
 // fence decides which steps are fenced. One that expires costs its whole wait, as when two ranks share a

@@ -17,11 +17,12 @@ import (
 // runner is a program loaded on a GPU.
 type runner struct {
 	*lowering
-	group    op.Group
-	queue    driver.Queue
-	messages [slots]message
-	legs     map[legKey]leg
-	fence    fence
+	group     op.Group
+	exchanger op.Exchanger
+	queue     driver.Queue
+	messages  [slots]message
+	legs      map[legKey]leg
+	fence     fence
 
 	submitted, ended   int // batches
 	started, collected int // steps
@@ -61,6 +62,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 	for slot := range r.messages {
 		r.messages[slot] = r.step.message(slot)
 	}
+	r.exchanger = op.Exchanger{Group: r.group, Numbers: func(op.Value) []float32 { return hostSlice[float32](r.mail) }}
 	r.fence.signals = &hostSlice[C.Signals](r.signals)[0]
 
 	work, ctx := errgroup.WithContext(ctx)

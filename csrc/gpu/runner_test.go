@@ -70,7 +70,7 @@ func (c *counter) Receive(_ int, data []byte) error {
 	return nil
 }
 
-func (c *counter) Sum(_ op.Range, data []float32, _ int) error {
+func (c *counter) Sum(_ op.Range, data []float32, _ int, _ op.Float) error {
 	for i := range data {
 		data[i]++
 	}

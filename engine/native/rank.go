@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"math"
 	"os"
 	"runtime"
 	"sync"
@@ -87,7 +86,7 @@ func serveRank() {
 	}()
 
 	// The parent keeps the deadline for all. One kept here would run out while the user has it suspended.
-	group, err := collective.Join(j.Rank, inheritedLinks(j), math.MaxInt64)
+	group, err := collective.Open(j.Rank, inheritedLinks(j), collective.Options{Crowded: j.Plan.Size() > runtime.NumCPU()})
 	if err == nil {
 		err = j.follow(group, func() { tell(report{Ready: true}) })
 	}

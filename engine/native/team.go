@@ -46,7 +46,7 @@ func launch(ctx context.Context, jobs []job, program *op.Program) (op.Runner, er
 	}
 	t := new(team)
 	t.alive, t.fail = context.WithCancelCause(context.Background())
-	t.group, err = collective.Join(0, links[0], waitLimit)
+	t.group, err = collective.Open(0, links[0], collective.Options{Timeout: waitLimit, Crowded: len(jobs) > runtime.NumCPU()})
 	ready := make(chan struct{}, len(jobs))
 	for _, j := range jobs[1:] {
 		if err == nil {

@@ -29,8 +29,8 @@ const (
 	ChannelGates      // q_proj has one for each channel, after each head's query
 )
 
-// Attention is grouped-query attention. It splits by query heads, and each rank also computes
-// and caches the KV heads that its own read.
+// Attention is grouped-query attention. It splits by query heads, and each rank also computes and caches the KV heads that
+// its own read. With more ranks than KV heads, a stage may instead have every rank attend with all heads to its part of the context.
 type Attention struct {
 	Heads, KVHeads, HeadSize int
 	Rope                     RopeConfig
@@ -60,23 +60,36 @@ func (a Attention) Check(int) error {
 func (a Attention) Apply(g *Graph, layer string, x Tensor) Partial {
 	module, size, group := layer+".self_attn", a.HeadSize, a.Heads/a.KVHeads
 	o := g.linear(module+".o_proj", x.value.Width, a.Heads*size)
-	mine := g.shareHeads(a.Heads, size, o)
-	heads := op.Heads{Queries: mine.Len(), Group: group, Phase: mine.Start % group, Size: size, Window: a.Window, Gates: [...]int{0, 1, size}[a.Gate]}
+	shares := g.shareHeads(a.Heads, size, o)
+	mine, deal := shares[g.seat()], g.deal(a.Window == 0 && len(shares) > a.KVHeads)
+	if deal.Ranks > 0 {
+		mine = op.Range{End: a.Heads}
+	}
+	heads := op.Heads{
+		Queries: mine.Len(), Group: group, Phase: mine.Start % group, Size: size, Window: a.Window, Gates: [...]int{0, 1, size}[a.Gate], Deal: deal,
+	}
 	kv := op.Range{Start: mine.Start / group, End: mine.Start/group + heads.KV()}
 	g.program.Caches = append(g.program.Caches, heads)
 
 	rotate := op.Rotate{
-		Angles: g.anglesOf(a.Rope, size), QKV: g.multiply("qkv", x, a.projections(g, module, x.value.Width, mine, kv)...),
-		Cache: len(g.program.Caches) - 1, Scale: cmp.Or(a.Scale, float32(1/math.Sqrt(float64(size)))), Growth: a.Growth, GrowthPeriod: a.GrowthPeriod,
+		Angles: g.anglesOf(a.Rope, size), Cache: len(g.program.Caches) - 1,
+		Scale: cmp.Or(a.Scale, float32(1/math.Sqrt(float64(size)))), Growth: a.Growth, GrowthPeriod: a.GrowthPeriod,
 	}
-	a.norm(g, module, &rotate, mine, kv)
-	attend := op.Attend{QKV: rotate.QKV, Cache: rotate.Cache, Out: g.value("attended", mine.Len()*size, false)}
-	if a.Sinks {
+	if linears := a.projections(g, module, x.value.Width, mine, kv); deal.Ranks > 0 {
+		rotate.QKV = g.whole(x, false, projection{"qkv", linears})[0]
+	} else {
+		rotate.QKV = g.multiply("qkv", x, linears...)
+	}
+	if a.norm(g, module, &rotate, mine, kv); a.Norms == AllHeads && deal.Ranks == 0 {
+		g.sum(rotate.MeanSquares)
+	}
+	attend := op.Attend{QKV: rotate.QKV, Cache: rotate.Cache, Out: g.value("attended", mine.Len()*size, false), Masses: g.masses(deal, a.Heads)}
+	if a.Sinks && deal.Turn == 0 {
 		attend.Sinks = elements(g.Vector(module+".sinks", a.Heads), mine)
 	}
 	g.emit(rotate)
 	g.emit(attend)
-	return g.mixed(attend.Out, g.inputs(o, mine.Times(size)))
+	return g.mixed(g.merged(attend.Out, attend.Masses, shares), g.inputs(o, shares[g.seat()].Times(size)))
 }
 
 // projections returns those of some query heads and KV heads, in the order of op.Heads.
@@ -123,5 +136,4 @@ func (a Attention) norm(g *Graph, module string, r *op.Rotate, mine, kv op.Range
 		In: r.QKV, Columns: [2]op.Range{{End: mine.Len() * size}, counted.Times(size)},
 		Factors: [2]float32{1 / float32(a.Heads*size), 1 / float32(a.KVHeads*size)}, Out: r.MeanSquares,
 	})
-	g.sum(r.MeanSquares)
 }

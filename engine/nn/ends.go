@@ -16,7 +16,7 @@ type Ends struct {
 func (e Ends) In(g *Graph) Tensor {
 	x := g.value("residual", e.Width, false)
 	if g.stage > 0 {
-		g.emit(op.Receive{Value: x, From: feeder(g.plan, g.stage, g.rank)})
+		g.emit(op.Receive{Value: x, From: feeder(g.plan, g.stage, g.rank), Payload: g.plan[g.stage-1].Payload})
 		return Tensor{value: x}
 	}
 	table := op.Whole(g.matrix(e.Embedding, e.Rows, e.Width))
@@ -34,7 +34,7 @@ func (e Ends) Out(g *Graph, x Tensor) {
 	if next := g.stage + 1; next < len(g.plan) {
 		for rank := g.plan.Ranks(next).Start; rank < g.plan.Ranks(next).End; rank++ {
 			if feeder(g.plan, next, rank) == g.rank {
-				g.emit(op.Send{Value: x.value, To: rank})
+				g.emit(op.Send{Value: x.value, To: rank, Payload: g.plan[g.stage].Payload})
 			}
 		}
 		return

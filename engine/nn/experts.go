@@ -61,7 +61,7 @@ func (e Experts) Apply(g *Graph, layer string, x Tensor) Partial {
 			routed.norm.Weight[i] /= float32(math.Sqrt(float64(hidden)))
 		}
 	}
-	route.Logits = g.agreed(g.multiply("router", routed, g.linear(module+".gate", e.Count, hidden)))
+	route.Logits = g.whole(routed, g.plan[g.stage].Unlike, projection{"router", []op.Linear{g.linear(module+".gate", e.Count, hidden)}})[0]
 	y := e.routed(g, "experts", x, route, func(expert int) string { return module + ".experts." + strconv.Itoa(expert) })
 
 	switch shared := module + ".shared_experts"; {
@@ -73,17 +73,6 @@ func (e Experts) Apply(g *Graph, layer string, x Tensor) Partial {
 		y.products = append(y.products, e.Shared.apply(g, shared, x).products...)
 	}
 	return y
-}
-
-// agreed gives all of a stage's ranks the first one's value, unless they would each compute the same bits.
-func (g *Graph) agreed(v op.Value) op.Value {
-	if g.plan[g.stage].Unlike {
-		if !g.leads() {
-			g.emit(op.Normalize{In: v, Scale: 0, Out: v})
-		}
-		g.sum(v)
-	}
-	return v
 }
 
 // routed records a route, and a mixture of MLPs like this one.

@@ -1,15 +1,12 @@
 package nn
 
 import (
-	"sync"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"exoc/engine/op"
-	"exoc/engine/op/conformance"
-	"exoc/engine/op/reference"
 	"exoc/engine/weights"
 )
 
@@ -52,34 +49,15 @@ func TestExpertsSplitAsFormatAndSharesAllow(t *testing.T) {
 	}
 }
 
-// misrouting has another router.
-type misrouting struct{ weights.Random }
-
-func (m misrouting) Matrix(module string, rows, columns int) (op.Matrix, error) {
-	if module == "layer.mlp.gate" {
-		module = "another"
-	}
-	return m.Random.Matrix(module, rows, columns)
-}
-
-func TestUnlikeRanksFollowTheFirstOnesRoute(t *testing.T) {
-	logits := func(sources ...weights.Source) []op.Candidate {
-		stage, groups := Stage{Shares: []float64{1, 1}[:len(sources)], Unlike: true}, conformance.NewGroups(len(sources))
-		step := &op.Step{Tokens: []int32{7}, Spans: []op.Span{{Rows: 1}}, Pages: []int32{0}, Draws: []op.Draw{{Given: -1, Report: 32}}}
-		choices := make([][]op.Choice, len(sources))
-		var ranks sync.WaitGroup
-		for rank, source := range sources {
-			p := recordExperts(t, source, Experts{MLP: MLP{Width: 64}, Count: 8, Chosen: 2, Renormalize: true}, stage, rank)
-			runner, err := reference.Device{}.Load(t.Context(), p, op.Limits{Rows: 1, Draws: 1, Context: 1, Pages: 1}, groups[rank])
-			if err != nil {
-				t.Fatal(err)
-			}
-			ranks.Go(func() { choices[rank], _ = runner.Run(step) })
+func TestUnlikeRanksShareEvenASmallRouter(t *testing.T) {
+	for _, unlike := range []bool{false, true} {
+		rows, stage := 0, Stage{Shares: []float64{1, 1}, Unlike: unlike, Repeat: 1 << 20}
+		for rank := range stage.Shares {
+			ops := recordExperts(t, weights.Random{}, Experts{MLP: MLP{Width: 64}, Count: 64, Chosen: 2}, stage, rank).Ops
+			rows += ops[slices.IndexFunc(ops, func(o op.Op) bool { return op.Name(o) == "Product" })].(op.Product).Out.Width
 		}
-		ranks.Wait()
-		return choices[0][0].Top
-	}
-	if diff := cmp.Diff(logits(weights.Random{}), logits(weights.Random{}, misrouting{}), cmpopts.EquateApprox(0, 1e-5)); diff != "" {
-		t.Errorf("(-one rank +two):\n%s", diff)
+		if (rows == 64) != unlike {
+			t.Errorf("with Unlike %v the ranks compute %d logits for 64 experts", unlike, rows)
+		}
 	}
 }

@@ -60,18 +60,22 @@ func (g *Graph) emit(o op.Op) { g.program.Ops = append(g.program.Ops, o) }
 
 func (g *Graph) ranks() op.Range { return g.plan.Ranks(g.stage) }
 
-// share returns this rank's part of n things that may be cut at multiples of unit.
-func (g *Graph) share(n, unit int) op.Range {
-	return portion(n, unit, g.plan[g.stage].Shares, g.rank-g.ranks().Start)
+// shares returns each rank's part of n things that may be cut at multiples of unit.
+func (g *Graph) shares(n, unit int) (parts []op.Range) {
+	for i := range g.ranks().Len() {
+		parts = append(parts, portion(n, unit, g.plan[g.stage].Shares, i))
+	}
+	return parts
 }
 
-// shareHeads returns this rank's part of some heads, each of which feeds so many of a linear's inputs.
-func (g *Graph) shareHeads(heads, size int, next op.Linear) op.Range {
-	unit := 1
-	for unit*size%next.Weight.Matrix.Format().Cut() != 0 {
-		unit++
-	}
-	return g.share(heads, unit)
+// seat returns this rank's place in its stage.
+func (g *Graph) seat() int { return g.rank - g.ranks().Start }
+
+func (g *Graph) share(n, unit int) op.Range { return g.shares(n, unit)[g.seat()] }
+
+// shareHeads returns each rank's part of some heads, each of which feeds so many of a linear's inputs.
+func (g *Graph) shareHeads(heads, size int, next op.Linear) []op.Range {
+	return g.shares(heads, op.LeastMultiple(size, next.Weight.Matrix.Format().Cut())/size)
 }
 
 func (g *Graph) fail(err error) { g.err = cmp.Or(g.err, err) }

@@ -10,7 +10,8 @@ import (
 )
 
 // LatentAttention caches one latent and one small key for all heads. Each head's key matrix is folded into its query, and its
-// value matrix follows the attention. It splits by heads, and every rank has the whole cache.
+// value matrix follows the attention. It splits by heads. Every rank has the whole cache, unless its stage deals that out,
+// and then each attends with all heads.
 type LatentAttention struct {
 	Heads           int
 	QueryRank, Rank int // the first is 0 for queries straight from the input
@@ -36,8 +37,9 @@ func (a LatentAttention) Check(int) error {
 func (a LatentAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 	module, hidden, size := layer+".self_attn", x.value.Width, a.Plain+a.Turned
 	o := g.linear(module+".o_proj", hidden, a.Heads*a.ValueSize)
-	mine := g.shareHeads(a.Heads, a.ValueSize, o)
-	g.program.Latents = append(g.program.Latents, op.Latent{Heads: mine.Len(), Size: a.Rank, Rope: a.Turned})
+	shares, deal := g.shareHeads(a.Heads, a.ValueSize, o), g.deal(true)
+	mine := shares[g.seat()]
+	g.program.Latents = append(g.program.Latents, op.Latent{Heads: mine.Len(), Size: a.Rank, Rope: a.Turned, Deal: deal})
 	cache := len(g.program.Latents) - 1
 	eachHead := func(part, name string, in op.Value, rows, columns int) op.Value {
 		stack := g.stack(module+part, mine, func(head int) op.Linear { return g.linear(module+part+"."+strconv.Itoa(head), rows, columns) })
@@ -46,19 +48,42 @@ func (a LatentAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 		return out
 	}
 
-	latent, source, last := g.multiply("latent", x, g.linear(module+".kv_a_proj_with_mqa", a.Rank+a.Turned, hidden)), x, ".q_proj"
+	down := []projection{{"latent", []op.Linear{g.linear(module+".kv_a_proj_with_mqa", a.Rank+a.Turned, hidden)}}}
 	if a.QueryRank > 0 {
-		source.value, last = g.multiply("query latent", x, g.linear(module+".q_a_proj", a.QueryRank, hidden)), ".q_b_proj"
-		source = g.RMSNorm(module+".q_a_layernorm", source, a.Epsilon)
+		down = append(down, projection{"query latent", []op.Linear{g.linear(module+".q_a_proj", a.QueryRank, hidden)}})
 	}
-	queries := g.multiply("qkv", source, outputs(g.linear(module+last, a.Heads*size, source.value.Width), mine.Times(size)))
-	g.emit(op.RotateLatent{
-		In: latent, Queries: queries, Angles: g.anglesOf(a.Rope, a.Turned), Norm: g.norm(module+".kv_a_layernorm", a.Rank, a.Epsilon), Cache: cache,
-	})
+	latents, last := g.whole(x, false, down...), ".q_proj"
+	if a.QueryRank > 0 {
+		x, last = g.RMSNorm(module+".q_a_layernorm", Tensor{value: latents[1]}, a.Epsilon), ".q_b_proj"
+	}
+	queries := g.multiply("qkv", x, outputs(g.linear(module+last, a.Heads*size, x.value.Width), mine.Times(size)))
 	absorbed := eachHead(".embed_q", "absorbed", queries, a.Rank, a.Plain)
-	attended := g.value("attended", absorbed.Width, false)
-	g.emit(op.AttendLatent{Absorbed: absorbed, Queries: queries, Scale: a.scale(), Cache: cache, Out: attended})
-	return g.mixed(eachHead(".unembed_out", "absorbed", attended, a.ValueSize, a.Rank), g.inputs(o, mine.Times(a.ValueSize)))
+	if deal.Ranks > 0 {
+		g.program.Latents[cache].Heads = a.Heads
+		absorbed, queries = a.allQueries(g, absorbed, queries, shares)
+	}
+	g.emit(op.RotateLatent{
+		In: latents[0], Queries: queries, Angles: g.anglesOf(a.Rope, a.Turned), Norm: g.norm(module+".kv_a_layernorm", a.Rank, a.Epsilon), Cache: cache,
+	})
+	attend := op.AttendLatent{
+		Absorbed: absorbed, Queries: queries, Scale: a.scale(), Cache: cache, Out: g.value("attended", absorbed.Width, false), Masses: g.masses(deal, a.Heads),
+	}
+	g.emit(attend)
+	values := eachHead(".unembed_out", "absorbed", g.merged(attend.Out, attend.Masses, shares), a.ValueSize, a.Rank)
+	return g.mixed(values, g.inputs(o, mine.Times(a.ValueSize)))
+}
+
+// allQueries gives every rank each head's absorbed query, and the channels that are to be turned.
+func (a LatentAttention) allQueries(g *Graph, absorbed, queries op.Value, shares []op.Range) (allAbsorbed, allTurned op.Value) {
+	allAbsorbed, allTurned = g.value("all absorbed", a.Heads*a.Rank, false), g.value("all turned", a.Heads*a.Turned, false)
+	own := []op.Piece{all(absorbed)}
+	for end := a.Plain + a.Turned; end <= queries.Width; end += a.Plain + a.Turned {
+		own = append(own, op.Piece{Value: queries, Columns: op.Range{Start: end - a.Turned, End: end}})
+	}
+	g.trade(func(seat int) (sends, receives []op.Piece) {
+		return own, []op.Piece{{Value: allAbsorbed, Columns: shares[seat].Times(a.Rank)}, {Value: allTurned, Columns: shares[seat].Times(a.Turned)}}
+	})
+	return allAbsorbed, allTurned
 }
 
 func (a LatentAttention) scale() float32 {

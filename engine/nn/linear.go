@@ -16,9 +16,9 @@ func (g *Graph) linear(module string, rows, columns int) op.Linear {
 	return l
 }
 
-// outputs keeps some of a whole linear's outputs.
+// outputs keeps some of a linear's outputs.
 func outputs(l op.Linear, rows op.Range) op.Linear {
-	if l.Weight.Rows = rows; l.Bias != nil {
+	if l.Weight.Rows = rows.Plus(l.Weight.Rows.Start); l.Bias != nil {
 		l.Bias = elements(l.Bias, rows)
 	}
 	return l
@@ -72,13 +72,16 @@ func (g *Graph) gathered(l op.Linear, runs ...op.Range) op.Linear {
 	return g.stack("", op.Range{End: len(runs)}, func(i int) op.Linear { return outputs(l, runs[i]) })
 }
 
-// multiply records a product whose result every rank needs as it is.
+// multiply records a product that is no part of a sum.
 func (g *Graph) multiply(name string, x Tensor, linears ...op.Linear) op.Value {
-	width := 0
+	out := g.value(name, widthOf(linears), x.value.Drawn)
+	g.emit(op.Product{In: x.value, Norm: x.norm, Linears: linears, Out: out})
+	return out
+}
+
+func widthOf(linears []op.Linear) (width int) {
 	for _, l := range linears {
 		width += l.Weight.Rows.Len()
 	}
-	out := g.value(name, width, x.value.Drawn)
-	g.emit(op.Product{In: x.value, Norm: x.norm, Linears: linears, Out: out})
-	return out
+	return width
 }

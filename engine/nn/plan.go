@@ -19,6 +19,12 @@ type Stage struct {
 	Shares []float64
 	// Unlike says that its ranks round differently, so that they cannot each choose experts for themselves.
 	Unlike bool
+	// Context has the layers whose caches would be repeated on its ranks deal them out by position.
+	Context bool
+	// Repeat is the most bytes of weights that every rank multiplies by for itself, to save an exchange.
+	Repeat int64
+	// Payload is what its sums and its output travel as: F32 or BF16.
+	Payload op.Float
 }
 
 // TensorPlan has every rank take its share of each layer.

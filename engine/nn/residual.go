@@ -26,11 +26,11 @@ func (g *Graph) mixed(in op.Value, l op.Linear) Partial {
 	return g.partial("mixed", in, l)
 }
 
-func (g *Graph) leads() bool { return g.rank == g.ranks().Start }
+func (g *Graph) leads() bool { return g.seat() == 0 }
 
 func (g *Graph) sum(v op.Value) {
 	if g.ranks().Len() > 1 {
-		g.emit(op.Sum{Value: v, Ranks: g.ranks()})
+		g.emit(op.Sum{Value: v, Ranks: g.ranks(), Payload: g.plan[g.stage].Payload})
 	}
 }
 

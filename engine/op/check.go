@@ -13,16 +13,16 @@ var errShape = errors.New("its shapes disagree")
 // Check returns an error unless native code can run the program without leaving its memory.
 func (p *Program) Check(l Limits) error {
 	if l.Rows < 1 || l.Draws < 1 || l.Context < 1 || l.Pages < 1 || l.WindowPages < 0 || l.Slots < min(len(p.States), 1) ||
-		l.KV != F16 && l.KV != F32 && l.KV != Q8 {
+		l.KV != F16 && l.KV != F32 && l.KV != Q8 || l.PageRun < 0 || l.Pages%max(l.PageRun, 1) != 0 {
 		return fmt.Errorf("program: bad limits %+v", l)
 	}
 	for _, h := range p.Caches {
 		if h.Queries < 0 || h.Phase < 0 || h.Phase >= h.Group || h.Size < 1 || h.Size > MaxHeadSize ||
-			!fitsInt32(h.Window) || h.Gates != 0 && h.Gates != 1 && h.Gates != h.Size {
+			!fitsInt32(h.Window) || h.Gates != 0 && h.Gates != 1 && h.Gates != h.Size || !h.Deal.fits(l) || h.Deal.Ranks > 0 && h.Window > 0 {
 			return fmt.Errorf("program: bad heads %+v; a head holds at most %d numbers", h, MaxHeadSize)
 		}
 	}
-	if slices.ContainsFunc(p.Latents, func(l Latent) bool { return l.check() != nil }) ||
+	if slices.ContainsFunc(p.Latents, func(latent Latent) bool { return latent.check() != nil || !latent.Deal.fits(l) }) ||
 		slices.ContainsFunc(p.States, func(floats int) bool { return !fitsInt32(floats) }) {
 		return fmt.Errorf("program: bad latents %+v or states %v", p.Latents, p.States)
 	}
@@ -185,16 +185,13 @@ func (o Rotate) check(p *Program) error {
 
 func (o Attend) check(p *Program) error {
 	h, ok := at(p.Caches, o.Cache)
-	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == h.Width(), o.Out.Width == h.Queries*h.Size, optional(o.Sinks, h.Queries))
+	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == h.Width(), o.Out.Width == h.Queries*h.Size, optional(o.Sinks, h.Queries),
+		h.Deal.weighed(o.Masses, h.Queries), o.Sinks == nil || h.Deal.Turn == 0)
 }
 
 func (o Select) check(*Program) error {
 	return require(o.In.Width == o.Out.Width, o.In.Buffer != o.Out.Buffer, !o.In.Drawn, o.Out.Drawn)
 }
-
-func (o Sum) check(*Program) error     { return require(o.Ranks.Start >= 0, o.Ranks.Len() > 0) }
-func (o Send) check(*Program) error    { return require(o.To >= 0) }
-func (o Receive) check(*Program) error { return require(o.From >= 0) }
 
 func (o Sample) check(*Program) error {
 	return require(o.Logits.Drawn, o.Logits.Width == o.Tokens.Len(), o.Tokens.Within(o.Vocabulary), o.Vocabulary > 0, o.Ranks.Start >= 0,

@@ -76,6 +76,15 @@ func ToF16(x float32) uint16 {
 	}
 }
 
+// ToBF16 rounds to the nearest bfloat16, ties to even.
+func ToBF16(x float32) uint16 {
+	if x != x {
+		return 0x7fc0
+	}
+	bits := math.Float32bits(x)
+	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
+}
+
 // Bytes returns the memory of a slice whose elements hold no pointers.
 func Bytes[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(s[0])))

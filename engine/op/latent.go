@@ -9,7 +9,10 @@ const (
 
 // Latent describes a rank's share of one layer's latent attention. For each position its cache holds one latent of Size
 // numbers and one key of Rope, which all heads read.
-type Latent struct{ Heads, Size, Rope int }
+type Latent struct {
+	Heads, Size, Rope int
+	Deal              Deal
+}
 
 // Width returns the numbers of a position.
 func (l Latent) Width() int { return l.Size + l.Rope }
@@ -36,14 +39,16 @@ type AttendLatent struct {
 	Absorbed, Queries Value
 	Scale             float32
 	Cache             int
-	Out               Value
+	Out, Masses       Value // as in Attend
 }
 
 // Values implements Op.
 func (o RotateLatent) Values() []Value { return []Value{o.In, o.Queries, o.Angles} }
 
 // Values implements Op.
-func (o AttendLatent) Values() []Value { return []Value{o.Absorbed, o.Queries, o.Out} }
+func (o AttendLatent) Values() []Value {
+	return andAny([]Value{o.Absorbed, o.Queries, o.Out}, o.Masses)
+}
 
 func (l Latent) check() error {
 	return require(Range{End: l.Heads}.Within(MaxExperts), l.Size > 0, l.Size <= MaxLatent, l.Size%StackUnit == 0,
@@ -62,5 +67,6 @@ func (o RotateLatent) check(p *Program) error {
 
 func (o AttendLatent) check(p *Program) error {
 	l, ok := at(p.Latents, o.Cache)
-	return require(ok, apart(o), l.fits(o.Queries), o.Absorbed.Width == l.Heads*l.Size, o.Out.Width == o.Absorbed.Width)
+	return require(ok, apart(o), l.fits(o.Queries), o.Absorbed.Width == l.Heads*l.Size, o.Out.Width == o.Absorbed.Width,
+		l.Deal.weighed(o.Masses, l.Heads))
 }

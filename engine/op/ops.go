@@ -81,12 +81,13 @@ type Angles struct {
 
 // Heads describes a rank's share of one layer's attention.
 type Heads struct {
-	Queries int // query heads
-	Group   int // query heads for each KV head, in the whole model
-	Phase   int // where in its group the first query head stands
-	Size    int // numbers in a head
-	Window  int // how many positions a row sees, its own included; 0 for all
-	Gates   int // for each query head: 0, 1 or Size. Its output is multiplied by their sigmoids
+	Queries int  // query heads
+	Group   int  // query heads for each KV head, in the whole model
+	Phase   int  // where in its group the first query head stands
+	Size    int  // numbers in a head
+	Window  int  // how many positions a row sees, its own included; 0 for all
+	Gates   int  // for each query head: 0, 1 or Size. Its output is multiplied by their sigmoids
+	Deal    Deal // only with no Window
 }
 
 // MaxHeadSize is the widest head that devices take.
@@ -134,31 +135,16 @@ type Rotate struct {
 type Attend struct {
 	QKV   Value
 	Cache int
-	// Sinks, if any, has a score for each query head that joins its softmax and has no value.
+	// Sinks, if any, has a score for each query head that joins its softmax and has no value. They go with position 0.
 	Sinks []float32
 	Out   Value
+	// Masses is for a cache that is dealt. It gets the log of the sum of the exponentials of each head's scores, for a Merge.
+	// A row that sees none of this rank's positions gets minus infinity, and zeros in Out.
+	Masses Value
 }
 
 // Select copies the rows that the step's draws name.
 type Select struct{ In, Out Value }
-
-// Sum replaces a value by its sum over Ranks. It is an exchange point.
-type Sum struct {
-	Value Value
-	Ranks Range
-}
-
-// Send hands a value to a rank of the next stage. It is an exchange point.
-type Send struct {
-	Value Value
-	To    int
-}
-
-// Receive takes a value from a rank of the stage before. It is an exchange point.
-type Receive struct {
-	Value Value
-	From  int
-}
 
 // Sample answers the step's draws. Logits holds this rank's Tokens of a Vocabulary that
 // Ranks share, and each of them gets the same answers. It is a program's last op.
@@ -193,11 +179,14 @@ func (o Product) Values() []Value { return []Value{o.In, o.Out} }
 func (o Angles) Values() []Value { return []Value{o.Out} }
 
 // Values implements Op.
-func (o Rotate) Values() []Value {
-	if o.MeanSquares.Width > 0 {
-		return []Value{o.QKV, o.Angles, o.MeanSquares}
+func (o Rotate) Values() []Value { return andAny([]Value{o.QKV, o.Angles}, o.MeanSquares) }
+
+// andAny appends a value that is left out if its width is 0.
+func andAny(values []Value, optional Value) []Value {
+	if optional.Width == 0 {
+		return values
 	}
-	return []Value{o.QKV, o.Angles}
+	return append(values, optional)
 }
 
 // Values implements Op.
@@ -210,19 +199,10 @@ func (o Normalize) Values() []Value { return []Value{o.In, o.Out} }
 func (o Cap) Values() []Value { return []Value{o.Value} }
 
 // Values implements Op.
-func (o Attend) Values() []Value { return []Value{o.QKV, o.Out} }
+func (o Attend) Values() []Value { return andAny([]Value{o.QKV, o.Out}, o.Masses) }
 
 // Values implements Op.
 func (o Select) Values() []Value { return []Value{o.In, o.Out} }
-
-// Values implements Op.
-func (o Sum) Values() []Value { return []Value{o.Value} }
-
-// Values implements Op.
-func (o Send) Values() []Value { return []Value{o.Value} }
-
-// Values implements Op.
-func (o Receive) Values() []Value { return []Value{o.Value} }
 
 // Values implements Op.
 func (o Sample) Values() []Value {

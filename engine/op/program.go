@@ -2,10 +2,7 @@
 // once; a Device replays it for every Step, and meets other ranks through a Group.
 package op
 
-import (
-	"context"
-	"slices"
-)
+import "context"
 
 // PageSize is how many positions one page of every cache holds.
 const PageSize = 32
@@ -29,6 +26,10 @@ type Limits struct {
 	WindowPages int
 	// Slots is how many recurrent states can be kept.
 	Slots int
+	// PageRun, if more than 1, has every page table go in runs of so many pages, each from a multiple of it on. See Deal.
+	PageRun int
+	// Overlap lets a device run a step of many rows as two halves, so that one's exchanges overlap the other's work.
+	Overlap bool
 }
 
 // Windowed reports whether a cache goes by WindowPages.
@@ -39,7 +40,7 @@ func (l Limits) PagesOf(h Heads) int {
 	if l.Windowed(h) {
 		return l.WindowPages
 	}
-	return l.Pages
+	return l.Pages / h.Deal.Stride()
 }
 
 // RowsOf returns the most rows that a value can have.
@@ -48,35 +49,6 @@ func (l Limits) RowsOf(v Value) int {
 		return l.Draws
 	}
 	return l.Rows
-}
-
-// Exchanges reports whether the program needs a Group.
-func (p *Program) Exchanges() bool { return slices.ContainsFunc(p.Ops, Exchanges) }
-
-// Exchanges reports whether an op needs a Group.
-func Exchanges(o Op) bool {
-	switch o := o.(type) {
-	case Sum, Send, Receive:
-		return true
-	case Sample:
-		return o.Ranks.Len() > 1
-	default:
-		return false
-	}
-}
-
-// Exchange runs a Sum, a Send or a Receive, given the numbers of its value. It ignores other ops.
-func Exchange(o Op, g Group, numbers func(Value) []float32) error {
-	switch o := o.(type) {
-	case Sum:
-		return g.Sum(o.Ranks, numbers(o.Value), o.Value.Width)
-	case Send:
-		return g.Send(o.To, Bytes(numbers(o.Value)))
-	case Receive:
-		return g.Receive(o.From, Bytes(numbers(o.Value)))
-	default:
-		return nil
-	}
 }
 
 // Device is hardware that runs programs.
@@ -102,19 +74,4 @@ type Queue interface {
 	Submit(step *Step, chained bool) error
 	// Wait returns what Run would for the oldest step under way.
 	Wait() ([]Choice, error)
-}
-
-// Group joins the ranks of a plan. One goroutine uses it at a time, and all ranks that take
-// part in a call make it with the same sizes. After an error the group is of no more use.
-type Group interface {
-	Rank() int
-	// Sum replaces data, rows of the given width, by its sum over ranks. Every rank gets the
-	// same bits, and the order of the additions depends on the column alone.
-	Sum(ranks Range, data []float32, width int) error
-	// Gather fills all with the equal-sized parts of ranks, in order.
-	Gather(ranks Range, part, all []byte) error
-	Send(to int, data []byte) error
-	Receive(from int, data []byte) error
-	// Await returns once a rank has sent something. It alone has no deadline: a rank may idle for days.
-	Await(from int) error
 }

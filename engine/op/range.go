@@ -20,3 +20,12 @@ func (r Range) Within(n int) bool { return 0 <= r.Start && r.Start <= r.End && r
 
 // CeilDiv returns how many pieces of the given size cover n.
 func CeilDiv(n, size int) int { return (n + size - 1) / size }
+
+// LeastMultiple returns the least common multiple of two positive numbers.
+func LeastMultiple(a, b int) int {
+	multiple := a
+	for multiple%b != 0 {
+		multiple += a
+	}
+	return multiple
+}

@@ -67,11 +67,11 @@ func (p *Program) Window() (positions int) {
 	return positions
 }
 
-// PositionBytes returns what the layers that see every position keep of each.
+// PositionBytes returns what the layers that see every position keep of each, on average.
 func (p *Program) PositionBytes(kv Float) int64 {
 	n := p.headBytes(kv, false)
 	for _, l := range p.Latents {
-		n += int64(l.Bytes(kv))
+		n += int64(CeilDiv(l.Bytes(kv), l.Deal.Stride()))
 	}
 	return n
 }
@@ -82,7 +82,7 @@ func (p *Program) WindowPositionBytes(kv Float) int64 { return p.headBytes(kv, t
 func (p *Program) headBytes(kv Float, windowed bool) (n int64) {
 	for _, h := range p.Caches {
 		if h.Window > 0 == windowed {
-			n += int64(2 * h.KV() * kv.HeadBytes(h.Size))
+			n += int64(CeilDiv(2*h.KV()*kv.HeadBytes(h.Size), h.Deal.Stride()))
 		}
 	}
 	return n

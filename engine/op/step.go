@@ -172,7 +172,7 @@ func (s *Step) Check(l Limits) error {
 	if len(s.WindowPages) != pages*min(l.WindowPages, 1) {
 		return fmt.Errorf("step: %d window pages beside %d others, with %d in the cache", len(s.WindowPages), pages, l.WindowPages)
 	}
-	if err := cmp.Or(checkPages(s.Pages, l.Pages), checkPages(s.WindowPages, l.WindowPages), s.checkSlots(l.Slots)); err != nil {
+	if err := cmp.Or(checkPages(s.Pages, l.Pages), checkPages(s.WindowPages, l.WindowPages), s.checkRuns(int32(l.PageRun)), s.checkSlots(l.Slots)); err != nil {
 		return err
 	}
 	for _, d := range s.Draws {
@@ -191,6 +191,20 @@ func checkPages(table []int32, pages int) error {
 		if page < 0 || int(page) >= pages {
 			return fmt.Errorf("step: page %d is not among the cache's %d", page, pages)
 		}
+	}
+	return nil
+}
+
+func (s *Step) checkRuns(run int32) error {
+	tables := s.Pages
+	for i := 0; i < len(s.Spans) && run > 1; i++ {
+		table := tables[:s.Spans[i].Pages()]
+		for j, page := range table {
+			if k := int32(j) % run; page%run != k || k > 0 && page != table[j-1]+1 {
+				return fmt.Errorf("step: page %d is entry %d of a table that must go in runs of %d", page, j, run)
+			}
+		}
+		tables = tables[len(table):]
 	}
 	return nil
 }

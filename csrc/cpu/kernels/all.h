@@ -31,6 +31,7 @@ const ISA ISA_NAME = {
             [KERNEL_ANGLES] = angles,
             [KERNEL_ROTATE] = rotate,
             [KERNEL_ATTEND] = attend,
+            [KERNEL_MERGE] = merge,
             [KERNEL_NORMALIZE] = normalize_rows,
             [KERNEL_CAP] = cap,
             [KERNEL_SQUARES] = squares,

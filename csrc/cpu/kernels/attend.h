@@ -1,4 +1,4 @@
-// op.Attend and op.AttendLatent: flash attention over paged keys and values.
+// op.Attend, op.AttendLatent and op.Merge: flash attention over paged keys and values.
 //
 // All query heads and rows of a bundle that share a KV head form one small product, so each KV byte
 // is read from memory once. Positions go by fixed sections: each has its own softmax, and they are
@@ -27,8 +27,8 @@ static Queries queries_of(const AttendOp *op, const Step *step, int task) {
         op, table_of(&op->cache, step, row), head, bundle.row, row->position, query, per_row, per_row * bundle.rows};
 }
 
-// Query i sees the positions [seen_from, seen_until).
-INLINE int seen_until(const Queries *q, int i) { return q->position + i / q->per_row + 1; }
+// Query i sees the kept positions [seen_from, seen_until).
+INLINE int seen_until(const Queries *q, int i) { return kept_of(&q->op->cache, q->position + i / q->per_row + 1); }
 INLINE int seen_from(const Queries *q, int i) {
     return q->op->cache.window ? MAX(seen_until(q, i) - q->op->cache.window, 0) : 0;
 }
@@ -63,7 +63,7 @@ static void attend_latents(const Queries *q, int query, int count, int first, in
         for (int k = 0; k < c->rope; k++) w->queries[c->size + k][i] = turned[k] * op->scale;
         seen[i] = seen_until(q, at) - first;
     }
-    latent_section(w, c, q->table + first / PAGE, until - first, seen, count, tile->softmaxes);
+    latent_section(w, c, table_from(c, q->table, first), until - first, seen, count, tile->softmaxes);
 }
 
 // Attends queries [query, query + count) to one section. Returns false if they see none of it.
@@ -113,6 +113,14 @@ static void finish_query(const AttendOp *op, Softmax softmax, size_t query) {
     const Cache *c = &op->cache;
     const int size = c->size, head = query % c->queries;
     float *out = op->out.data + query * size;
+    if (op->masses.width) {
+        const float seen = softmax.max + logf(softmax.mass), sink = op->sinks ? op->sinks[head] : 0;
+        op->masses.data[query] = op->sinks ? MAX(seen, sink) + log1pf(expf(-fabsf(seen - sink))) : seen;
+    }
+    if (softmax.mass == 0) {
+        memset(out, 0, size * sizeof *out);
+        return;
+    }
     const float inverse = 1 / (softmax.mass + (op->sinks ? expf(op->sinks[head] - softmax.max) : 0));
     for (int i = 0; i < size; i++) out[i] *= inverse;
     if (!c->gates) return;
@@ -178,7 +186,8 @@ static void attend(Worker *worker, const Step *step, const void *arguments) {
     tile.latent = op->cache.rope ? worker->scratch->latent : NULL;
     if (step->row_count <= SHARED_ROWS && worker->count > 1 && bundles < 8 * worker->count) {
         int sections = 1;
-        for (int r = 0; r < step->row_count; r++) sections = MAX(sections, step->rows[r].position / SECTION + 1);
+        for (int r = 0; r < step->row_count; r++)
+            sections = MAX(sections, CEIL_DIV(kept_of(&op->cache, step->rows[r].position + 1), SECTION));
         if (sections > 1) {
             attend_shared(worker, step, op, sections, &tile);
             return;
@@ -187,5 +196,19 @@ static void attend(Worker *worker, const Step *step, const void *arguments) {
     TASKS (task, worker, bundles) {
         const Queries q = queries_of(op, step, task);
         attend_alone(&q, &tile);
+    }
+}
+
+static void merge(Worker *worker, const Step *step, const void *arguments) {
+    const MergeOp *op = arguments;
+    TASKS (task, worker, step->row_count * op->heads) {
+        const int size = op->out.width / op->heads, row = task / op->heads;
+        const float *masses = row_of(&op->masses, row), *in = row_of(&op->in, row);
+        float *out = op->out.data + (size_t)task * size;
+        Softmax so_far = {0};
+        for (int i = task % op->heads; i < op->masses.width; i += op->heads)
+            merge_section(&so_far, out, (Softmax){masses[i], masses[i] != -INFINITY}, in + i * size, size);
+        const float inverse = so_far.mass == 0 ? NAN : 1 / so_far.mass;
+        for (int i = 0; i < size; i++) out[i] *= inverse;
     }
 }

@@ -7,9 +7,22 @@ INLINE const int32_t *table_of(const Cache *c, const Step *step, const Row *row)
     return (c->windowed ? step->window_pages : step->pages) + row->table;
 }
 
-// The keys of one head in the page that holds a position.
-INLINE uint8_t *keys_at(const Cache *c, const int32_t *table, int head, int position) {
-    return c->data + table[position / PAGE] * c->page_bytes + head * c->head_bytes;
+// A cache numbers the positions that it keeps from 0. This is how many it has of a sequence's first.
+INLINE int kept_of(const Cache *c, int positions) {
+    return c->others ? (positions + c->others - c->turn) / (c->others + 1) : positions;
+}
+
+INLINE bool keeps(const Cache *c, int position) { return kept_of(c, position + 1) > kept_of(c, position); }
+
+// The table from the page that holds a kept position on.
+INLINE const int32_t *table_from(const Cache *c, const int32_t *table, int kept) {
+    return table + kept / PAGE * (c->others + 1);
+}
+
+// The keys of one head in that page.
+INLINE uint8_t *keys_at(const Cache *c, const int32_t *table, int head, int kept) {
+    const int32_t page = *table_from(c, table, kept);
+    return c->data + (c->others ? page / (c->others + 1) : page) * c->page_bytes + head * c->head_bytes;
 }
 
 // The values, from `channel` on, of the page whose keys are given. `channel` is a multiple of PANEL.

@@ -54,12 +54,6 @@ static void cap(Worker *worker, const Step *step, const void *arguments) {
     }
 }
 
-static float sum_squares(const float *x, int n) {
-    vf squares = splat(0);
-    for (int i = 0; i < n; i += LANES) squares = madd(load_some(x + i, n - i, 0), load_some(x + i, n - i, 0), squares);
-    return total(squares);
-}
-
 static void squares(Worker *worker, const Step *step, const void *arguments) {
     const SquaresOp *op = arguments;
     TASKS (r, worker, step->row_count)

@@ -1,8 +1,7 @@
 // Prepares one row of a product's input: RMSNorm, then int8 quantization in groups.
 #pragma once
 
-// 1 / sqrt(mean(x²) + epsilon), or NaN if x is not finite, so that damage reaches the logits.
-static float inverse_rms(const float *x, int n, float epsilon) {
+static float sum_squares(const float *x, int n) {
     vf squares[4] = {0};
     int i = 0;
     for (; i + 4 * LANES <= n; i += 4 * LANES)
@@ -15,7 +14,12 @@ static float inverse_rms(const float *x, int n, float epsilon) {
         const vf v = load_some(x + i, n - i, 0);
         all = madd(v, v, all);
     }
-    const float sum = total(all);
+    return total(all);
+}
+
+// 1 / sqrt(mean(x²) + epsilon), or NaN if x is not finite, so that damage reaches the logits.
+static float inverse_rms(const float *x, int n, float epsilon) {
+    const float sum = sum_squares(x, n);
     return sum <= FLT_MAX ? 1 / sqrtf(sum / (float)n + epsilon) : NAN;
 }
 

@@ -1,10 +1,7 @@
-// op.Product. A task is one panel, or if it is gated one of each matrix, against all of the step's
-// rows, so the weights are read once whatever the row count.
+// op.Product. Each task takes all of the step's rows, so the weights are read once whatever the row count.
 #pragma once
 
 #include "elements.h"
-
-static int panels_of(const Matrix *m) { return CEIL_DIV(m->rows, PANEL); }
 
 static int most_bits_of(const ProductOp *op) {
     int bits = 0;
@@ -71,18 +68,6 @@ static void finish_panel(const ProductOp *op, float *const sums[2], int rows, in
         finish_rows(op, sums, rows, column, count);
 }
 
-// A task's first matrix, its panel, and the column of the output where that matrix starts.
-typedef struct {
-    int linear, panel, column;
-} Place;
-
-INLINE Place place_of(const ProductOp *op, int task) {
-    Place p = {0, task, 0};
-    for (; p.panel >= panels_of(&op->matrices[p.linear]); p.linear++)
-        p.panel -= panels_of(&op->matrices[p.linear]), p.column += op->matrices[p.linear].rows;
-    return p;
-}
-
 // Starts a panel's streams, which no earlier tile has run into.
 static void prefetch_start(const Matrix *m, int panel) {
     const int bits = m->format.bits;
@@ -95,9 +80,7 @@ static void prefetch_start(const Matrix *m, int panel) {
 
 static void product(Worker *worker, const Step *step, const void *arguments) {
     const ProductOp *op = arguments;
-    const int rows = rows_of(&op->in, step), gated = op->finish == FINISH_GATED;
-    int tasks = 0;
-    for (int i = 0; i < op->count - gated; i++) tasks += panels_of(&op->matrices[i]);
+    const int rows = rows_of(&op->in, step), gated = op->finish == FINISH_GATED, tasks = tasks_of(op);
     if (!rows) return;
     if (tasks) {
         const Place first = place_of(op, share_start(worker, worker->index, tasks));

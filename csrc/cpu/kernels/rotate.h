@@ -116,14 +116,15 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
                 else
                     for (int i = 0; i < size; i++) qkv[q * size + i] *= scale;
             }
+            if (!keeps(c, row->position)) continue;
+            const int kept = kept_of(c, row->position), slot = kept % PAGE;
             float *key = qkv + (c->queries + head) * size;
             norm_head(key, size, &op->key_norm, means ? means + 1 : NULL, head);
             turn_head(key, turns, pairs);
             if (c->type == TYPE_Q8) mix_head(key, size, 1.0f / mixed_run(size));
-            uint8_t *keys = keys_at(c, table_of(c, step, row), head, row->position);
+            uint8_t *keys = keys_at(c, table_of(c, step, row), head, kept);
             float *value = key + c->heads * size;
             norm_head(value, size, &op->value_norm, NULL, 0);
-            const int slot = row->position % PAGE;
             const bool finite = c->type == TYPE_Q8    ? write_position(TYPE_Q8, c, keys, slot, key, value)
                                 : c->type == TYPE_F16 ? write_position(TYPE_F16, c, keys, slot, key, value)
                                                       : write_position(TYPE_F32, c, keys, slot, key, value);
@@ -139,23 +140,35 @@ static void turn_neighbours(float *x, const float *turns, int pairs) {
     }
 }
 
+// Returns whether the position was finite.
+static bool write_latent(const RotateLatentOp *op, const int32_t *table, int kept, const float *in,
+                         const float *turns) {
+    const Cache *c = &op->cache;
+    const int width = c->size + c->rope, slot = kept % PAGE;
+    float position[MAX_LATENT];
+    normalize(position, in, c->size, &op->norm);
+    memcpy(position + c->size, in + c->size, c->rope * sizeof *in);
+    turn_neighbours(position + c->size, turns, c->rope / 2);
+    uint8_t *page = keys_at(c, table, 0, kept);
+    bool finite = true;
+    for (int at = 0; at < width; at += LATENT_GROUP)
+        finite &=
+            narrow_head(c->type, latent_at(c, page, slot) + at * type_size(c->type),
+                        latent_scales(c, page, slot) + at / LATENT_GROUP, position + at, MIN(LATENT_GROUP, width - at));
+    return finite;
+}
+
 static void rotate_latent(Worker *worker, const Step *step, const void *arguments) {
     const RotateLatentOp *op = arguments;
     const Cache *c = &op->cache;
-    const int width = c->size + c->rope, head_size = op->queries.width / MAX(c->queries, 1);
+    const int head_size = op->queries.width / MAX(c->queries, 1);
     TASKS (r, worker, step->row_count) {
         const Row *row = &step->rows[r];
-        const float *in = row_of(&op->in, r), *turns = row_of(&op->angles, r);
-        float position[MAX_LATENT], *queries = row_of(&op->queries, r);
-        normalize(position, in, c->size, &op->norm);
-        memcpy(position + c->size, in + c->size, c->rope * sizeof *in);
-        turn_neighbours(position + c->size, turns, c->rope / 2);
-        uint8_t *page = keys_at(c, table_of(c, step, row), 0, row->position);
-        bool finite = true;
-        for (int at = 0, slot = row->position % PAGE; at < width; at += LATENT_GROUP)
-            finite &= narrow_head(c->type, latent_at(c, page, slot) + at * type_size(c->type),
-                                  latent_scales(c, page, slot) + at / LATENT_GROUP, position + at,
-                                  MIN(LATENT_GROUP, width - at));
+        const float *turns = row_of(&op->angles, r);
+        float *queries = row_of(&op->queries, r);
+        const bool finite =
+            !keeps(c, row->position) ||
+            write_latent(op, table_of(c, step, row), kept_of(c, row->position), row_of(&op->in, r), turns);
         for (int head = 1; head <= c->queries; head++) {
             turn_neighbours(queries + head * head_size - c->rope, turns, c->rope / 2);
             if (!finite) queries[head * head_size - 1] = NAN;

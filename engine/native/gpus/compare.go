@@ -51,7 +51,7 @@ func (p *partner) Receive(_ int, data []byte) error {
 	return nil
 }
 
-func (p *partner) Sum(_ op.Range, data []float32, _ int) error {
+func (p *partner) Sum(_ op.Range, data []float32, _ int, _ op.Float) error {
 	for i := range data {
 		data[i] += p.noise.Float32() - 0.5
 	}

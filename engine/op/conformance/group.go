@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 
 	"exoc/engine/op"
@@ -97,31 +98,47 @@ func (g *Group) Receive(from int, data []byte) error {
 
 // Gather implements op.Group.
 func (g *Group) Gather(ranks op.Range, part, all []byte) error {
-	if !ranks.Contains(g.rank) || len(all) != ranks.Len()*len(part) {
+	if len(all) != ranks.Len()*len(part) {
 		return fmt.Errorf("rank %d cannot gather %d bytes from each of %v into %d", g.rank, len(part), ranks, len(all))
 	}
-	for i := range ranks.Len() {
-		if err := g.Send(ranks.Start+i, part); err != nil {
-			return err
-		}
+	return g.swap(ranks, func(int) []byte { return part }, func(i int) []byte { return rowOf(all, i, len(part)) })
+}
+
+// Trade implements op.Group.
+func (g *Group) Trade(ranks op.Range, out, in [][]byte) error {
+	return g.swap(ranks, func(i int) []byte { return out[i] }, func(i int) []byte { return in[i] })
+}
+
+func (g *Group) swap(ranks op.Range, out, in func(int) []byte) (err error) {
+	if !ranks.Contains(g.rank) {
+		return fmt.Errorf("rank %d is not among %v", g.rank, ranks)
 	}
-	for i := range ranks.Len() {
-		if err := g.Receive(ranks.Start+i, rowOf(all, i, len(part))); err != nil {
-			return err
-		}
+	for i := 0; i < ranks.Len() && err == nil; i++ {
+		err = g.Send(ranks.Start+i, out(i))
 	}
-	return nil
+	for i := 0; i < ranks.Len() && err == nil; i++ {
+		err = g.Receive(ranks.Start+i, in(i))
+	}
+	return err
 }
 
 // Sum implements op.Group. It adds in the order of the ranks.
-func (g *Group) Sum(ranks op.Range, data []float32, _ int) error {
+func (g *Group) Sum(ranks op.Range, data []float32, _ int, payload op.Float) error {
 	g.parts = op.Sized(g.parts, ranks.Len()*len(data))
 	if err := g.Gather(ranks, op.Bytes(data), op.Bytes(g.parts)); err != nil {
 		return err
 	}
-	copy(data, g.parts)
-	for i, x := range g.parts[len(data):] {
-		data[i%len(data)] += x
+	round := func(x float32) float32 {
+		if payload == op.BF16 {
+			return math.Float32frombits(uint32(op.ToBF16(x)) << 16)
+		}
+		return x
+	}
+	for i, x := range g.parts {
+		if x = round(x); i >= len(data) {
+			x = round(x + data[i%len(data)])
+		}
+		data[i%len(data)] = x
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ func TestGroupSumsAmongSomeRanks(t *testing.T) {
 	for _, g := range NewGroups(4)[1:] {
 		ranks.Go(func() {
 			data := []float32{float32(g.Rank()), 1}
-			if err := g.Sum(op.Range{Start: 1, End: 4}, data, 2); err != nil || !slices.Equal(data, []float32{6, 3}) {
+			if err := g.Sum(op.Range{Start: 1, End: 4}, data, 2, op.F32); err != nil || !slices.Equal(data, []float32{6, 3}) {
 				t.Errorf("rank %d got %v, %v", g.Rank(), data, err)
 			}
 		})

@@ -25,7 +25,7 @@ func (r *runner) cached(cache int, row op.Row, position, head int) (key, value [
 	if r.limits.Windowed(h) {
 		tables = r.step.WindowPages
 	}
-	all := part(r.caches[cache], slotIn(tables, row, position), 2*h.KV()*h.Size)
+	all := part(r.caches[cache], slotIn(tables, h.Deal, row, position), 2*h.KV()*h.Size)
 	return part(all, head, h.Size), part(all, h.KV()+head, h.Size)
 }
 
@@ -58,7 +58,7 @@ func (r *runner) rotate(o op.Rotate) {
 				query[j] = float32(x * scale)
 			}
 		}
-		for head := range h.KV() {
+		for head := 0; head < h.KV() && h.Deal.Keeps(int(row.Position)); head++ {
 			key, value := r.cached(o.Cache, row, int(row.Position), head)
 			for j, x := range r.mixed(turned(normed(part(qkv, h.Queries+head, h.Size), o.KeyNorm, 1, head), angles), true) {
 				key[j] = float32(x)
@@ -125,15 +125,17 @@ func (r *runner) attend(o op.Attend) {
 		}
 		for head := range h.Queries {
 			query := widened(part(r.row(o.QKV, i), head, h.Size))
-			scores, values := make([]float64, end-first), make([][]float32, end-first)
-			for p := range scores {
-				key, value := r.cached(o.Cache, row, first+p, (head+h.Phase)/h.Group)
-				scores[p], values[p] = dot(query, key), value
+			var scores []float64
+			var values [][]float32
+			for p := first + h.Deal.Turn; p < end; p += h.Deal.Stride() {
+				key, value := r.cached(o.Cache, row, p, (head+h.Phase)/h.Group)
+				scores, values = append(scores, dot(query, key)), append(values, value)
 			}
 			if o.Sinks != nil {
 				scores = append(scores, float64(o.Sinks[head]))
 			}
-			sums, gates := weighed(scores, values), part(r.row(o.QKV, i)[(h.Queries+2*h.KV())*h.Size:], head, h.Gates)
+			r.noteMass(o.Masses, i, head, scores)
+			sums, gates := weighed(scores, values, h.Size), part(r.row(o.QKV, i)[(h.Queries+2*h.KV())*h.Size:], head, h.Gates)
 			for j := 0; j < h.Size && h.Gates > 0; j++ {
 				sums[j] *= sigmoid(float64(gates[j%h.Gates]))
 			}
@@ -142,9 +144,27 @@ func (r *runner) attend(o op.Attend) {
 	}
 }
 
+func (r *runner) noteMass(masses op.Value, row, head int, scores []float64) {
+	if masses.Width > 0 {
+		r.row(masses, row)[head] = float32(logSumExp(scores))
+	}
+}
+
+func (r *runner) merge(o op.Merge) {
+	for i := range r.rows {
+		for head := range o.Heads() {
+			size, masses, outputs := o.Out.Width/o.Heads(), make([]float64, o.Parts), make([][]float32, o.Parts)
+			for p := range o.Parts {
+				masses[p], outputs[p] = float64(r.row(o.Masses, i)[p*o.Heads()+head]), part(r.row(o.In, i), p*o.Heads()+head, size)
+			}
+			finish(part(r.row(o.Out, i), head, size), weighed(masses, outputs, size), op.Store)
+		}
+	}
+}
+
 // weighed sums values by the softmax of scores. Scores beyond the values weigh nothing.
-func weighed(scores []float64, values [][]float32) []float64 {
-	sums, normalizer := make([]float64, len(values[0])), logSumExp(scores)
+func weighed(scores []float64, values [][]float32, size int) []float64 {
+	sums, normalizer := make([]float64, size), logSumExp(scores)
 	for p, value := range values {
 		weight := math.Exp(scores[p] - normalizer)
 		for j, x := range value {
@@ -155,7 +175,7 @@ func weighed(scores []float64, values [][]float32) []float64 {
 }
 
 func logSumExp(scores []float64) float64 {
-	peak, mass := slices.Max(scores), 0.0
+	peak, mass := slices.Max(append(scores, -math.MaxFloat64)), 0.0
 	for _, score := range scores {
 		mass += math.Exp(score - peak)
 	}

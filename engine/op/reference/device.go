@@ -27,6 +27,8 @@ type runner struct {
 	states  [][]float32 // for each of Limits.Slots
 	history []int32     // the token in each slot
 
+	exchanger op.Exchanger
+
 	step *op.Step
 	rows []op.Row
 }
@@ -41,6 +43,7 @@ func (d Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group
 		Device: d, program: p, limits: l, group: g,
 		weights: map[op.Weight][]float32{}, buffers: map[int][]float32{}, history: make([]int32, slots),
 	}
+	r.exchanger = op.Exchanger{Group: g, Numbers: r.all}
 	for _, w := range p.Weights() {
 		var err error
 		if r.weights[w], err = Decode(w); err != nil {
@@ -57,7 +60,7 @@ func (d Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group
 		r.caches = append(r.caches, make([]float32, l.PagesOf(h)*op.PageSize*2*h.KV()*h.Size))
 	}
 	for _, latent := range p.Latents {
-		r.latents = append(r.latents, make([]float32, slots*latent.Width()))
+		r.latents = append(r.latents, make([]float32, slots/latent.Deal.Stride()*latent.Width()))
 	}
 	for _, floats := range p.States {
 		r.states = append(r.states, make([]float32, l.Slots*floats))
@@ -133,8 +136,10 @@ func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
 			for i, d := range step.Draws {
 				copy(r.row(o.Out, i), r.row(o.In, int(d.Row)))
 			}
-		case op.Sum, op.Send, op.Receive:
-			err = op.Exchange(o, r.group, r.all)
+		case op.Merge:
+			r.merge(o)
+		case op.Sum, op.Send, op.Receive, op.Trade:
+			err = r.exchanger.Run(o, step, r.limits)
 		case op.Sample:
 			choices, err = r.sample(o)
 		default:
@@ -155,10 +160,12 @@ func (r *runner) all(v op.Value) []float32 { return r.buffers[v.Buffer][:r.step.
 func (r *runner) row(v op.Value, i int) []float32 { return part(r.all(v), i, v.Width) }
 
 // slot returns where the pages keep a position of a row's sequence.
-func (r *runner) slot(row op.Row, position int) int { return slotIn(r.step.Pages, row, position) }
+func (r *runner) slot(row op.Row, position int) int {
+	return slotIn(r.step.Pages, op.Deal{}, row, position)
+}
 
-func slotIn(tables []int32, row op.Row, position int) int {
-	return int(tables[int(row.Table)+position/op.PageSize])*op.PageSize + position%op.PageSize
+func slotIn(tables []int32, deal op.Deal, row op.Row, position int) int {
+	return (int(tables[int(row.Table)+position/op.PageSize])*op.PageSize + position%op.PageSize) / deal.Stride()
 }
 
 // part returns piece i of an array that is cut into pieces of one size.

@@ -21,15 +21,19 @@ func turnNeighbours(x, angles []float32) {
 func (r *runner) rotateLatent(o op.RotateLatent) {
 	l := r.program.Latents[o.Cache]
 	for i, row := range r.rows {
-		in, angles, cached := r.row(o.In, i), r.row(o.Angles, i), part(r.latents[o.Cache], r.slot(row, int(row.Position)), l.Width())
+		in, angles := r.row(o.In, i), r.row(o.Angles, i)
+		for head := range l.Heads {
+			turnNeighbours(r.turnedPart(o.Queries, l, i, head), angles)
+		}
+		if !l.Deal.Keeps(int(row.Position)) {
+			continue
+		}
+		cached := r.latent(o.Cache, row, int(row.Position))
 		finish(cached[:l.Size], normalized(in[:l.Size], o.Norm), op.Store)
 		copy(cached[l.Size:], in[l.Size:])
 		turnNeighbours(cached[l.Size:], angles)
 		for group := range slices.Chunk(cached, op.LatentGroup) {
 			r.round(group)
-		}
-		for head := range l.Heads {
-			turnNeighbours(r.turnedPart(o.Queries, l, i, head), angles)
 		}
 	}
 }
@@ -39,12 +43,20 @@ func (r *runner) attendLatent(o op.AttendLatent) {
 	for i, row := range r.rows {
 		for head := range l.Heads {
 			query := widened(slices.Concat(part(r.row(o.Absorbed, i), head, l.Size), r.turnedPart(o.Queries, l, i, head)))
-			scores, values := make([]float64, row.Position+1), make([][]float32, row.Position+1)
-			for p := range scores {
-				cached := part(r.latents[o.Cache], r.slot(row, p), l.Width())
-				scores[p], values[p] = float64(o.Scale)*dot(query, cached), cached[:l.Size]
+			var scores []float64
+			var values [][]float32
+			for p := l.Deal.Turn; p <= int(row.Position); p += l.Deal.Stride() {
+				cached := r.latent(o.Cache, row, p)
+				scores, values = append(scores, float64(o.Scale)*dot(query, cached)), append(values, cached[:l.Size])
 			}
-			finish(part(r.row(o.Out, i), head, l.Size), weighed(scores, values), op.Store)
+			r.noteMass(o.Masses, i, head, scores)
+			finish(part(r.row(o.Out, i), head, l.Size), weighed(scores, values, l.Size), op.Store)
 		}
 	}
+}
+
+// latent returns what a cache has of a position of a row's sequence.
+func (r *runner) latent(cache int, row op.Row, position int) []float32 {
+	l := r.program.Latents[cache]
+	return part(r.latents[cache], slotIn(r.step.Pages, l.Deal, row, position), l.Width())
 }

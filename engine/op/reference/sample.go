@@ -18,7 +18,7 @@ func (r *runner) sample(o op.Sample) (choices []op.Choice, err error) {
 		logits := make([]float32, o.Vocabulary)
 		copy(logits[o.Tokens.Start:], r.row(o.Logits, i))
 		if o.Ranks.Len() > 1 {
-			if err := r.group.Sum(o.Ranks, logits, len(logits)); err != nil {
+			if err := r.group.Sum(o.Ranks, logits, len(logits), op.F32); err != nil {
 				return nil, err
 			}
 		}

@@ -1,0 +1,69 @@
+package cpu
+
+// #include "cpu.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"exoc/engine/op"
+)
+
+// lane is a program lowered onto one set of buffers, with a step of its own. Lanes share weights and caches.
+type lane struct {
+	limits    op.Limits
+	stretches []stretch
+	step      *C.Step
+	exchanger op.Exchanger
+}
+
+func (l *lowering) newLane(p *op.Program, buffers map[int]*C.float, group op.Group) (*lane, error) {
+	l.buffers = buffers
+	limits, rows, tables := l.limits, l.limits.Rows, l.limits.Rows*op.CeilDiv(l.limits.Context, op.PageSize)
+	stretches, err := l.stretches(p.Ops)
+	return &lane{
+		limits: l.limits, stretches: stretches,
+		step: keep(l.memory, []C.Step{{
+			rows:         allocate[C.Row](l.memory, rows),
+			bundles:      allocate[C.Bundle](l.memory, rows),
+			spans:        allocate[C.Span](l.memory, rows),
+			pages:        allocate[C.int32_t](l.memory, tables),
+			window_pages: allocate[C.int32_t](l.memory, tables*min(l.limits.WindowPages, 1)),
+			draws:        allocate[C.Draw](l.memory, l.limits.Draws),
+		}}, 1),
+		exchanger: op.Exchanger{Group: group, Numbers: func(v op.Value) []float32 {
+			return unsafe.Slice((*float32)(buffers[v.Buffer]), limits.RowsOf(v)*v.Width)
+		}},
+	}, err
+}
+
+// exchange makes the one that ends a stretch.
+func (l *lane) exchange(stretch int) error {
+	return l.exchanger.Rows(l.stretches[stretch].exchange, op.Range{End: int(l.step.row_count)}, int(l.step.draw_count))
+}
+
+// write puts a checked step where the kernels read it.
+func (l *lane) write(step *op.Step) {
+	step.AppendRows(unsafe.Slice((*op.Row)(unsafe.Pointer(l.step.rows)), l.limits.Rows)[:0])
+	copy(unsafe.Slice((*int32)(l.step.pages), len(step.Pages)), step.Pages)
+	copy(unsafe.Slice((*int32)(l.step.window_pages), len(step.WindowPages)), step.WindowPages)
+	spans := unsafe.Slice(l.step.spans, len(step.Spans))
+	bundles, row := unsafe.Slice(l.step.bundles, l.limits.Rows)[:0], int32(0)
+	for i, span := range step.Spans {
+		if span.Position == 0 {
+			span.From = -1
+		}
+		spans[i] = C.Span{row: C.int32_t(row), rows: C.int32_t(span.Rows), from: C.int32_t(span.From), to: C.int32_t(span.To)}
+		for end := row + span.Rows; row < end; {
+			rows := min(C.BUNDLE_ROWS, end-row)
+			bundles = append(bundles, C.Bundle{row: C.int32_t(row), rows: C.int32_t(rows)})
+			row += rows
+		}
+	}
+	draws := unsafe.Slice(l.step.draws, len(step.Draws))
+	for i, d := range step.Draws {
+		draws[i].row = C.int32_t(d.Row)
+	}
+	l.step.span_count = C.int32_t(len(spans))
+	l.step.row_count, l.step.bundle_count, l.step.draw_count = C.int32_t(row), C.int32_t(len(bundles)), C.int32_t(len(draws))
+}

@@ -1,0 +1,55 @@
+package op
+
+// Deal says which positions of a cache a rank keeps: of every Ranks in a row, the one at its Turn. They lie one after the
+// other, so a run of that many pages takes one page of its memory. The zero value keeps all.
+type Deal struct{ Ranks, Turn int }
+
+// Stride returns how far apart the kept positions are.
+func (d Deal) Stride() int { return max(d.Ranks, 1) }
+
+// Keeps reports whether a position is this rank's.
+func (d Deal) Keeps(position int) bool { return position%d.Stride() == d.Turn }
+
+func (d Deal) fits(l Limits) bool {
+	return d.Turn >= 0 && d.Turn < d.Stride() && max(l.PageRun, 1)%d.Stride() == 0
+}
+
+// weighed reports whether an attention of some heads has Masses just if its cache is dealt.
+func (d Deal) weighed(masses Value, heads int) bool {
+	return d.Ranks == 0 && masses.Width == 0 || d.Ranks > 0 && masses.Width == heads && heads > 0
+}
+
+// PageRun returns the least Limits.PageRun for the program.
+func (p *Program) PageRun() int {
+	run := 1
+	for _, h := range p.Caches {
+		run = LeastMultiple(run, h.Deal.Stride())
+	}
+	for _, l := range p.Latents {
+		run = LeastMultiple(run, l.Deal.Stride())
+	}
+	return run
+}
+
+// SplitsContext reports whether any cache is dealt among ranks.
+func (p *Program) SplitsContext() bool { return p.PageRun() > 1 }
+
+// Merge joins the attention of the same heads to several parts of their context. In has each part's outputs in turn, and
+// Masses their masses. Out is the mean of the outputs, each weighing the exponential of its mass, added in that order.
+type Merge struct {
+	In, Masses Value
+	Parts      int
+	Out        Value
+}
+
+// Heads returns how many are merged.
+func (o Merge) Heads() int { return o.Masses.Width / max(o.Parts, 1) }
+
+// Values implements Op.
+func (o Merge) Values() []Value { return []Value{o.In, o.Masses, o.Out} }
+
+func (o Merge) check(*Program) error {
+	size := o.Out.Width / max(o.Heads(), 1)
+	return require(apart(o), !o.In.Drawn, o.Parts > 0, o.Masses.Width == o.Parts*o.Heads(), o.In.Width == o.Parts*o.Out.Width,
+		o.Out.Width == size*o.Heads(), size <= MaxHeadSize)
+}
