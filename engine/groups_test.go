@@ -15,9 +15,11 @@ import (
 
 // tightShape has at least what one sequence needs, and seldom much more.
 func tightShape(noise *rand.Rand) shape {
-	s := shape{op.Limits{Rows: 1 + noise.IntN(90), Draws: 4, Context: 320, Pages: 10 + noise.IntN(30)}, 1 + noise.IntN(80)}
+	run := []int{1, 1, 1, 2, 3, 10}[noise.IntN(6)]
+	s := shape{op.Limits{Rows: 1 + noise.IntN(90), Draws: 4, Context: 320 + 32*(run-1), PageRun: run}, 1 + noise.IntN(80)}
+	s.Pages = run * (op.CeilDiv(s.Context, run*op.PageSize) + noise.IntN(3+27/run))
 	if groups := 1 + noise.IntN(3); groups&1 > 0 {
-		s.WindowPages = kv.WindowPages(s.window, s.Rows, 1) + noise.IntN(2)*noise.IntN(20)
+		s.WindowPages = kv.WindowPages(s.Limits, s.window, 1) + run*noise.IntN(2)*noise.IntN(20)
 		s.Slots = groups / 2 * (1 + noise.IntN(12))
 	} else {
 		s.Slots = 1 + noise.IntN(12)
@@ -65,7 +67,7 @@ func TestGroupsStayExact(t *testing.T) {
 			}
 			admitted := false
 			if len(running) == 0 || noise.IntN(8) == 0 {
-				text := related(noise, earlier, 250)
+				text := related(noise, earlier, h.Context-70)
 				q := &schedule.Sequence{Tokens: text, Prompt: len(text), DrawFrom: len(text) - 1, Limit: noise.IntN(2) * h.Context, Reuses: noise.IntN(8) > 0}
 				if admitted = e.scheduler.Admit(q, running); admitted {
 					running = append(running, q)
@@ -106,7 +108,7 @@ func TestEveryRequestGetsThroughTightGroups(t *testing.T) {
 			callers.Go(func() {
 				noise, earlier := rand.New(rand.NewPCG(seed, caller)), tokens(0, 70)
 				for range 6 {
-					r := Request{Tokens: related(noise, earlier, 250), MaxTokens: 1 + noise.IntN(70), Sampling: new(Sampling), Keep: noise.IntN(5) == 0}
+					r := Request{Tokens: related(noise, earlier, h.Context-70), MaxTokens: 1 + noise.IntN(70), Sampling: new(Sampling), Keep: noise.IntN(5) == 0}
 					got, err := m.Generate(t.Context(), r)
 					for earlier = r.Tokens; len(earlier) < len(r.Tokens)+r.MaxTokens; {
 						earlier = append(earlier, answerTo(earlier, 0, len(r.Tokens), -1))
@@ -124,7 +126,7 @@ func TestEveryRequestGetsThroughTightGroups(t *testing.T) {
 
 // roomy runs a test on a windowed and on a recurrent model, each with the groups of so many places.
 func roomy(t *testing.T, places int, test func(t *testing.T, m *Model, h *hasher)) {
-	for _, s := range []shape{{op.Limits{WindowPages: kv.WindowPages(128, 256, places)}, 128}, {op.Limits{Slots: 2 * places}, 0}} {
+	for _, s := range []shape{{op.Limits{WindowPages: kv.WindowPages(op.Limits{Rows: 256}, 128, places)}, 128}, {op.Limits{Slots: 2 * places}, 0}} {
 		for _, ahead := range []bool{false, true} {
 			t.Run(fmt.Sprint(s.Slots, " slots, ahead ", ahead), func(t *testing.T) {
 				s.Rows, s.Draws, s.Context, s.Pages = 256, 8, 1<<14, 1<<10

@@ -5,8 +5,8 @@ type Demand struct{ tables, pages, windowPages, slots int }
 
 // Add counts what a table still has to take, at most, on its way to some length.
 func (p *Pool) Add(d *Demand, t *Table, length int) {
-	window := WindowPages(p.window, p.limits.Rows, 1) - (len(t.Pages) - p.firstSeen(t.length))
-	d.tables, d.pages, d.windowPages = d.tables+1, d.pages+t.lacks(length), d.windowPages+min(t.lacks(length), window)
+	window := WindowPages(p.limits, p.window, 1)/p.run - (len(t.Pages) - p.firstSeen(t.length))
+	d.tables, d.pages, d.windowPages = d.tables+1, d.pages+p.lacks(t, length), d.windowPages+min(p.lacks(t, length), window)
 	if !t.ownsState() {
 		d.slots++
 	}
@@ -20,5 +20,5 @@ func (p *Pool) Meets(d Demand) bool {
 	if d.tables > 1 {
 		d.slots += p.slots.size / 4
 	}
-	return d.pages <= p.Free() && (p.windows.size == 0 || d.windowPages <= p.windows.free()) && (p.slots.size == 0 || d.slots <= p.slots.free())
+	return d.pages <= p.free() && (p.windows.size == 0 || d.windowPages <= p.windows.free()) && (p.slots.size == 0 || d.slots <= p.slots.free())
 }

@@ -8,6 +8,8 @@
 // A page may also carry a window page for the same positions, and snapshots of the recurrent state after
 // some of them. Those are scarce, so a table holds only the ones at its end, and a text can go on only
 // from a position that still has them.
+//
+// With op.Limits.PageRun, what is a page here is a whole run of a step's.
 package kv
 
 import (
@@ -24,6 +26,7 @@ var ErrFull = errors.New("the KV cache is full")
 type page struct {
 	number   int32
 	index    int     // in a table
+	start    int     // its first position
 	tokens   []int32 // those that were computed
 	parent   *page
 	children []*page
@@ -34,11 +37,11 @@ type page struct {
 	states []*entry
 }
 
-func (g *page) start() int { return g.index * op.PageSize }
-
 // Pool hands out pages: first those that hold nothing, then new ones, then the longest idle.
 type Pool struct {
 	limits op.Limits
+	run    int     // of a step's pages to one here
+	size   int     // of a page, in positions
 	pages  []*page // all that were ever used, by number
 	root   page
 	empty  []*page
@@ -52,19 +55,22 @@ type Pool struct {
 
 // NewPool returns an empty cache. window is the most positions that a layer with window pages sees.
 func NewPool(limits op.Limits, window int) *Pool {
-	return &Pool{limits: limits, window: window, windows: newStore(limits.WindowPages), slots: newStore(limits.Slots)}
+	run := max(limits.PageRun, 1)
+	return &Pool{limits: limits, run: run, size: run * op.PageSize, window: window, windows: newStore(limits.WindowPages / run), slots: newStore(limits.Slots)}
 }
 
-// Free returns how many pages no table holds.
-func (p *Pool) Free() int { return p.limits.Pages - len(p.pages) + len(p.empty) + p.idle.Len() }
+// free returns how many pages no table holds.
+func (p *Pool) free() int { return p.limits.Pages/p.run - len(p.pages) + len(p.empty) + p.idle.Len() }
 
-// Cached returns how many of the free pages could be reused.
-func (p *Pool) Cached() int { return p.idle.Len() }
+// Pages returns how many of the limits' pages tables hold, and how many others could be reused.
+func (p *Pool) Pages() (held, cached int) {
+	return p.limits.Pages - p.free()*p.run, p.idle.Len() * p.run
+}
 
 // Used returns the limits, with only the pages and slots that were ever handed out.
 func (p *Pool) Used() op.Limits {
 	used := p.limits
-	used.Pages, used.WindowPages, used.Slots = len(p.pages), p.windows.used, p.slots.used
+	used.Pages, used.WindowPages, used.Slots = len(p.pages)*p.run, p.windows.used*p.run, p.slots.used
 	return used
 }
 
@@ -80,6 +86,23 @@ type Table struct {
 
 // Len returns how many positions are computed.
 func (t *Table) Len() int { return t.length }
+
+// AppendTables gives a step the tables of a span that needs so many of its pages.
+func (p *Pool) AppendTables(step *op.Step, t *Table, pages int) {
+	if step.Pages = p.appendRuns(step.Pages, t.Pages, pages); p.windows.size > 0 {
+		step.WindowPages = p.appendRuns(step.WindowPages, t.WindowPages, pages)
+	}
+}
+
+func (p *Pool) appendRuns(table, runs []int32, pages int) []int32 {
+	if p.run == 1 {
+		return append(table, runs[:pages]...)
+	}
+	for i := range pages {
+		table = append(table, runs[i/p.run]*int32(p.run)+int32(i%p.run))
+	}
+	return table
+}
 
 func (p *Pool) last(t *Table) *page {
 	if len(t.Pages) == 0 {
@@ -98,20 +121,20 @@ func (p *Pool) Settle() {
 
 // Grow readies a table for a span that ends at a position. If it cannot, nothing changes.
 func (p *Pool) Grow(t *Table, end int, care Care) error {
-	lacking := t.lacks(end)
-	if lacking > p.Free() || p.windows.size > 0 && lacking > p.windows.free() ||
+	lacking := p.lacks(t, end)
+	if lacking > p.free() || p.windows.size > 0 && lacking > p.windows.free() ||
 		p.slots.size > 0 && p.slots.free() == 0 && (care == Preserve || !t.ownsState()) {
 		return ErrFull
 	}
 	for range lacking {
-		if len(p.empty) == 0 && len(p.pages) < p.limits.Pages {
-			p.pages = append(p.pages, &page{number: int32(len(p.pages)), tokens: make([]int32, 0, op.PageSize)})
+		if len(p.empty) == 0 && len(p.pages) < p.limits.Pages/p.run {
+			p.pages = append(p.pages, &page{number: int32(len(p.pages)), tokens: make([]int32, 0, p.size)})
 			p.empty = append(p.empty, p.pages[len(p.pages)-1])
 		} else if len(p.empty) == 0 {
 			p.erase(p.idle.Front().Value.(*page))
 		}
 		next := p.empty[len(p.empty)-1]
-		p.empty, next.parent, next.index = p.empty[:len(p.empty)-1], p.last(t), len(t.Pages)
+		p.empty, next.parent, next.index, next.start = p.empty[:len(p.empty)-1], p.last(t), len(t.Pages), len(t.Pages)*p.size
 		next.parent.children, t.Pages = append(next.parent.children, next), append(t.Pages, next.number)
 		if p.hold(next); p.windows.size > 0 {
 			next.window = p.windows.take()
@@ -123,15 +146,15 @@ func (p *Pool) Grow(t *Table, end int, care Care) error {
 }
 
 // lacks returns how many more pages some positions take.
-func (t *Table) lacks(positions int) int {
-	return max(op.CeilDiv(positions, op.PageSize)-len(t.Pages), 0)
+func (p *Pool) lacks(t *Table, positions int) int {
+	return max(op.CeilDiv(positions, p.size)-len(t.Pages), 0)
 }
 
 // Note records that the span for which a table grew is computed, for some tokens.
 func (p *Pool) Note(t *Table, tokens []int32) {
 	start := t.length
 	for _, token := range tokens {
-		g := p.pages[t.Pages[t.length/op.PageSize]]
+		g := p.pages[t.Pages[t.length/p.size]]
 		g.tokens, t.length = append(g.tokens, token), t.length+1
 	}
 	for e := range p.windowsOf(t, p.firstSeen(start), p.firstSeen(t.length)) {
@@ -155,7 +178,7 @@ func (p *Pool) Release(t *Table) {
 func (p *Pool) Cut(t *Table, positions int) {
 	for p.leave(t); len(t.Pages) > 0; p.discard(t) {
 		g := p.last(t)
-		if length := p.resumable(g, min(positions-g.start(), len(g.tokens)), g.private()); length > 0 {
+		if length := p.resumable(g, min(positions-g.start, len(g.tokens)), g.private()); length > 0 {
 			p.arrive(t, length)
 			return
 		}
@@ -195,7 +218,7 @@ func (p *Pool) discard(t *Table) {
 func (p *Pool) shorten(g *page, tokens int) {
 	g.tokens = g.tokens[:tokens]
 	for _, e := range slices.Backward(g.states) {
-		if e.position > g.start()+tokens {
+		if e.position > g.start+tokens {
 			p.slots.drop(e)
 		}
 	}

@@ -68,7 +68,16 @@ func TestTheLongestIdleTextLosesItsEndFirst(t *testing.T) {
 	}
 }
 
-// The model's cache holds, at each place, the whole text that it was computed from.
+func hashes(tokens []int32) []uint64 {
+	all, hash := make([]uint64, len(tokens)), uint64(0)
+	for i, token := range tokens {
+		hash = op.Mix(hash + uint64(token) + 1)
+		all[i] = hash
+	}
+	return all
+}
+
+// The model's cache holds, at each place, a hash of the whole text that it was computed from.
 func TestEveryTableHoldsItsOwnText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		upTo := func(t *rapid.T, high int) int { return rapid.IntRange(0, high).Draw(t, "n") }
@@ -76,25 +85,26 @@ func TestEveryTableHoldsItsOwnText(t *testing.T) {
 			table  Table
 			tokens []int32
 		}
-		size := upTo(t, 14)
-		pool, all, cache := NewPool(op.Limits{Pages: size}, 0), make([]sequence, 4), map[[2]int][]int32{}
-		place := func(q *sequence, i int) [2]int { return [2]int{int(q.table.Pages[i/op.PageSize]), i % op.PageSize} }
+		size, run := upTo(t, 14), rapid.SampledFrom([]int{1, 2, 3, 10}).Draw(t, "run")
+		pageSize := run * op.PageSize
+		pool, all, cache := NewPool(op.Limits{Pages: size * run, PageRun: run}, 0), make([]sequence, 4), make([]uint64, size*pageSize)
+		place := func(q *sequence, i int) int { return int(q.table.Pages[i/pageSize])*pageSize + i%pageSize }
 		more := func(t *rapid.T, q *sequence) []int32 {
-			return slices.Concat(q.tokens, text(0, upTo(t, 70), upTo(t, 1), upTo(t, 20)))
+			return slices.Concat(q.tokens, text(0, upTo(t, 70*run), upTo(t, 1), upTo(t, 20)))
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"compute": func(t *rapid.T) {
 				q := &all[upTo(t, 3)]
-				next, free, held := more(t, q), pool.Free(), len(q.table.Pages)
+				next, free, held := more(t, q), pool.free(), len(q.table.Pages)
 				room := len(next) + upTo(t, 1)
-				if err := pool.Grow(&q.table, room, Spare); errors.Is(err, ErrFull) != (op.CeilDiv(room, op.PageSize)-held > free) {
+				if err := pool.Grow(&q.table, room, Spare); errors.Is(err, ErrFull) != (op.CeilDiv(room, pageSize)-held > free) {
 					t.Fatalf("%d positions with %d pages held and %d free: got %v", room, held, free, err)
 				} else if err != nil {
 					return
 				}
 				pool.Note(&q.table, next[len(q.tokens):])
-				for i := len(q.tokens); i < len(next); i++ {
-					cache[place(q, i)] = next[:i+1]
+				for i, hash := range hashes(next)[len(q.tokens):] {
+					cache[place(q, len(q.tokens)+i)] = hash
 				}
 				q.tokens = next
 			},
@@ -109,7 +119,7 @@ func TestEveryTableHoldsItsOwnText(t *testing.T) {
 				want := upTo(t, len(q.tokens))
 				pool.Cut(&q.table, want)
 				got := q.table.Len()
-				if q.tokens = q.tokens[:got]; got != want && got != want/op.PageSize*op.PageSize {
+				if q.tokens = q.tokens[:got]; got != want && got != want/pageSize*pageSize {
 					t.Fatalf("a cut at %d leaves %d", want, got)
 				}
 			},
@@ -121,8 +131,8 @@ func TestEveryTableHoldsItsOwnText(t *testing.T) {
 			"": func(t *rapid.T) {
 				held := map[int32]bool{}
 				for j := range all {
-					for i := range all[j].tokens {
-						if !slices.Equal(cache[place(&all[j], i)], all[j].tokens[:i+1]) {
+					for i, want := range hashes(all[j].tokens) {
+						if cache[place(&all[j], i)] != want {
 							t.Fatalf("position %d of sequence %d holds another text", i, j)
 						}
 					}
@@ -130,8 +140,8 @@ func TestEveryTableHoldsItsOwnText(t *testing.T) {
 						held[page] = true
 					}
 				}
-				if len(held)+pool.Free() != size {
-					t.Fatalf("%d pages are held and %d free, of %d", len(held), pool.Free(), size)
+				if len(held)+pool.free() != size {
+					t.Fatalf("%d pages are held and %d free, of %d", len(held), pool.free(), size)
 				}
 			},
 		})

@@ -1,7 +1,5 @@
 package kv
 
-import "exoc/engine/op"
-
 // Match is what the cache has of a text.
 type Match struct {
 	// Common is how many tokens it has pages for, though it may lack the window or the state to go on from there.
@@ -50,10 +48,10 @@ func (p *Pool) search(from *page, text []int32, m *Match) {
 		for common < min(len(child.tokens), len(text)) && child.tokens[common] == text[common] {
 			common++
 		}
-		if common == op.PageSize {
+		if common == p.size {
 			p.search(child, text[common:], m)
 		}
-		if m.Common = max(m.Common, child.start()+common); child.start()+common > m.length {
+		if m.Common = max(m.Common, child.start+common); child.start+common > m.length {
 			if length := p.resumable(child, common, child.holders == 0 && len(child.children) == 0); length > m.length {
 				m.end, m.length = child, length
 			}
@@ -63,8 +61,8 @@ func (p *Pool) search(from *page, text []int32, m *Match) {
 
 // resumable returns the greatest length, among those that end in a page's first tokens, from which a text can go on, or 0.
 func (p *Pool) resumable(g *page, tokens int, writable bool) int {
-	for ; tokens == op.PageSize || tokens > 0 && writable; tokens-- {
-		if length := g.start() + tokens; (p.slots.size == 0 || g.stateAt(length) != nil) && p.hasWindow(g, length) {
+	for ; tokens == p.size || tokens > 0 && writable; tokens-- {
+		if length := g.start + tokens; (p.slots.size == 0 || g.stateAt(length) != nil) && p.hasWindow(g, length) {
 			return length
 		}
 	}
@@ -85,7 +83,7 @@ func (p *Pool) leave(t *Table) {
 // arrive ends a table at a resumable length in its last page, and holds the window and the state there.
 func (p *Pool) arrive(t *Table, length int) {
 	g := p.last(t)
-	p.shorten(g, length-g.start())
+	p.shorten(g, length-g.start)
 	t.length, t.WindowPages = length, append(t.WindowPages[:0], make([]int32, len(t.Pages)*min(p.windows.size, 1))...)
 	for e := range p.windowsOf(t, p.firstSeen(length), len(t.Pages)) {
 		p.windows.hold(e)
@@ -99,7 +97,7 @@ func (p *Pool) arrive(t *Table, length int) {
 // Mark asks to keep the window and the state at a table's position, which ends a page, for texts that will branch off there.
 // That works for the window anywhere in the last span, and for the state at its end.
 func (p *Pool) Mark(t *Table, position int) {
-	for e := range p.windowsOf(t, p.firstSeen(position), position/op.PageSize) {
+	for e := range p.windowsOf(t, p.firstSeen(position), position/p.size) {
 		p.windows.rate(e, marked)
 	}
 	if e := p.stateOf(t, position); e != nil {
@@ -116,11 +114,11 @@ func (p *Pool) preserve(t *Table) {
 	for e := range p.windowsOf(t, p.firstSeen(t.length), len(t.Pages)) {
 		e.worth = max(e.worth, recent)
 	}
-	if border := Border(t.length); border > 0 && t.state != nil && p.stateOf(t, border) == nil {
+	if border := p.Border(t.length); border > 0 && t.state != nil && p.stateOf(t, border) == nil {
 		t.state.worth = recent
 	}
 	t.mark, t.border = 0, 0
 }
 
 // Border returns the start of a position's page.
-func Border(position int) int { return position / op.PageSize * op.PageSize }
+func (p *Pool) Border(position int) int { return position / p.size * p.size }

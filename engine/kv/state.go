@@ -1,10 +1,6 @@
 package kv
 
-import (
-	"cmp"
-
-	"exoc/engine/op"
-)
+import "cmp"
 
 // Care says how much a span should spare the state that it starts from. One that others hold is always spared.
 type Care int8
@@ -47,7 +43,7 @@ func (p *Pool) chooseSlot(t *Table, care Care) {
 	if p.slots.size == 0 {
 		return
 	}
-	if t.length%op.PageSize == 0 {
+	if t.length%p.size == 0 {
 		if t.border < t.length {
 			p.slots.outdate(p.stateOf(t, t.border))
 		}
@@ -73,10 +69,10 @@ func (p *Pool) noteState(t *Table) {
 	if t.state, t.next = cmp.Or(t.next, t.state), nil; t.state == nil {
 		return
 	}
-	e, g := t.state, p.pages[t.Pages[(t.length-1)/op.PageSize]]
+	e, g := t.state, p.pages[t.Pages[(t.length-1)/p.size]]
 	e.detach()
 	e.page, e.position, e.step, g.states = g, t.length, p.step, append(g.states, e)
-	if t.length%op.PageSize == 0 {
+	if t.length%p.size == 0 {
 		e.worth = recent
 	}
 }
@@ -95,5 +91,5 @@ func (p *Pool) stateOf(t *Table, position int) *entry {
 	if position == 0 || position > t.length {
 		return nil
 	}
-	return p.pages[t.Pages[(position-1)/op.PageSize]].stateAt(position)
+	return p.pages[t.Pages[(position-1)/p.size]].stateAt(position)
 }

@@ -6,14 +6,15 @@ import (
 	"exoc/engine/op"
 )
 
-// WindowPages returns how many window pages let some sequences go on for ever, in steps of so many rows.
-func WindowPages(window, rows, sequences int) int {
-	return sequences*(op.CeilDiv(window, op.PageSize)+1) + op.CeilDiv(rows, op.PageSize)
+// WindowPages returns the Limits.WindowPages that let some sequences go on for ever, given the limits' Rows and PageRun.
+func WindowPages(l op.Limits, window, sequences int) int {
+	run := max(l.PageRun, 1)
+	return run * (sequences*(op.CeilDiv(window, run*op.PageSize)+1) + op.CeilDiv(l.Rows, run*op.PageSize))
 }
 
 // firstSeen returns the first window page that a table of some length holds. It is enough for
 // the whole of the page that comes next, so that others can go on from that page's start.
-func (p *Pool) firstSeen(length int) int { return max(Border(length)-p.window+1, 0) / op.PageSize }
+func (p *Pool) firstSeen(length int) int { return max(p.Border(length)-p.window+1, 0) / p.size }
 
 // hasWindow reports whether a text that ends in a page still has the window to go on.
 func (p *Pool) hasWindow(g *page, length int) bool {

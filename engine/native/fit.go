@@ -90,7 +90,7 @@ func (s sizer) limits(tokens, places int) op.Limits {
 		Rows: s.rows, Draws: min(s.rows, max(drawsPerStep, s.o.Sequences)), Context: min(s.longest, tokens),
 		Pages: op.CeilDiv(tokens, op.PageSize), KV: s.o.kvType(),
 	}
-	if pages := kv.WindowPages(s.window, s.rows, places); s.window > 0 && pages < l.Pages {
+	if pages := kv.WindowPages(l, s.window, places); s.window > 0 && pages < l.Pages {
 		l.WindowPages = pages
 	}
 	if s.recurrent {

@@ -116,7 +116,7 @@ func (s *Survey) place(ctx context.Context, programs []*op.Program, plan nn.Plan
 	}
 	s.Context, s.Cache = limits.Context, limits.Pages*op.PageSize
 	if s.Places = limits.Slots / 2; limits.WindowPages > 0 {
-		s.Places = most(1, limits.WindowPages, 1, func(n int) bool { return kv.WindowPages(s.Window, limits.Rows, n) <= limits.WindowPages })
+		s.Places = most(1, limits.WindowPages, 1, func(n int) bool { return kv.WindowPages(limits, s.Window, n) <= limits.WindowPages })
 	}
 	for _, stage := range plan {
 		for range stage.Shares {

@@ -3,7 +3,6 @@ package schedule
 import (
 	"math"
 
-	"exoc/engine/kv"
 	"exoc/engine/op"
 )
 
@@ -19,36 +18,36 @@ const (
 	firstSetback, setbackFactor, markGrid = 128, 8, 512
 )
 
-func (s *Sequence) lastMark() int { return kv.Border(s.Prompt - rewritten) }
+func (s *Scheduler) lastMark(q *Sequence) int { return s.pool.Border(q.Prompt - rewritten) }
 
-// noteBranch takes how much the sequence has in common with a cached text. A third one is likely to share as much.
-func (s *Sequence) noteBranch(common int) {
-	if branch := min(kv.Border(common), s.lastMark()); branch >= s.Computed()+leastGain {
-		s.branch = branch
+// noteBranch takes how much a sequence has in common with a cached text. A third one is likely to share as much.
+func (s *Scheduler) noteBranch(q *Sequence, common int) {
+	if branch := min(s.pool.Border(common), s.lastMark(q)); branch >= q.Computed()+leastGain {
+		q.branch = branch
 	}
 }
 
 // nextMark returns the first beyond a position, or math.MaxInt.
-func (s *Sequence) nextMark(position int) int {
+func (s *Scheduler) nextMark(q *Sequence, position int) int {
 	next := math.MaxInt
 	consider := func(mark, least int) {
-		if s.Reuses && mark > position && mark >= least {
+		if q.Reuses && mark > position && mark >= least {
 			next = min(next, mark)
 		}
 	}
-	if consider(s.branch, leastGain); s.Export { // nothing follows a text that is embedded
+	if consider(q.branch, leastGain); q.Export { // nothing follows a text that is embedded
 		return next
 	}
-	consider(s.lastMark(), leastGain)
-	for setback := firstSetback; setback < s.Prompt-position; setback *= setbackFactor {
-		consider((s.Prompt-setback)/markGrid*markGrid, s.reused+markGrid)
+	consider(s.lastMark(q), leastGain)
+	for setback := firstSetback; setback < q.Prompt-position; setback *= setbackFactor {
+		consider(s.pool.Border((q.Prompt-setback)/markGrid*markGrid), q.reused+markGrid)
 	}
 	return next
 }
 
 // mark keeps the marks that a sequence has reached since a position.
 func (s *Scheduler) mark(q *Sequence, since int) {
-	for mark := q.nextMark(since); mark <= q.Computed(); mark = q.nextMark(mark) {
+	for mark := s.nextMark(q, since); mark <= q.Computed(); mark = s.nextMark(q, mark) {
 		s.pool.Mark(&q.table, mark)
 	}
 }

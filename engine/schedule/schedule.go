@@ -91,9 +91,7 @@ func New(limits op.Limits, window int) *Scheduler {
 func (s *Scheduler) Rows() Rows { return s.rows }
 
 // Pages returns how many sequences hold, and how many others are kept for reuse.
-func (s *Scheduler) Pages() (held, cached int) {
-	return s.limits.Pages - s.pool.Free(), s.pool.Cached()
-}
+func (s *Scheduler) Pages() (held, cached int) { return s.pool.Pages() }
 
 // Used returns the limits, with only the pages and slots that were ever used.
 func (s *Scheduler) Used() op.Limits { return s.pool.Used() }
@@ -135,7 +133,7 @@ func (s *Scheduler) reuse(q *Sequence) (early bool) {
 	}
 	match := s.pool.Reuse(&q.table, q.Tokens[:reusable])
 	q.reused += max(q.Computed()-max(before, q.furthest), 0)
-	q.noteBranch(match.Common)
+	s.noteBranch(q, match.Common)
 	s.mark(q, q.Computed()-1)
 	return match.Early
 }
@@ -150,7 +148,7 @@ func (s *Scheduler) add(q *Sequence, rows int) error {
 	if end == start {
 		return nil
 	} else if s.limits.Slots > 1 {
-		end = min(end, q.nextMark(start))
+		end = min(end, s.nextMark(q, start))
 	}
 	if err := s.pool.Grow(&q.table, end, q.care()); err != nil {
 		return err
@@ -183,10 +181,8 @@ func (s *Scheduler) addDraw(q *Sequence, row int, given int32) op.Draw {
 func (s *Scheduler) addSpan(q *Sequence, start, end int) {
 	span := op.Span{Position: int32(start), Rows: int32(end - start), Prompt: int32(q.Prompt)}
 	span.From, span.To = q.table.Slots()
-	s.step.Spans, s.step.Pages = append(s.step.Spans, span), append(s.step.Pages, q.table.Pages[:span.Pages()]...)
-	if s.limits.WindowPages > 0 {
-		s.step.WindowPages = append(s.step.WindowPages, q.table.WindowPages[:span.Pages()]...)
-	}
+	s.step.Spans = append(s.step.Spans, span)
+	s.pool.AppendTables(&s.step, &q.table, span.Pages())
 }
 
 func (s *Scheduler) advance(q *Sequence, end int) {
@@ -235,7 +231,7 @@ func (s *Scheduler) Release(q *Sequence) {
 
 // Pin has a sequence that has ended hold just what others can share of it.
 func (s *Scheduler) Pin(q *Sequence) {
-	whole := kv.Border(q.Computed())
+	whole := s.pool.Border(q.Computed())
 	s.Release(q)
 	s.pool.Settle()
 	s.pool.Reuse(&q.table, q.Tokens[:whole])

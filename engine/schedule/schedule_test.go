@@ -58,6 +58,10 @@ func (w *world) extend(q *Sequence, n int) {
 	}
 }
 
+func (w *world) pagesFor(positions int) int {
+	return w.limits.PageRun * op.CeilDiv(positions, w.limits.PageRun*op.PageSize)
+}
+
 func (w *world) next(t *rapid.T) {
 	before, decoding := map[*Sequence]int{}, map[*Sequence]bool{}
 	for _, q := range w.sequences {
@@ -66,8 +70,9 @@ func (w *world) next(t *rapid.T) {
 	step, askers, err := w.Next(w.sequences)
 	if step == nil {
 		pending := slices.ContainsFunc(w.sequences, func(q *Sequence) bool { return q.Pending() > 0 })
-		if pending != errors.Is(err, kv.ErrFull) || pending && w.pool.Free() >= op.CeilDiv(w.limits.Rows, op.PageSize) {
-			t.Fatalf("no step and the error %v, with %d pages free; pending: %v", err, w.pool.Free(), pending)
+		held, _ := w.Pages()
+		if pending != errors.Is(err, kv.ErrFull) || pending && w.limits.Pages-held >= w.pagesFor(w.limits.Rows) {
+			t.Fatalf("no step and the error %v, with %d pages held; pending: %v", err, held, pending)
 		}
 		return
 	}
@@ -101,17 +106,19 @@ func (w *world) next(t *rapid.T) {
 }
 
 func (w *world) check(t *rapid.T) {
-	held := 0
+	needed := 0
 	for _, q := range w.sequences {
-		held += op.CeilDiv(q.Computed(), op.PageSize)
+		needed += w.pagesFor(q.Computed())
+		var step op.Step
+		w.pool.AppendTables(&step, &q.table, op.CeilDiv(q.Computed(), op.PageSize))
 		for i, token := range q.Tokens[:q.Computed()] {
-			if got := w.cache[[2]int32{q.table.Pages[i/op.PageSize], int32(i % op.PageSize)}]; got != token {
+			if got := w.cache[[2]int32{step.Pages[i/op.PageSize], int32(i % op.PageSize)}]; got != token {
 				t.Fatalf("position %d holds token %d, want %d", i, got, token)
 			}
 		}
 	}
-	if held+w.pool.Free() != w.limits.Pages {
-		t.Fatalf("%d pages are needed and %d free, of %d", held, w.pool.Free(), w.limits.Pages)
+	if held, _ := w.Pages(); held != needed || w.Used().Pages < held {
+		t.Fatalf("%d pages are needed, %d held and %d used", needed, held, w.Used().Pages)
 	}
 }
 
@@ -143,12 +150,13 @@ func TestAWarmStepAllocatesNothing(t *testing.T) {
 func TestStepsKeepLimitsOrderAndCaches(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		upTo := func(t *rapid.T, low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
+		run := rapid.SampledFrom([]int{1, 2, 3, 10}).Draw(t, "run")
 		w := &world{
-			Scheduler: New(op.Limits{Rows: upTo(t, 1, 70), Draws: upTo(t, 1, 8), Context: 150, Pages: upTo(t, 1, 12)}, 0),
+			Scheduler: New(op.Limits{Rows: upTo(t, 1, 70), Draws: upTo(t, 1, 8), Context: 150 + 30*run, Pages: run * upTo(t, 1, 12), PageRun: run}, 0),
 			cache:     map[[2]int32]int32{},
 		}
 		for i := range 4 {
-			q := &Sequence{Prompt: upTo(t, 1, 100), DrawFrom: upTo(t, 0, 100), Report: int32(i), Sampling: op.Sampling{Seed: uint64(i)}}
+			q := &Sequence{Prompt: upTo(t, 1, 70+30*run), DrawFrom: upTo(t, 0, 100), Report: int32(i), Sampling: op.Sampling{Seed: uint64(i)}}
 			w.extend(q, q.Prompt)
 			w.sequences = append(w.sequences, q)
 		}
