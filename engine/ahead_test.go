@@ -12,7 +12,7 @@ import (
 
 func TestAQueueIsAlwaysOneStepAhead(t *testing.T) {
 	h := newHasher(smallShapes()[3])
-	e, q := h.engine(h, true), &schedule.Sequence{Tokens: []int32{1, 2, 3}, Prompt: 3, DrawFrom: 2, Limit: 70}
+	e, q := h.engine(h, queueing), &schedule.Sequence{Tokens: []int32{1, 2, 3}, Prompt: 3, DrawFrom: 2, Limit: 70}
 	for len(q.Tokens) < q.Limit {
 		q.Tokens = append(q.Tokens, must(e.Step(t.Context(), q))[0].Token)
 		if want := min(q.Limit-len(q.Tokens), 1); len(h.results) != want {
@@ -28,7 +28,7 @@ func TestAQueueIsAlwaysOneStepAhead(t *testing.T) {
 func TestWrongGuessesChangeNothing(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		h := newHasher(shape{Limits: aheadLimits})
-		e := h.engine(h, true)
+		e := h.engine(h, queueing)
 		all := []*schedule.Sequence{{Limit: 80}, {Limit: 40}, {Limit: 80}}
 		for range 120 {
 			var chosen []*schedule.Sequence

@@ -87,14 +87,14 @@ func (b *batch) add(j *job) error {
 	return b.failure
 }
 
-// do runs a job to its end.
-func (b *batch) do(j *job) error {
+// begin starts a job, and returns where its one result will come.
+func (b *batch) begin(j *job) <-chan error {
 	result := make(chan error, 1)
 	j.ended = func(err error) { result <- err }
 	if err := b.add(j); err != nil {
-		return err
+		result <- err
 	}
-	return <-result
+	return result
 }
 
 func (b *batch) close() error {
@@ -120,7 +120,7 @@ func (b *batch) run() {
 
 func (b *batch) serve() error {
 	for b.life.Err() == nil {
-		if b.gather(); len(b.running) > 0 {
+		if b.gather(); len(b.running) > 0 || b.engine.scheduler.UnderWay() > 0 {
 			if err := b.step(); err != nil {
 				return err
 			}
@@ -218,7 +218,7 @@ func (b *batch) choose() []*schedule.Sequence {
 	const flatDepth = 1024 // up to which attention is a small part of a row
 	b.pacer.Deeper(float64(flatDepth+deepest) / float64(flatDepth+b.depth))
 	b.depth = deepest
-	if b.engine.scheduler.Chunk = b.pacer.Chunk(decoders); b.engine.scheduler.Chunk == 0 {
+	if b.engine.scheduler.Chunk = b.pacer.Chunk(b.engine.scheduler.Group(decoders)); b.engine.scheduler.Chunk == 0 {
 		return slices.DeleteFunc(all, func(q *schedule.Sequence) bool { return !q.Decoding() })
 	}
 	return all
@@ -226,22 +226,23 @@ func (b *batch) choose() []*schedule.Sequence {
 
 func (b *batch) step() error {
 	chosen, start := b.choose(), time.Now()
+	b.engine.scheduler.Now = start
 	answers, err := b.engine.Step(b.life, chosen...)
 	switch {
 	case errors.Is(err, kv.ErrFull):
 		b.makeRoom()
 		return nil
 	case errors.Is(err, op.ErrNotFinite):
-		b.isolate(chosen, err)
+		b.isolate(b.engine.landed.Askers, err)
 		return nil
 	case err != nil:
 		return err
 	}
-	rows := b.engine.scheduler.Rows()
-	b.pacer.Note(rows, time.Since(start))
+	flight := b.engine.landed
+	b.pacer.Note(flight.Load, time.Since(flight.Began))
 	b.mutex.Lock()
 	b.stats.Steps++
-	b.stats.ReadTokens, b.stats.DecodedTokens = b.stats.ReadTokens+int64(rows.Read), b.stats.DecodedTokens+int64(rows.Decoded)
+	b.stats.ReadTokens, b.stats.DecodedTokens = b.stats.ReadTokens+int64(flight.Rows.Read), b.stats.DecodedTokens+int64(flight.Rows.Decoded)
 	b.mutex.Unlock()
 
 	for _, j := range b.waiting {
@@ -281,14 +282,15 @@ func (b *batch) makeRoom() {
 }
 
 // isolate finds whose logits were not finite, by repeating each one's last row alone, so that only that job fails.
-func (b *batch) isolate(chosen []*schedule.Sequence, err error) {
+func (b *batch) isolate(askers []schedule.Asker, err error) {
+	alone := !slices.ContainsFunc(askers, func(a schedule.Asker) bool { return a.Sequence != askers[0].Sequence })
 	b.running = slices.DeleteFunc(b.running, func(j *job) bool {
 		switch {
-		case !slices.Contains(chosen, &j.Sequence):
-		case len(chosen) == 1:
+		case !slices.ContainsFunc(askers, func(a schedule.Asker) bool { return a.Sequence == &j.Sequence }):
+		case alone:
 			b.engine.Keep(&j.Sequence, 0) // nobody should reuse its pages
 			return b.finish(j, err)
-		case j.Computed() > j.DrawFrom:
+		default:
 			b.engine.scheduler.Rewind(&j.Sequence, j.DrawFrom)
 			j.suspect = true
 		}

@@ -48,13 +48,13 @@ func (w *watched) Run(step *op.Step) ([]op.Choice, error) {
 }
 
 // hashing returns a model whose cache has 288 tokens, for sequences of up to 80. It has no end token.
-func hashing(t *testing.T, ahead bool, before func(*op.Step)) *Model {
-	return hashingWith(t, shape{Limits: aheadLimits}, ahead, before)
+func hashing(t *testing.T, stages int, before func(*op.Step)) *Model {
+	return hashingWith(t, shape{Limits: aheadLimits}, stages, before)
 }
 
-func hashingWith(t *testing.T, s shape, ahead bool, before func(*op.Step)) *Model {
+func hashingWith(t *testing.T, s shape, stages int, before func(*op.Step)) *Model {
 	h := newHasher(s)
-	e := h.engine(&watched{hasher: h, before: before}, ahead)
+	e := h.engine(&watched{hasher: h, before: before}, stages)
 	e.Batch = 16
 	m := NewModel(must(OpenText(tinyModels+"llama-f32")), e)
 	m.EndTokens = nil
@@ -73,8 +73,8 @@ func settled(t *testing.T, m *Model) Stats {
 }
 
 func TestACrowdChangesNoReply(t *testing.T) {
-	for _, ahead := range []bool{false, true} {
-		alone, m := hashing(t, false, nil), hashing(t, ahead, nil)
+	for _, stages := range devices[:3] {
+		alone, m := hashing(t, 1, nil), hashing(t, stages, nil)
 		var callers sync.WaitGroup
 		for caller := 0; caller < 24 || m.Stats().Preemptions == 0 && caller < 480; caller++ { // preemptions are a matter of luck
 			callers.Go(func() {
@@ -110,7 +110,7 @@ func TestACrowdChangesNoReply(t *testing.T) {
 }
 
 func TestAPromptCacheOutlastsOthersAndGivesWay(t *testing.T) {
-	m := hashing(t, true, nil)
+	m := hashing(t, queueing, nil)
 	ask := func(r Request) Reply {
 		r.MaxTokens, r.Sampling = max(r.MaxTokens, 1), new(Sampling)
 		return must(m.Generate(t.Context(), r))
@@ -139,10 +139,10 @@ func TestAPromptCacheOutlastsOthersAndGivesWay(t *testing.T) {
 }
 
 // together starts requests while the batch is held, so that it finds them all at once.
-func together(t *testing.T, s shape, ahead bool, requests ...Request) (*Model, []Result) {
+func together(t *testing.T, s shape, stages int, requests ...Request) (*Model, []Result) {
 	var m *Model
 	var hold sync.Once
-	m = hashingWith(t, s, ahead, func(*op.Step) {
+	m = hashingWith(t, s, stages, func(*op.Step) {
 		hold.Do(func() {
 			for s := m.Stats(); s.Running+s.Waiting < len(requests); s = m.Stats() {
 				runtime.Gosched()
@@ -155,20 +155,22 @@ func together(t *testing.T, s shape, ahead bool, requests ...Request) (*Model, [
 }
 
 func TestLikePromptsAreReadOnce(t *testing.T) {
-	m, results := together(t, shape{Limits: aheadLimits}, false, slices.Repeat([]Request{{Tokens: tokens(1, 65), MaxTokens: 9}}, 4)...)
-	cached := 0
-	for _, r := range results {
-		cached += r.CachedTokens
-	}
-	if read := m.Stats().ReadTokens; read > 65+3*op.PageSize/2 || cached < 3*op.PageSize {
-		t.Errorf("%d tokens were read and %d reused, for 4 prompts of 65", read, cached)
+	for _, stages := range devices {
+		m, results := together(t, shape{Limits: aheadLimits}, stages, slices.Repeat([]Request{{Tokens: tokens(1, 65), MaxTokens: 9}}, 4)...)
+		cached := 0
+		for _, r := range results {
+			cached += r.CachedTokens
+		}
+		if read := m.Stats().ReadTokens; read > 65+3*op.PageSize/2 || cached < 3*op.PageSize {
+			t.Errorf("%d stages: %d tokens were read and %d reused, for 4 prompts of 65", stages, read, cached)
+		}
 	}
 }
 
 func TestLogitsThatAreNotFiniteFailOneRequest(t *testing.T) {
-	for i, s := range slices.Repeat(smallShapes(), 2) {
+	for i, s := range slices.Repeat(smallShapes(), len(devices)) {
 		sound := Request{Tokens: []int32{1, 2}, MaxTokens: 30, Sampling: new(Sampling)}
-		m, results := together(t, s, i < len(smallShapes()), sound, sound, Request{Tokens: []int32{5, 13}}, sound)
+		m, results := together(t, s, devices[i/len(smallShapes())], sound, sound, Request{Tokens: []int32{5, 13}}, sound)
 		want := must(m.Generate(t.Context(), sound)).Tokens
 		for i, r := range results {
 			if errors.Is(r.Err, op.ErrNotFinite) != (i == 2) || i != 2 && !slices.Equal(r.Tokens, want) {
@@ -179,7 +181,7 @@ func TestLogitsThatAreNotFiniteFailOneRequest(t *testing.T) {
 }
 
 func TestGenerateAllGoesOnPastAFailureAndStopsWhenLeft(t *testing.T) {
-	m, asked := hashing(t, false, nil), 0
+	m, asked := hashing(t, 1, nil), 0
 	endless := func(yield func(Request) bool) {
 		for ; yield(Request{Raw: strings.Repeat("A", asked%5), MaxTokens: 3, Keep: true}); asked++ {
 		}
@@ -202,7 +204,7 @@ func TestCloseEndsEveryCall(t *testing.T) {
 	started := make(chan struct{})
 	start, closed := sync.OnceFunc(func() { close(started) }), make(chan struct{})
 	var m *Model
-	m = hashing(t, false, func(*op.Step) {
+	m = hashing(t, 1, func(*op.Step) {
 		start()
 		<-m.batch.life.Done()
 	})

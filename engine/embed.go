@@ -44,7 +44,7 @@ func (m *Model) Embed(ctx context.Context, tokens []int32, dimensions int) (embe
 	if err := m.CheckEmbedding(tokens); err != nil {
 		return nil, err
 	}
-	err = m.batch.do(&job{
+	err = <-m.batch.begin(&job{
 		ctx: ctx, Sequence: schedule.Sequence{Tokens: slices.Clone(tokens), Prompt: len(tokens), DrawFrom: len(tokens) - 1, Report: -1, Export: true, Reuses: true},
 		answered: func(a Answer) error {
 			embedding = slices.Clone(a.State)

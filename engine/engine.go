@@ -24,12 +24,13 @@ type Engine struct {
 	// Lazy are the programs whose caches the system still counts as free until they are used.
 	Lazy []*op.Program
 
-	runner     op.Runner
+	pipeline   Pipeline
 	queue      op.Queue // the runner, if it is one
 	ahead      bool     // it has a step that was guessed
 	limits     op.Limits
 	vocabulary int
 	scheduler  *schedule.Scheduler
+	landed     *schedule.Flight // the step that the answers are of
 	answers    []Answer
 	watched    interface{ Err() error } // the runner, if it can fail between steps
 	failure    error
@@ -43,16 +44,25 @@ type Answer struct {
 
 // NewEngine takes over a runner that was loaded with the given limits.
 func NewEngine(runner op.Runner, limits op.Limits, vocabulary int) *Engine {
-	queue, _ := runner.(op.Queue)
 	watched, _ := runner.(interface{ Err() error })
-	e := &Engine{Batch: limits.Draws, runner: runner, watched: watched, queue: queue, limits: limits, vocabulary: vocabulary}
+	e := &Engine{Batch: limits.Draws, watched: watched, limits: limits, vocabulary: vocabulary}
+	switch runner := runner.(type) {
+	case Pipeline:
+		e.pipeline = runner
+	case op.Queue:
+		e.pipeline, e.queue = queued{runner}, runner
+	default:
+		e.pipeline = &oneStage{Runner: runner}
+	}
 	e.SetWindow(limits.Context)
 	return e
 }
 
 // SetWindow gives the most positions that a windowed layer of any rank sees, so that sequences give back the window
 // pages behind those. It must come before the first step.
-func (e *Engine) SetWindow(positions int) { e.scheduler = schedule.New(e.limits, positions) }
+func (e *Engine) SetWindow(positions int) {
+	e.scheduler = schedule.New(e.limits, positions, e.pipeline.Stages())
+}
 
 // Limits returns the sizes that the model was loaded with.
 func (e *Engine) Limits() op.Limits { return e.limits }
@@ -62,6 +72,9 @@ func (e *Engine) Vocabulary() int { return e.vocabulary }
 
 // Step computes the next rows of the sequences together, and returns their answers, which are valid
 // until the next call. The caller appends the sampled tokens that it wants to go on from.
+//
+// On a pipeline it starts as many steps as keep the stages busy, and waits only for the oldest. So its answers
+// may be to rows that an earlier call started, as their sequence then was. Those rows count as pending until then.
 func (e *Engine) Step(ctx context.Context, sequences ...*schedule.Sequence) ([]Answer, error) {
 	if e.failure != nil {
 		return nil, e.failure
@@ -70,64 +83,60 @@ func (e *Engine) Step(ctx context.Context, sequences ...*schedule.Sequence) ([]A
 		return nil, err
 	}
 	for _, q := range sequences {
-		if err := e.check(q, e.limits.Rows+1); err != nil {
+		if err := e.check(q, e.scheduler.MostUnderWay()*e.limits.Rows+1); err != nil {
 			return nil, err
 		}
 	}
-	run := e.runPlainly
-	if e.queue != nil {
-		run = e.runAhead
+	e.answers, e.scheduler.Least = e.answers[:0], e.LeastChunk
+	err := e.start(sequences)
+	if err == nil && e.scheduler.UnderWay() > 0 {
+		err = e.finish()
 	}
-	askers, choices, err := run(sequences)
-	if err != nil {
-		if !errors.Is(err, kv.ErrFull) && !errors.Is(err, op.ErrNotFinite) {
-			e.failure = err // ranks may have stopped at different points
+	if err != nil && !errors.Is(err, kv.ErrFull) && !errors.Is(err, op.ErrNotFinite) {
+		e.failure = err // ranks may have stopped at different points
+	}
+	return e.answers, err
+}
+
+// start fills the pipeline. A queue is also given the step that is likely to come next.
+func (e *Engine) start(sequences []*schedule.Sequence) error {
+	if e.ahead && !e.scheduler.Adopt(sequences) {
+		if _, err := e.queue.Wait(); err != nil && !errors.Is(err, op.ErrNotFinite) {
+			return err
 		}
-		return nil, err
 	}
-	e.answers = e.answers[:0]
-	for i, asker := range askers {
+	for e.ahead = false; ; {
+		step, err := e.scheduler.Next(sequences)
+		if e.scheduler.UnderWay() == 0 {
+			return err
+		} else if step == nil { // one that lacks room may find it once a step has landed
+			break
+		} else if err := e.pipeline.Start(step); err != nil {
+			return err
+		}
+	}
+	if e.queue != nil {
+		if step := e.scheduler.Ahead(sequences); step != nil {
+			e.ahead = true
+			return e.queue.Submit(step, true)
+		}
+	}
+	return nil
+}
+
+// finish waits for the oldest step under way.
+func (e *Engine) finish() error {
+	choices, err := e.pipeline.Finish()
+	e.scheduler.Chose(choices)
+	if e.landed = e.scheduler.Land(); err != nil {
+		return err
+	}
+	for i, asker := range e.landed.Askers {
 		if asker.Sequence != nil {
 			e.answers = append(e.answers, Answer{asker, choices[i]})
 		}
 	}
-	return e.answers, nil
-}
-
-func (e *Engine) runPlainly(sequences []*schedule.Sequence) ([]schedule.Asker, []op.Choice, error) {
-	step, askers, err := e.scheduler.Next(sequences)
-	if step == nil {
-		return nil, nil, err
-	}
-	choices, err := e.runner.Run(step)
-	return askers, choices, err
-}
-
-// runAhead submits the step after this one before it waits for this one.
-func (e *Engine) runAhead(sequences []*schedule.Sequence) (askers []schedule.Asker, choices []op.Choice, err error) {
-	if askers = e.scheduler.Adopt(sequences); askers == nil {
-		if e.ahead {
-			e.ahead = false
-			if _, err := e.queue.Wait(); err != nil && !errors.Is(err, op.ErrNotFinite) {
-				return nil, nil, err
-			}
-		}
-		var step *op.Step
-		if step, askers, err = e.scheduler.Next(sequences); step == nil {
-			return nil, nil, err
-		} else if err := e.queue.Submit(step, false); err != nil {
-			return nil, nil, err
-		}
-	}
-	next := e.scheduler.Ahead(sequences)
-	if e.ahead = next != nil; e.ahead {
-		if err := e.queue.Submit(next, true); err != nil {
-			return nil, nil, err
-		}
-	}
-	choices, err = e.queue.Wait()
-	e.scheduler.Chose(choices)
-	return askers, choices, err
+	return nil
 }
 
 // check looks at so many of a sequence's pending tokens, so that a bad one fails before any rank sees it.
@@ -152,10 +161,10 @@ func (e *Engine) Keep(q *schedule.Sequence, tokens int) { e.scheduler.Keep(q, to
 
 // Close unloads the model.
 func (e *Engine) Close() error {
-	if e.runner == nil {
+	if e.pipeline == nil {
 		return nil
 	}
-	runner := e.runner
-	e.runner, e.failure = nil, ErrClosed
-	return runner.Close()
+	pipeline := e.pipeline
+	e.pipeline, e.failure = nil, ErrClosed
+	return pipeline.Close()
 }

@@ -36,10 +36,10 @@ func related(noise *rand.Rand, earlier []int32, longest int) []int32 {
 
 // Whatever callers do between steps, no step reads a stale window or state, and what is admitted can go on.
 func TestGroupsStayExact(t *testing.T) {
-	for seed := range uint64(250) {
+	for seed := range uint64(400) {
 		noise := rand.New(rand.NewPCG(seed, 0))
 		h := newHasher(tightShape(noise))
-		e := h.engine(h, seed%2 == 0)
+		e := h.engine(h, devices[seed%4])
 		var running []*schedule.Sequence
 		var earlier []int32
 		for range 300 {
@@ -57,7 +57,9 @@ func TestGroupsStayExact(t *testing.T) {
 				case 5:
 					q.Tokens = append(q.Tokens, tokens(1, min(noise.IntN(9), h.Context-len(q.Tokens)))...)
 				case 6:
-					q.Sampling.Seed++
+					if q.Sampling.Seed++; e.pipeline.Stages() > 1 { // a row under way has the old one
+						e.scheduler.Rewind(q, len(q.Tokens))
+					}
 				case 7:
 					earlier = slices.Clone(q.Tokens)
 				}
@@ -84,9 +86,10 @@ func TestGroupsStayExact(t *testing.T) {
 			}
 			for _, a := range answers {
 				q := a.Sequence
-				if want := answerTo(q.Tokens, q.Sampling.Seed, q.Prompt, 0); a.Token != want || a.Position != len(q.Tokens)-1 {
+				last := a.Position == len(q.Tokens)-1 // or else tokens came while it was under way
+				if want := answerTo(q.Tokens[:a.Position+1], q.Sampling.Seed, q.Prompt, 0); a.Token != want || !last && e.pipeline.Stages() == 1 {
 					t.Fatalf("seed %d: got %d at position %d of %d, want %d", seed, a.Token, a.Position, len(q.Tokens), want)
-				} else if len(q.Tokens) < h.Context {
+				} else if last && len(q.Tokens) < h.Context {
 					q.Tokens, q.DrawFrom = append(q.Tokens, a.Token), len(q.Tokens)
 				}
 			}
@@ -99,7 +102,7 @@ func TestEveryRequestGetsThroughTightGroups(t *testing.T) {
 	defer text.Close()
 	for seed := range uint64(40) {
 		h := newHasher(tightShape(rand.New(rand.NewPCG(seed, 1))))
-		e := h.engine(h, seed%2 == 0)
+		e := h.engine(h, devices[seed%4])
 		e.Batch = 16
 		m := NewModel(text, e)
 		m.EndTokens = nil
@@ -127,11 +130,11 @@ func TestEveryRequestGetsThroughTightGroups(t *testing.T) {
 // roomy runs a test on a windowed and on a recurrent model, each with the groups of so many places.
 func roomy(t *testing.T, places int, test func(t *testing.T, m *Model, h *hasher)) {
 	for _, s := range []shape{{op.Limits{WindowPages: kv.WindowPages(op.Limits{Rows: 256}, 128, places)}, 128}, {op.Limits{Slots: 2 * places}, 0}} {
-		for _, ahead := range []bool{false, true} {
-			t.Run(fmt.Sprint(s.Slots, " slots, ahead ", ahead), func(t *testing.T) {
+		for _, stages := range devices[:3] {
+			t.Run(fmt.Sprint(s.Slots, " slots, stages ", stages), func(t *testing.T) {
 				s.Rows, s.Draws, s.Context, s.Pages = 256, 8, 1<<14, 1<<10
 				h := newHasher(s)
-				m := NewModel(must(OpenText(tinyModels+"llama-f32")), h.engine(h, ahead))
+				m := NewModel(must(OpenText(tinyModels+"llama-f32")), h.engine(h, stages))
 				defer m.Close()
 				m.EndTokens = nil
 				test(t, m, h)
@@ -185,7 +188,7 @@ func TestChoicesShareTheirPrompt(t *testing.T) {
 func TestSnapshotsTakeFewSteps(t *testing.T) {
 	roomy(t, 3, func(t *testing.T, m *Model, h *hasher) {
 		must(m.Generate(t.Context(), Request{Tokens: tokens(1, 10000), MaxTokens: 500}))
-		if most := op.CeilDiv(10000, 256) + 499 + min(h.Slots, 1); h.steps > most || h.rows != 10499 {
+		if most := op.CeilDiv(10000, 256) + 499 + min(h.Slots, 1); h.steps > most && m.batch.engine.pipeline.Stages() == 1 || h.rows != 10499 {
 			t.Errorf("%d rows took %d steps, want 10499 in at most %d", h.rows, h.steps, most)
 		}
 	})
@@ -194,7 +197,7 @@ func TestSnapshotsTakeFewSteps(t *testing.T) {
 func TestTakingBackPartOfAStepComputesNoEarlierRow(t *testing.T) {
 	for _, s := range smallShapes() {
 		h := newHasher(s)
-		e, q := h.engine(h, false), &schedule.Sequence{Tokens: tokens(1, 3)}
+		e, q := h.engine(h, 1), &schedule.Sequence{Tokens: tokens(1, 3)}
 		for len(q.Tokens) < 70 {
 			before := q.Computed()
 			q.Tokens, q.DrawFrom = append(q.Tokens, 1, 2, 3), len(q.Tokens)+2

@@ -13,6 +13,8 @@ type shape struct {
 	window int
 }
 
+const hashedTokens = 300
+
 var aheadLimits = op.Limits{Rows: 40, Draws: 4, Context: 80, Pages: 9}
 
 // smallShapes have aheadLimits, and at least enough of the other groups for one sequence.
@@ -32,19 +34,36 @@ type hasher struct {
 	full, windows, slots []uint64
 
 	results     [][]op.Choice // of the steps under way
+	most        int           // that may be
 	last        []op.Choice
 	steps, rows int
 }
 
 func newHasher(s shape) *hasher {
-	return &hasher{shape: s, full: make([]uint64, s.Pages*op.PageSize), windows: make([]uint64, s.WindowPages*op.PageSize), slots: make([]uint64, s.Slots)}
+	return &hasher{shape: s, most: 1, full: make([]uint64, s.Pages*op.PageSize), windows: make([]uint64, s.WindowPages*op.PageSize), slots: make([]uint64, s.Slots)}
 }
 
-func (h *hasher) engine(runner op.Runner, ahead bool) *Engine {
-	if !ahead {
-		runner = struct{ op.Runner }{runner}
+// queueing stands for a number of stages, and means a queue.
+const queueing = 0
+
+var devices = []int{1, queueing, 2, 5}
+
+// deep is a pipeline that computes a step as it starts.
+type deep struct {
+	queued
+	stages int
+}
+
+func (d deep) Stages() int { return d.stages }
+
+func (h *hasher) engine(queue op.Queue, stages int) *Engine {
+	runner := op.Runner(queue)
+	if h.most = max(stages, 1) + 1; stages == 1 {
+		runner = struct{ op.Runner }{queue}
+	} else if stages > 1 {
+		runner = deep{queued{queue}, stages}
 	}
-	e := NewEngine(runner, h.Limits, 300)
+	e := NewEngine(runner, h.Limits, hashedTokens)
 	e.SetWindow(h.window)
 	return e
 }
@@ -52,7 +71,7 @@ func (h *hasher) engine(runner op.Runner, ahead bool) *Engine {
 func extend(history uint64, token int32) uint64 { return op.Mix(history + uint64(token) + 1) }
 
 func tokenAfter(history uint64, seed uint64, prompt, report int32) int32 {
-	return int32(op.Mix(history+seed+uint64(prompt)<<20+uint64(report)<<40) % 300)
+	return int32(op.Mix(history+seed+uint64(prompt)<<20+uint64(report)<<40) % hashedTokens)
 }
 
 func cell(cache []uint64, tables []int32, row op.Row, position int32) *uint64 {
@@ -68,7 +87,7 @@ func (h *hasher) history(step *op.Step, row op.Row, position int32) uint64 {
 }
 
 func (h *hasher) Submit(step *op.Step, chained bool) error {
-	if err := step.Check(h.Limits); err != nil || len(h.results) == 2 {
+	if err := step.Check(h.Limits); err != nil || len(h.results) == h.most {
 		return errors.Join(err, errors.New("the step cannot be taken"))
 	}
 	rows := step.AppendRows(nil)
@@ -85,10 +104,24 @@ func (h *hasher) Submit(step *op.Step, chained bool) error {
 		return err
 	}
 	h.last, h.steps, h.rows = nil, h.steps+1, h.rows+len(rows)
+	masks := step.Masks
 	for _, d := range step.Draws {
 		row := rows[d.Row]
-		token := tokenAfter(h.history(step, row, row.Position+1), d.Seed, row.Prompt, d.Report)
-		h.last = append(h.last, op.Choice{Candidate: op.Candidate{Token: token}})
+		history := h.history(step, row, row.Position+1)
+		c := op.Choice{Candidate: op.Candidate{Token: tokenAfter(history, d.Seed, row.Prompt, d.Report), Logit: float32(extend(history, d.Given)%1000) / -999}}
+		if d.Masked && len(masks) > 0 {
+			for masks[c.Token/32]>>(c.Token%32)&1 == 0 {
+				c.Token = (c.Token + 1) % hashedTokens
+			}
+			masks = masks[op.MaskWords(hashedTokens):]
+		}
+		if d.Report > 0 {
+			c.Top = []op.Candidate{c.Candidate}
+		}
+		if d.Export {
+			c.State = []float32{c.Logit, 1}
+		}
+		h.last = append(h.last, c)
 	}
 	h.results = append(h.results, h.last)
 	return nil

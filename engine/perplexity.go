@@ -32,23 +32,49 @@ func (m *Model) Perplexity(ctx context.Context, text string, window int, progres
 	if window = min(window, len(tokens)); window < 3 || window > m.Context() {
 		return Perplexity{}, fmt.Errorf("cannot score windows of %d tokens; the text and the window need from 3 to %d", window, m.Context())
 	}
-	var result Perplexity
-	surprise := 0.0
-	for done := range len(tokens) / window {
-		j := &job{ctx: ctx, Sequence: schedule.Sequence{Tokens: slices.Clone(tokens[done*window:][:window]), Prompt: window, DrawFrom: window / 2}}
-		copy(j.Tokens, prefix)
-		j.answered = func(a Answer) error {
-			if j.DrawFrom = a.Position + 1; a.Position < window-1 {
-				surprise, result.Tokens = surprise+float64(a.Normalizer-a.Logit), result.Tokens+1
-			}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	windows := len(tokens) / window
+	begin := func(i int) *scoring {
+		if i == windows {
 			return nil
 		}
-		if err := m.batch.do(j); err != nil {
+		part := slices.Clone(tokens[i*window:][:window])
+		copy(part, prefix)
+		return m.score(ctx, part)
+	}
+	var result Perplexity
+	surprise, next := 0.0, begin(0)
+	for done := 1; next != nil; done++ {
+		current := next
+		next = begin(done) // so that a pipeline does not drain between windows
+		if err := <-current.ended; err != nil {
 			return Perplexity{}, err
 		}
+		for _, s := range current.surprises {
+			surprise, result.Tokens = surprise+float64(s), result.Tokens+1
+		}
 		if result.Perplexity = math.Exp(surprise / float64(result.Tokens)); progress != nil {
-			progress(done+1, len(tokens)/window, result)
+			progress(done, windows, result)
 		}
 	}
 	return result, nil
+}
+
+// scoring is a window whose second half is being scored.
+type scoring struct {
+	ended     <-chan error
+	surprises []float32
+}
+
+func (m *Model) score(ctx context.Context, window []int32) *scoring {
+	s, j := new(scoring), &job{ctx: ctx, Sequence: schedule.Sequence{Tokens: window, Prompt: len(window), DrawFrom: len(window) / 2}}
+	j.answered = func(a Answer) error {
+		if j.DrawFrom = a.Position + 1; j.DrawFrom < len(window) {
+			s.surprises = append(s.surprises, a.Normalizer-a.Logit)
+		}
+		return nil
+	}
+	s.ended = m.batch.begin(j)
+	return s
 }

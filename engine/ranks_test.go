@@ -36,7 +36,7 @@ func TestAFollowerRefusesAStepBeyondItsLimits(t *testing.T) {
 		{Masks: make([]uint32, 1)},
 	} {
 		groups := conformance.NewGroups(2)
-		must(0, new(stepMessage).send(groups[0], op.Range{End: 2}, step))
+		must(0, new(parcel).sendStep(groups[0], 1, step))
 		wantError(t, Follow(new(parrot), groups[1], nn.TensorPlan(1, []float64{1, 1}), testLimits), "beyond the limits")
 	}
 }

@@ -28,7 +28,7 @@ const (
 
 // team is rank 0 with the processes of the other ranks. The first failure of any ends them all.
 type team struct {
-	op.Runner
+	engine.Pipeline
 	group    *collective.Group
 	alive    context.Context // its cause is that failure
 	fail     context.CancelCauseFunc
@@ -73,7 +73,7 @@ func (t *team) loadOwn(jobs []job, program *op.Program, ready <-chan struct{}) e
 	if err != nil {
 		return err
 	}
-	t.Runner = engine.Lead(own, t.group, jobs[0].Plan)
+	t.Pipeline = engine.Lead(own, t.group, jobs[0].Plan)
 	for range jobs[1:] {
 		select {
 		case <-ready:
@@ -167,9 +167,17 @@ func (r *patientReader) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Run implements op.Runner. When a link breaks, the rank's watcher is about to learn why.
-func (t *team) Run(step *op.Step) ([]op.Choice, error) {
-	choices, err := t.Runner.Run(step)
+// Start implements engine.Pipeline.
+func (t *team) Start(step *op.Step) error { return t.explain(t.Pipeline.Start(step)) }
+
+// Finish implements engine.Pipeline.
+func (t *team) Finish() ([]op.Choice, error) {
+	choices, err := t.Pipeline.Finish()
+	return choices, t.explain(err)
+}
+
+// explain waits a little when a link breaks, since the rank's watcher is about to learn why.
+func (t *team) explain(err error) error {
 	if errors.Is(err, collective.ErrLeft) {
 		select {
 		case <-t.alive.Done():
@@ -177,7 +185,7 @@ func (t *team) Run(step *op.Step) ([]op.Choice, error) {
 		case <-time.After(heartbeat):
 		}
 	}
-	return choices, err
+	return err
 }
 
 // Err returns the first failure, even one that came between steps.
@@ -187,8 +195,8 @@ func (t *team) Err() error { return context.Cause(t.alive) }
 func (t *team) Close() (err error) {
 	t.fail(errors.New("the model is closed"))
 	t.watchers.Wait()
-	if t.Runner != nil {
-		err = t.Runner.Close()
+	if t.Pipeline != nil {
+		err = t.Pipeline.Close()
 	}
 	if t.group != nil {
 		err = errors.Join(err, t.group.Close())

@@ -21,16 +21,17 @@ type guess struct {
 	biases []op.Candidate
 }
 
-// Ahead returns the chained step that will follow the last, or nil if a sequence has other work or needs a mask, or slots are short.
+// Ahead returns the chained step that will follow the one under way, or nil if a sequence has other work or needs a mask, or slots are short.
 func (s *Scheduler) Ahead(sequences []*Sequence) *op.Step {
-	if slices.ContainsFunc(sequences, func(q *Sequence) bool { return q.Pending() > 0 || q.Mask != nil }) {
+	if slices.ContainsFunc(sequences, func(q *Sequence) bool { return q.unstarted() > 0 || q.Mask != nil }) {
 		return nil
 	}
-	if s.pool.Settle(); !s.pool.CanSpare(len(s.askers)) {
+	askers := s.flights[0].Askers
+	if s.pool.Settle(); !s.pool.CanSpare(len(askers)) {
 		return nil
 	}
 	s.step.Reset()
-	for source, a := range s.askers {
+	for source, a := range askers {
 		q, position := a.Sequence, a.Position+1
 		if q == nil || position != len(q.Tokens) || position+1 >= min(q.Limit, s.limits.Context+1) ||
 			s.pool.Grow(&q.table, position+1, kv.Preserve) != nil {
@@ -56,11 +57,9 @@ func (s *Scheduler) Chose(choices []op.Choice) {
 	}
 }
 
-// Adopt makes the step ahead the last step, and counts its rows as computed where they were guessed right.
-// It returns who asks each of its draws, with no Sequence for a wrong guess, or nil if all were wrong.
-func (s *Scheduler) Adopt(sequences []*Sequence) []Asker {
-	s.askers = s.askers[:0]
-	right := 0
+// Adopt makes the step ahead the one under way, with the rows that were guessed right. It reports whether there were any.
+func (s *Scheduler) Adopt(sequences []*Sequence) bool {
+	f, right := s.board(), 0
 	for _, g := range s.guesses {
 		if q := g.Sequence; slices.Contains(sequences, q) && g.holds() {
 			s.advance(q, g.Position+1)
@@ -69,12 +68,12 @@ func (s *Scheduler) Adopt(sequences []*Sequence) []Asker {
 			s.pool.Abandon(&q.table)
 			g.Sequence = nil
 		}
-		s.askers = append(s.askers, g.Asker)
+		f.Askers = append(f.Askers, g.Asker)
 	}
-	if s.guesses, s.rows = s.guesses[:0], (Rows{Decoded: right}); right == 0 {
-		return nil
+	if s.guesses = s.guesses[:0]; right > 0 {
+		s.takeOff(Rows{Decoded: right}, right)
 	}
-	return s.askers
+	return right > 0
 }
 
 func (g *guess) holds() bool {

@@ -22,7 +22,7 @@ func (s *Scheduler) lastMark(q *Sequence) int { return s.pool.Border(q.Prompt - 
 
 // noteBranch takes how much a sequence has in common with a cached text. A third one is likely to share as much.
 func (s *Scheduler) noteBranch(q *Sequence, common int) {
-	if branch := min(s.pool.Border(common), s.lastMark(q)); branch >= q.Computed()+leastGain {
+	if branch := min(s.pool.Border(common), s.lastMark(q)); branch >= q.started()+leastGain {
 		q.branch = branch
 	}
 }
@@ -47,7 +47,7 @@ func (s *Scheduler) nextMark(q *Sequence, position int) int {
 
 // mark keeps the marks that a sequence has reached since a position.
 func (s *Scheduler) mark(q *Sequence, since int) {
-	for mark := s.nextMark(q, since); mark <= q.Computed(); mark = s.nextMark(q, mark) {
+	for mark := s.nextMark(q, since); mark <= q.started(); mark = s.nextMark(q, mark) {
 		s.pool.Mark(&q.table, mark)
 	}
 }

@@ -2,6 +2,8 @@
 package schedule
 
 import (
+	"time"
+
 	"exoc/engine/kv"
 	"exoc/engine/op"
 )
@@ -31,13 +33,19 @@ type Sequence struct {
 	Reuses bool
 
 	table    kv.Table
+	underWay int // of the table's positions
 	reused   int
 	furthest int // that it has itself computed to
 	branch   int // where it leaves a cached text
 }
 
-// Computed returns how many tokens are in the cache.
-func (s *Sequence) Computed() int { return s.table.Len() }
+// Computed returns how many tokens are in the cache, and have had their answers.
+func (s *Sequence) Computed() int { return s.started() - s.underWay }
+
+// started also counts those of the steps under way.
+func (s *Sequence) started() int { return s.table.Len() }
+
+func (s *Sequence) unstarted() int { return len(s.Tokens) - s.started() }
 
 // Reused returns how many tokens it has taken from the cache, and had not computed before.
 func (s *Sequence) Reused() int { return s.reused }
@@ -53,7 +61,7 @@ func (s *Sequence) care() kv.Care {
 	switch {
 	case s.Decoding() && s.Limit > 0:
 		return kv.Overwrite
-	case s.Computed() < s.Prompt:
+	case s.started() < s.Prompt:
 		return kv.Spare
 	default:
 		return kv.Tentative
@@ -71,24 +79,28 @@ type Rows struct{ Decoded, Read int }
 
 // Scheduler fills steps from sequences, and gives them their pages.
 type Scheduler struct {
-	// Chunk, if set, bounds the rows of a step that are read in chunks.
-	Chunk int
+	// Chunk, if set, bounds the rows of a step that are read in chunks. Least is the smallest that is worth a step.
+	Chunk, Least int
+	// Now is for a caller who times flights.
+	Now time.Time
 
-	limits  op.Limits
-	pool    *kv.Pool
-	step    op.Step
-	rows    Rows
-	askers  []Asker
-	guesses []guess
+	limits   op.Limits
+	stages   int
+	pool     *kv.Pool
+	step     op.Step
+	flights  []*Flight // those under way, from the oldest, and then spare ones
+	underWay int
+	guesses  []guess
 }
 
 // New returns a scheduler with an empty cache. window is the most positions that a layer with window pages sees.
-func New(limits op.Limits, window int) *Scheduler {
-	return &Scheduler{limits: limits, pool: kv.NewPool(limits, window)}
+func New(limits op.Limits, window, stages int) *Scheduler {
+	s := &Scheduler{limits: limits, stages: stages, pool: kv.NewPool(limits, window)}
+	for range s.MostUnderWay() {
+		s.flights = append(s.flights, new(Flight))
+	}
+	return s
 }
-
-// Rows returns those of the last step.
-func (s *Scheduler) Rows() Rows { return s.rows }
 
 // Pages returns how many sequences hold, and how many others are kept for reuse.
 func (s *Scheduler) Pages() (held, cached int) { return s.pool.Pages() }
@@ -96,45 +108,55 @@ func (s *Scheduler) Pages() (held, cached int) { return s.pool.Pages() }
 // Used returns the limits, with only the pages and slots that were ever used.
 func (s *Scheduler) Used() op.Limits { return s.pool.Used() }
 
-// Next returns a step and who asks each of its draws, both valid until the next call, and counts its
-// rows as computed. Sequences that are decoding go first, so that a long prompt never stalls them;
-// the others fill the rows that remain, in order. One that finds no page or slot waits. The step is nil if
-// nothing is pending, and the error is kv.ErrFull if all that is must wait.
-func (s *Scheduler) Next(sequences []*Sequence) (_ *op.Step, _ []Asker, full error) {
+// Next starts a step, which is valid until the next call. Sequences that are decoding go first, a group at a time,
+// so that a long prompt never stalls them; the others fill the rows that remain, in order. One that finds no page or
+// slot waits. The step is nil if enough are under way or nothing can start, with kv.ErrFull if that is for lack of room.
+func (s *Scheduler) Next(sequences []*Sequence) (_ *op.Step, full error) {
+	if s.underWay == s.MostUnderWay() {
+		return nil, nil
+	}
+	decoders, pending := 0, 0
+	for _, q := range sequences {
+		if q.Decoding() {
+			decoders++
+		} else {
+			pending += q.Pending()
+		}
+	}
+	if s.underWay == s.stages && decoders > 0 {
+		return nil, nil
+	}
 	s.step.Reset()
 	s.pool.Settle()
-	s.askers = s.askers[:0]
-	fill := func(decoding bool, rows int) {
+	s.board()
+	fill := func(decoding bool, spans, rows int) {
 		for _, q := range sequences {
-			if q.Pending() > 0 && q.Decoding() == decoding && len(s.step.Tokens) < rows {
+			if q.unstarted() > 0 && q.Decoding() == decoding && len(s.step.Spans) < spans && len(s.step.Tokens) < rows {
 				if err := s.add(q, rows-len(s.step.Tokens)); err != nil {
 					full = err
 				}
 			}
 		}
 	}
-	fill(true, s.limits.Rows)
-	decoded, rows := len(s.step.Tokens), s.limits.Rows
-	if s.Chunk > 0 {
-		rows = min(rows, decoded+s.Chunk)
+	fill(true, s.Group(decoders), s.limits.Rows)
+	decoded := len(s.step.Tokens)
+	if fill(false, s.limits.Rows, min(decoded+s.chunk(pending), s.limits.Rows)); len(s.step.Tokens) == 0 {
+		return nil, full
 	}
-	fill(false, rows)
-	if s.rows = (Rows{decoded, len(s.step.Tokens) - decoded}); len(s.step.Tokens) == 0 {
-		return nil, nil, full
-	}
-	return &s.step, s.askers, nil
+	s.takeOff(Rows{decoded, len(s.step.Tokens) - decoded}, s.Group(decoders))
+	return &s.step, nil
 }
 
 // reuse reports whether the sequence should wait for a state that this step writes.
 func (s *Scheduler) reuse(q *Sequence) (early bool) {
-	reusable, before := min(q.DrawFrom, len(q.Tokens)-1), q.Computed()
+	reusable, before := min(q.DrawFrom, len(q.Tokens)-1), q.started()
 	if !q.Reuses || reusable <= before {
 		return false
 	}
 	match := s.pool.Reuse(&q.table, q.Tokens[:reusable])
-	q.reused += max(q.Computed()-max(before, q.furthest), 0)
+	q.reused += max(q.started()-max(before, q.furthest), 0)
 	s.noteBranch(q, match.Common)
-	s.mark(q, q.Computed()-1)
+	s.mark(q, q.started()-1)
 	return match.Early
 }
 
@@ -142,9 +164,9 @@ func (s *Scheduler) add(q *Sequence, rows int) error {
 	if early := s.reuse(q); early {
 		return nil
 	}
-	start := q.Computed()
-	silent := min(max(q.DrawFrom, start)-start, q.Pending())
-	end := start + min(q.Pending(), rows, silent+s.limits.Draws-len(s.step.Draws))
+	start := q.started()
+	silent := min(max(q.DrawFrom, start)-start, q.unstarted())
+	end := start + min(q.unstarted(), rows, silent+s.limits.Draws-len(s.step.Draws))
 	if end == start {
 		return nil
 	} else if s.limits.Slots > 1 {
@@ -153,13 +175,14 @@ func (s *Scheduler) add(q *Sequence, rows int) error {
 	if err := s.pool.Grow(&q.table, end, q.care()); err != nil {
 		return err
 	}
+	f := s.boarding()
 	for position := start + silent; position < end; position++ {
 		given := int32(-1)
 		if position+1 < len(q.Tokens) {
 			given = q.Tokens[position+1]
 		}
 		s.addDraw(q, len(s.step.Tokens)+position-start, given)
-		s.askers = append(s.askers, Asker{q, position})
+		f.Askers = append(f.Askers, Asker{q, position})
 	}
 	s.step.Tokens = append(s.step.Tokens, q.Tokens[start:end]...)
 	s.addSpan(q, start, end)
@@ -186,7 +209,8 @@ func (s *Scheduler) addSpan(q *Sequence, start, end int) {
 }
 
 func (s *Scheduler) advance(q *Sequence, end int) {
-	start := q.Computed()
+	start, f := q.started(), s.boarding()
+	f.parts, q.underWay = append(f.parts, part{q, end - start}), q.underWay+end-start
 	s.pool.Note(&q.table, q.Tokens[start:end])
 	s.mark(q, start)
 	q.furthest = max(q.furthest, end)
@@ -217,21 +241,23 @@ func (s *Scheduler) Keep(q *Sequence, tokens int) {
 	q.Tokens = q.Tokens[:tokens]
 }
 
-// Rewind drops them from the cache alone, so that they are computed again. So are those back to the nearest window and state.
+// Rewind drops them from the cache alone, so that they are computed again. So are those under way,
+// and those back to the nearest window and state.
 func (s *Scheduler) Rewind(q *Sequence, tokens int) {
-	s.forget(q)
+	tokens = min(tokens, q.Computed())
+	s.recall(q)
 	s.pool.Cut(&q.table, tokens)
 }
 
 // Release gives up a sequence's pages, for any to reuse. It keeps its tokens, and they are all pending again.
 func (s *Scheduler) Release(q *Sequence) {
-	s.forget(q)
+	s.recall(q)
 	s.pool.Release(&q.table)
 }
 
 // Pin has a sequence that has ended hold just what others can share of it.
 func (s *Scheduler) Pin(q *Sequence) {
-	whole := s.pool.Border(q.Computed())
+	whole := s.pool.Border(q.started())
 	s.Release(q)
 	s.pool.Settle()
 	s.pool.Reuse(&q.table, q.Tokens[:whole])

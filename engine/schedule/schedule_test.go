@@ -31,7 +31,7 @@ func TestNext(t *testing.T) {
 		{"one without a page waits", []*Sequence{prompt(2, 1), prompt(3, 2), prompt(34, 33), prompt(4, 3)}, []int32{2, 3, 4}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			step, _, err := New(op.Limits{Rows: 40, Draws: 4, Context: 128, Pages: 3}, 0).Next(tc.sequences)
+			step, err := New(op.Limits{Rows: 40, Draws: 4, Context: 128, Pages: 3}, 0, 1).Next(tc.sequences)
 			var rows []int32
 			for i := 0; step != nil && i < len(step.Spans); i++ {
 				rows = append(rows, step.Spans[i].Rows)
@@ -67,7 +67,7 @@ func (w *world) next(t *rapid.T) {
 	for _, q := range w.sequences {
 		before[q], decoding[q] = q.Computed(), q.Decoding()
 	}
-	step, askers, err := w.Next(w.sequences)
+	step, err := w.Next(w.sequences)
 	if step == nil {
 		pending := slices.ContainsFunc(w.sequences, func(q *Sequence) bool { return q.Pending() > 0 })
 		held, _ := w.Pages()
@@ -80,6 +80,7 @@ func (w *world) next(t *rapid.T) {
 		t.Fatal(err)
 	}
 
+	askers := w.Land().Askers
 	var draws []op.Draw
 	var wantAskers []Asker
 	prompting := false
@@ -123,19 +124,21 @@ func (w *world) check(t *rapid.T) {
 }
 
 func TestAWarmStepAllocatesNothing(t *testing.T) {
-	s := New(op.Limits{Rows: 64, Draws: 1, Context: 4096, Pages: 128, WindowPages: 8, Slots: 4}, 64)
+	s := New(op.Limits{Rows: 64, Draws: 1, Context: 4096, Pages: 128, WindowPages: 8, Slots: 4}, 64, 1)
 	q := prompt(4096, 4095)
 	sequences := []*Sequence{q}
 	for q.Pending() > 0 {
-		_, _, _ = s.Next(sequences)
+		_, _ = s.Next(sequences)
+		s.Land()
 	}
 	q.Prompt, q.DrawFrom, q.Limit, q.Reuses = 100, 0, 4096, true
 	decode := func() {
 		for range 70 {
 			q.Tokens, q.DrawFrom = append(q.Tokens, 0), len(q.Tokens)
-			if step, _, err := s.Next(sequences); step == nil {
+			if step, err := s.Next(sequences); step == nil {
 				t.Fatal(err)
 			}
+			s.Land()
 		}
 	}
 	// The first pass gives each page the room for its snapshots.
@@ -152,7 +155,7 @@ func TestStepsKeepLimitsOrderAndCaches(t *testing.T) {
 		upTo := func(t *rapid.T, low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
 		run := rapid.SampledFrom([]int{1, 2, 3, 10}).Draw(t, "run")
 		w := &world{
-			Scheduler: New(op.Limits{Rows: upTo(t, 1, 70), Draws: upTo(t, 1, 8), Context: 150 + 30*run, Pages: run * upTo(t, 1, 12), PageRun: run}, 0),
+			Scheduler: New(op.Limits{Rows: upTo(t, 1, 70), Draws: upTo(t, 1, 8), Context: 150 + 30*run, Pages: run * upTo(t, 1, 12), PageRun: run}, 0, 1),
 			cache:     map[[2]int32]int32{},
 		}
 		for i := range 4 {
