@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // Browse is Resolve with no download, and writes nothing. For a model that is not on this machine it returns
@@ -46,12 +48,12 @@ func (h *Hub) Config(ctx context.Context, name string) ([]byte, error) {
 	}
 	defer h.client.transport.CloseIdleConnections()
 	config, err := s.read(ctx, configFile)
-	return trimBOM(config), err
+	return modeldir.TrimMark(config), err
 }
 
 func readConfig(path string) ([]byte, error) {
 	config, err := os.ReadFile(path)
-	return trimBOM(config), err
+	return modeldir.TrimMark(config), err
 }
 
 // visit returns a model's path if it is on this machine, and otherwise its repository's listing.

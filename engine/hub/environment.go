@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // Home returns the folder that holds all of exoc's state: EXOC_HOME, or else
@@ -77,7 +79,7 @@ func tokenSource(file string) func() (string, error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", fmt.Errorf("read the token: %w; fix that file or set HF_TOKEN", err)
 		}
-		return strings.TrimSpace(string(trimBOM(text))), nil
+		return strings.TrimSpace(string(modeldir.TrimMark(text))), nil
 	}
 }
 

@@ -1,22 +1,22 @@
 package hub
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
+
+	"exoc/engine/internal/modeldir"
 )
 
 const (
 	configFile          = "config.json"
 	tokenizerFile       = "tokenizer.json"
 	tokenizerConfigFile = "tokenizer_config.json"
-	weightsFile         = "model.safetensors"
-	indexFile           = "model.safetensors.index.json"
+	weightsFile         = modeldir.WeightsFile
+	indexFile           = modeldir.IndexFile
 )
 
 var (
@@ -74,8 +74,7 @@ func selectFiles(available []string, tag string, need Need, read func(path strin
 	return s, nil
 }
 
-// safetensorsFiles prefers the single file, as transformers does. Converters often leave the original
-// model's index beside their own files, and it then names none of them.
+// safetensorsFiles returns the single file, or else the shards and their index.
 func safetensorsFiles(available []string, read func(path string) ([]byte, error)) ([]string, error) {
 	if slices.Contains(available, weightsFile) {
 		return []string{weightsFile}, nil
@@ -84,24 +83,18 @@ func safetensorsFiles(available []string, read func(path string) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	var index struct {
-		WeightMap map[string]string `json:"weight_map"`
-	}
-	if err := json.Unmarshal(trimBOM(text), &index); err != nil {
+	var index modeldir.Index
+	if err := json.Unmarshal(modeldir.TrimMark(text), &index); err != nil {
 		return nil, fmt.Errorf("read %s: %w; tell the model's publisher", indexFile, err)
 	}
-	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
-	if len(shards) == 0 || slices.ContainsFunc(shards, func(shard string) bool { return !hasExtension(shard, ".safetensors") }) {
+	if len(index.Files) == 0 || slices.ContainsFunc(index.Names(), func(shard string) bool { return !hasExtension(shard, ".safetensors") }) {
 		return nil, fmt.Errorf("%s does not name safetensors files; tell the model's publisher", indexFile)
 	}
 	own := slices.DeleteFunc(slices.Clone(available), func(file string) bool {
 		matches, _ := path.Match("model*.safetensors", file) // as mlx-lm finds them
 		return !matches
 	})
-	if len(own) > 0 && !slices.ContainsFunc(shards, func(shard string) bool { return slices.Contains(available, shard) }) {
-		shards = own
-	}
-	return append(shards, indexFile), nil
+	return append(index.Shards(own, func(shard string) bool { return slices.Contains(available, shard) }), indexFile), nil
 }
 
 // unusable says why a repository holds no model that exoc can read.
@@ -124,5 +117,3 @@ func unusable(available []string, need Need) error {
 	}
 	return errors.New("the repository has no weights" + advice)
 }
-
-func trimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }

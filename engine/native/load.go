@@ -21,6 +21,7 @@ import (
 
 	"exoc/engine"
 	"exoc/engine/hub"
+	"exoc/engine/internal/modeldir"
 	"exoc/engine/model"
 	"exoc/engine/native/gpus"
 	"exoc/engine/nn"
@@ -35,7 +36,7 @@ func NewHub() (*hub.Hub, error) {
 		return nil, err
 	}
 	h.Check = func(config []byte) error {
-		config = weights.TrimMark(config)
+		config = modeldir.TrimMark(config)
 		_, err := model.FromJSON(config)
 		return cmp.Or(err, weights.CheckFormat(config))
 	}

@@ -1,7 +1,6 @@
 package weights
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -13,6 +12,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // parallelFiles hides the time that a distant file takes to answer.
@@ -115,12 +116,9 @@ func readJSON(fsys fs.FS, path string, v any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data = TrimMark(data)
+	data = modeldir.TrimMark(data)
 	if err := json.Unmarshal(data, v); err != nil {
 		return nil, fmt.Errorf("%s: %w: %w", path, err, ErrDamaged)
 	}
 	return data, nil
 }
-
-// TrimMark drops the byte-order mark that some editors put before a text.
-func TrimMark(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

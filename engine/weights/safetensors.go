@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // maxSafetensorsHeader is the format's own limit.
@@ -56,25 +58,19 @@ func shardNames(fsys fs.FS, dir string) ([]string, error) {
 			present = append(present, e.Name())
 		}
 	}
-	if slices.Contains(present, "model.safetensors") {
-		return []string{"model.safetensors"}, nil
+	if slices.Contains(present, modeldir.WeightsFile) {
+		return []string{modeldir.WeightsFile}, nil
 	}
-	var index struct {
-		Files map[string]string `json:"weight_map"`
-	}
-	path := filepath.Join(dir, "model.safetensors.index.json")
+	var index modeldir.Index
+	path := filepath.Join(dir, modeldir.IndexFile)
 	if _, err = readJSON(fsys, path, &index); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	names := slices.Compact(slices.Sorted(maps.Values(index.Files)))
+	names := index.Names()
 	if i := slices.IndexFunc(names, func(name string) bool { return !filepath.IsLocal(name) }); i >= 0 {
 		return nil, fmt.Errorf("%s names %q, which is outside the model's folder: %w", path, names[i], ErrDamaged)
 	}
-	// A conversion may keep the index of the model that it was made from, which then names none of its files.
-	if present != nil && !slices.ContainsFunc(names, func(name string) bool { return slices.Contains(present, name) || filepath.Dir(name) != "." }) {
-		return present, nil
-	}
-	if names == nil {
+	if names = index.Shards(present, func(name string) bool { return slices.Contains(present, name) || filepath.Dir(name) != "." }); names == nil {
 		return nil, fmt.Errorf("%s has no .safetensors file; use %s", dir, supportedFormats)
 	}
 	return names, nil
