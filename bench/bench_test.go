@@ -71,10 +71,26 @@ func TestKernels(t *testing.T) {
 }
 
 func TestCollective(t *testing.T) {
-	results, err := Collective(t.Context(), 2, "auto")
-	for _, transport := range []collective.Transport{collective.SharedMemory, collective.TCP} {
-		if !slices.ContainsFunc(results, func(r SumResult) bool { return r.Transport == transport && r.Bytes == 8192 && measured(r.Microseconds) }) {
-			t.Errorf("no time for 8192 bytes over %s in %+v (%v)", transport, results, err)
+	results, err := Collective(t.Context(), SumSettings{Shards: 3, Transport: "tcp", Bytes: 3000})
+	if err != nil || len(results) != 2*len(collective.Algorithms) {
+		t.Fatalf("got %+v and %v, want each algorithm on a plain and on a sealed link", results, err)
+	}
+	for i, r := range results {
+		first, sent := i%len(collective.Algorithms) == 0, r.LinkRate*r.Microseconds/1e6
+		if r.Transport != collective.TCP || r.Sealed != (i >= len(collective.Algorithms)) || r.Chosen != first || r.Bytes != 3000 ||
+			!measured(r.Microseconds) || math.Abs(sent-4000) > 1e-6 || !first && r.Algorithm == results[i-1].Algorithm {
+			t.Errorf("result %d is %+v", i, r)
+		}
+	}
+}
+
+func TestCollectiveRefuses(t *testing.T) {
+	for want, s := range map[string]SumSettings{
+		"multiple of 4": {Bytes: 1022}, `no algorithm "tree"`: {Algorithm: "tree"}, "2 shards never use the algorithm ring": {Algorithm: "Ring"},
+	} {
+		s.Shards = 2
+		if _, err := Collective(t.Context(), s); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }

@@ -1,75 +1,116 @@
 package bench
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"exoc/collective"
+	"exoc/collective/rdma"
 	"exoc/engine/native"
-	"exoc/engine/op"
 )
 
-// SumResult is the median time of an all-reduce.
-type SumResult struct {
-	Transport    collective.Transport `json:"transport"`
-	Bytes        int                  `json:"bytes"`
-	Microseconds float64              `json:"us"`
+// SumSettings say which all-reduces to time.
+type SumSettings struct {
+	Shards int
+	// Transport is "auto" for each.
+	Transport string
+	// Bytes, if not 0, is the only size.
+	Bytes int
+	// Algorithm, if set, is the only one: one of collective.Algorithms, or "auto" for the one that the group chooses.
+	Algorithm string
 }
 
-// Collective times sums from a fraction of a decode row up to a prefill chunk. The ranks are threads
-// of this process, on the links that processes use. The transport "auto" times each.
-func Collective(ctx context.Context, ranks int, transport string) (results []SumResult, err error) {
-	if ranks < 2 || ranks > native.MaxShards {
-		return nil, fmt.Errorf("cannot time a collective of %d shards; choose from 2 to %d", ranks, native.MaxShards)
+func (s *SumSettings) complete() error {
+	const mostBytes = 256 << 20
+	if s.Shards < 2 || s.Shards > native.MaxShards {
+		return fmt.Errorf("cannot time a collective of %d shards; choose from 2 to %d", s.Shards, native.MaxShards)
+	} else if s.Bytes < 0 || s.Bytes > mostBytes || s.Bytes%4 != 0 {
+		return fmt.Errorf("cannot sum %d bytes of f32; give a multiple of 4, up to %d", s.Bytes, mostBytes)
 	}
-	transports := []collective.Transport{collective.Transport(transport)}
-	if transport == "auto" {
+	if s.Algorithm = strings.ToLower(s.Algorithm); s.Algorithm != "" && s.Algorithm != auto && !slices.Contains(collective.Algorithms, collective.Algorithm(s.Algorithm)) {
+		return fmt.Errorf("there is no algorithm %q; use auto or one of %v", s.Algorithm, collective.Algorithms)
+	}
+	s.Transport = cmp.Or(strings.ToLower(s.Transport), auto)
+	return nil
+}
+
+const auto = "auto"
+
+// Collective times sums from a fraction of a decode row up to a long prompt's. The ranks are threads of this process,
+// on the links that processes use. For each link and size, the algorithm that the group chooses comes first.
+func Collective(ctx context.Context, s SumSettings) (results []SumResult, err error) {
+	if err := s.complete(); err != nil {
+		return nil, err
+	}
+	transports := []collective.Transport{collective.Transport(s.Transport)}
+	if s.Transport == auto {
 		transports = []collective.Transport{collective.SharedMemory, collective.TCP}
+		if _, err := rdma.Devices(); !errors.Is(err, rdma.ErrAbsent) {
+			transports = append(transports, collective.RDMA)
+		}
 	}
 	for _, t := range transports {
-		for _, bytes := range []int{1 << 10, 8 << 10, 64 << 10, 2 << 20} {
-			each, err := timeSum(ctx, ranks, t, bytes)
-			if err != nil {
+		for _, sealed := range []bool{false, true} {
+			if sealed && t != collective.TCP {
+				continue
+			}
+			more, err := s.timeThreads(ctx, t, sealed)
+			if err != nil && t == collective.RDMA && len(transports) > 1 && ctx.Err() == nil {
+				zerolog.Ctx(ctx).Warn().Err(err).Msg("leaving out RDMA")
+			} else if err != nil {
 				return nil, err
 			}
-			results = append(results, SumResult{t, bytes, each.Seconds() * 1e6})
+			results = append(results, more...)
 		}
 	}
 	return results, nil
 }
 
-func timeSum(ctx context.Context, ranks int, transport collective.Transport, bytes int) (time.Duration, error) {
-	links, err := collective.Wire(ranks, transport)
+func (s SumSettings) timeThreads(ctx context.Context, t collective.Transport, sealed bool) (_ []SumResult, err error) {
+	ranks := s.Shards
+	links, err := collective.Wire(ranks, t)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	rounds := min(max(256<<20/bytes/ranks/ranks, 16), 4096)
-	times := make([][]time.Duration, ranks)
+	for a := 0; sealed && a < ranks; a++ {
+		for b := range a {
+			secret := make([]byte, collective.SecretBytes)
+			_, _ = rand.Read(secret) // it never fails
+			links[a][b].Secret, links[b][a].Secret = secret, secret
+		}
+	}
+	results := make([][]SumResult, ranks)
+	groups := make([]*collective.Group, ranks)
 	all, ctx := errgroup.WithContext(ctx)
 	for rank := range ranks {
 		all.Go(func() (err error) {
-			group, err := collective.Open(rank, links[rank], collective.Options{Timeout: time.Minute})
+			g, err := collective.Open(rank, links[rank], collective.Options{Timeout: time.Minute, Crowded: ranks > runtime.NumCPU(), NeedRDMA: true})
 			if err != nil {
 				return err
 			}
-			defer func() { err = errors.Join(err, group.Close()) }()
-			defer context.AfterFunc(ctx, func() { group.Abort(context.Cause(ctx)) })()
-			data := make([]float32, bytes/4)
-			for i := 0; i < rounds && err == nil; i++ {
-				start := time.Now()
-				err = group.Sum(op.Range{End: ranks}, data, min(len(data), shape1B.Hidden), op.F32)
-				times[rank] = append(times[rank], time.Since(start))
+			groups[rank] = g
+			defer context.AfterFunc(ctx, func() { g.Abort(context.Cause(ctx)) })()
+			if err = g.Form(); err == nil {
+				results[rank], err = s.timeSums(g)
 			}
 			return err
 		})
 	}
-	if err := all.Wait(); err != nil {
-		return 0, err
+	err = all.Wait() // before any closes, so that the first error is the cause
+	for _, g := range groups {
+		if g != nil {
+			err = cmp.Or(err, g.Close())
+		}
 	}
-	return median(slices.Concat(times...)), nil
+	return results[0], err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -27,7 +26,13 @@ func benchCommand() *cli.Command {
 			},
 			{
 				Name: "collective", Usage: "time sums between shards",
-				Flags: []cli.Flag{shardsFlag(2), transportFlag(), jsonFlag()}, Action: benchCollective,
+				Flags: []cli.Flag{
+					shardsFlag(2), transportFlag(),
+					&cli.IntFlag{Name: "bytes", DefaultText: "from 1 KiB to 16 MiB", Usage: "time only sums of `N` bytes"},
+					&cli.StringFlag{Name: "algorithm", DefaultText: "each", Usage: "time only one `ALGORITHM`: one-shot, relay, direct, ring, or auto for the one chosen"},
+					jsonFlag(),
+				},
+				Action: benchCollective,
 			},
 			benchServeCommand(),
 		},
@@ -103,16 +108,18 @@ func benchKernel(c *cli.Context) error {
 }
 
 func benchCollective(c *cli.Context) error {
-	if err := arguments(c, 0, 0); err != nil {
+	if err := cmp.Or(arguments(c, 0, 0), positive(c, "bytes")); err != nil {
 		return err
 	}
-	results, err := bench.Collective(c.Context, c.Int("shards"), strings.ToLower(c.String("transport")))
+	s := bench.SumSettings{Shards: c.Int("shards"), Transport: c.String("transport"), Bytes: c.Int("bytes"), Algorithm: c.String("algorithm")}
+	results, err := bench.Collective(c.Context, s)
 	if err != nil {
 		return err
 	}
-	rows := []string{"TRANSPORT\tBYTES\tMICROSECONDS"}
+	rows := []string{"TRANSPORT\tBYTES\tALGORITHM\tMICROSECONDS\tLINK, GB/S"}
 	for _, r := range results {
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%.1f", r.Transport, r.Bytes, r.Microseconds))
+		rows = append(rows, fmt.Sprintf("%s%s\t%d\t%s%s\t%.2f\t%.3f", r.Transport, map[bool]string{true: ", sealed"}[r.Sealed],
+			r.Bytes, r.Algorithm, map[bool]string{true: ", chosen"}[r.Chosen], r.Microseconds, r.LinkRate/1e9))
 	}
 	return report(c, map[string]any{"shards": c.Int("shards"), "results": results}, table(rows))
 }

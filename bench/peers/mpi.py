@@ -35,9 +35,9 @@ SETTINGS = {
 
 
 def time_exoc(exoc: Path, transport: str, size: int) -> float:
-    flags = ["--transport", transport, "--json"]
+    flags = ["--transport", transport, "--bytes", str(size), "--json"]
     results = json.loads(llama_cpp.run(exoc, "bench", "collective", *flags).stdout)["results"]
-    return float(next(result["us"] for result in results if result["bytes"] == size))
+    return float(results[0]["us"])  # not sealed, as Open MPI's is not
 
 
 def time_mpi(program: Path, settings: str, size: int) -> float:
