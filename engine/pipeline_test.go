@@ -30,6 +30,7 @@ type rank struct {
 	*hasher
 	group    op.Group
 	from, to op.Range
+	feeds    bool
 	share    float64
 }
 
@@ -40,10 +41,13 @@ func (r *rank) Run(step *op.Step) ([]op.Choice, error) {
 		}
 	}
 	time.Sleep(time.Duration(r.share * float64(weightsTime+time.Duration(len(step.Tokens))*rowTime)))
-	for to := r.to.Start; to < r.to.End; to++ {
+	for to := r.to.Start; to < r.to.End && r.feeds; to++ {
 		if err := r.group.Send(to, make([]byte, len(step.Tokens))); err != nil {
 			return nil, err
 		}
+	}
+	if r.to.Len() == 0 { // only those that sample have logits
+		return (&watched{hasher: r.hasher}).Run(step)
 	}
 	return r.hasher.Run(step)
 }
@@ -62,10 +66,10 @@ func staged(t *testing.T, s shape, shares ...float64) (*Engine, []*rank) {
 	})
 	for stage, share := range shares {
 		for i := plan.Ranks(stage).Start; i < plan.Ranks(stage).End; i++ {
-			if ranks[i] = (&rank{hasher: newHasher(s), group: groups[i], share: share}); stage > 0 {
+			if ranks[i] = (&rank{hasher: newHasher(s), group: groups[i], feeds: i == plan.Ranks(stage).Start, share: share}); stage > 0 {
 				ranks[i].from = plan.Ranks(stage - 1)
 			}
-			if i == plan.Ranks(stage).Start && stage+1 < len(plan) {
+			if stage+1 < len(plan) {
 				ranks[i].to = plan.Ranks(stage + 1)
 			}
 			if i > 0 {
@@ -217,11 +221,17 @@ func TestAPromptKeepsNoDecoderOfAPipelineWaiting(t *testing.T) {
 func anyCall(ctx context.Context, m *Model, seed uint64) (any, error) {
 	noise := rand.New(rand.NewPCG(seed, 0))
 	prompt := related(noise, tokens(0, 150), 250)
-	switch noise.IntN(6) {
+	switch noise.IntN(7) {
 	case 0:
 		return m.Embed(ctx, prompt, 0)
 	case 1:
-		return m.Perplexity(ctx, strings.Repeat(fmt.Sprint(seed, "ABC"), 40), 3+noise.IntN(100), nil)
+		return m.Perplexity(ctx, strings.Repeat(fmt.Sprint(seed, "ABC"), 40), 4+noise.IntN(100), nil)
+	case 2:
+		_, err := m.Generate(ctx, Request{Tokens: []int32{5, 13}})
+		if errors.Is(err, op.ErrNotFinite) {
+			return "not finite", nil
+		}
+		return nil, err
 	}
 	r := Request{Tokens: prompt, MaxTokens: 1 + noise.IntN(40), Sampling: &Sampling{Seed: seed}, Logprobs: noise.IntN(2), Keep: noise.IntN(5) == 0}
 	if noise.IntN(3) == 0 {
@@ -242,7 +252,7 @@ func TestPipelinesAnswerAsOneRankDoes(t *testing.T) {
 				shares[i] = noise.Float64()
 			}
 			h := newHasher(s)
-			alone := serving(t, text, h.engine(h, 1))
+			alone := serving(t, text, h.engine(&watched{hasher: h}, 1))
 			e, _ := staged(t, s, shares...)
 			calling(text, 6, func(ctx context.Context, m *Model, caller int) {
 				for call := range uint64(4) {
