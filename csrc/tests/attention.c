@@ -1,11 +1,18 @@
 // Angles, rotation and attention over two sequences with interleaved pages, against plain loops.
 #include "kernels.h"
 
-enum { SEQUENCES = 2, CONTEXT = SECTION + PAGE + 3, TABLE = CEIL_DIV(CONTEXT, PAGE), PAGES = SEQUENCES * TABLE };
+enum {
+    SEQUENCES = 2,
+    CONTEXT = SECTION + PAGE + 3,
+    RUN = 3,
+    TABLE = CEIL_DIV(CONTEXT, RUN *PAGE) * RUN,
+    PAGES = SEQUENCES * TABLE
+};
 
 typedef struct {
     int type, size, pairs, queries, group, phase, window;
     bool norms;
+    int others, turn;
 } Shape;
 
 typedef struct {
@@ -41,6 +48,7 @@ static void check_query(const Layer *l, const float *history, int position, int 
     const float *q = history + position * width + query * s->size;
     double sums[MAX_HEAD] = {0}, mass = 0;
     for (int p = position; p >= 0 && (!s->window || position - p < s->window); p--) {
+        if (p % (s->others + 1) != s->turn) continue;
         const float *key = history + p * width + head * s->size, *value = key + l->rotate.cache.heads * s->size;
         double score = 0;
         for (int i = 0; i < s->size; i++) score += q[i] * key[i];
@@ -48,6 +56,7 @@ static void check_query(const Layer *l, const float *history, int position, int 
         for (int i = 0; i < s->size; i++) sums[i] += weight * value[i];
         mass += weight;
     }
+    if (!mass) mass = 1;
     for (int i = 0; i < s->size; i++)
         EXPECT(near(got[i], sums[i] / mass, tolerances[s->type]),
                "heads of %d, position %d, query %d: [%d] is %g, want %g", s->size, position, query, i, got[i],
@@ -72,11 +81,13 @@ static void test_step(const Device *device, Layer *l, int lengths[SEQUENCES], co
         }
     l->rotate.angles = (Value){.data = NEW(float, count * 2 * shape->pairs), .width = 2 * shape->pairs};
     const int slots = CEIL_DIV(CONTEXT, SECTION) * (count < SHARED_ROWS ? count : SHARED_ROWS);
-    const AttendOp attend = {.qkv = l->rotate.qkv,
-                             .out = {.data = random_floats(count * channels), .width = channels},
-                             .cache = l->rotate.cache,
-                             .section_softmaxes = NEW(Softmax, slots * shape->queries),
-                             .section_outputs = NEW(float, slots *channels)};
+    const AttendOp attend = {
+        .qkv = l->rotate.qkv,
+        .out = {.data = random_floats(count * channels), .width = channels},
+        .masses = {.data = NEW(float, count * shape->queries), .width = shape->others ? shape->queries : 0},
+        .cache = l->rotate.cache,
+        .section_softmaxes = NEW(Softmax, slots * shape->queries),
+        .section_outputs = NEW(float, slots *channels)};
     run(device, KERNEL_ANGLES, &step, &(AnglesOp){.frequencies = l->frequencies, .gain = 1, .out = l->rotate.angles});
     run(device, KERNEL_ROTATE, &step, &l->rotate);
     run(device, KERNEL_ATTEND, &step, &attend);
@@ -94,10 +105,12 @@ static void test_shape(const Device *device, Shape s) {
                    .group = s.group,
                    .phase = s.phase,
                    .heads = heads,
-                   .window = s.window};
+                   .window = s.window,
+                   .others = s.others,
+                   .turn = s.turn};
     cache.head_bytes = (s.size + CEIL_DIV(s.size, PANEL) * PANEL) * PAGE * type_size(s.type);
     if (s.type == TYPE_Q8) cache.head_bytes += 2 * PAGE * sizeof(float);
-    cache.page_bytes = heads * cache.head_bytes, cache.data = allocate(PAGES * cache.page_bytes);
+    cache.page_bytes = heads * cache.head_bytes, cache.data = allocate(PAGES / (s.others + 1) * cache.page_bytes);
     Layer l = {.shape = s,
                .rotate = {.qkv.width = width, .cache = cache, .scale = 3 / sqrtf(s.size)},
                .frequencies = random_floats(s.pairs),
@@ -107,12 +120,31 @@ static void test_shape(const Device *device, Shape s) {
         l.rotate.query_norm = (Norm){.weight = random_floats(s.size), .epsilon = 1e-6f};
         l.rotate.key_norm = (Norm){.weight = random_floats(s.size), .epsilon = 1e-6f};
     }
-    for (int i = 0; i < PAGES; i++) l.pages[i] = PAGES - 1 - (i % TABLE * SEQUENCES + i / TABLE);
+    for (int i = 0; i < PAGES; i++) l.pages[i] = PAGES - RUN * (1 + i % TABLE / RUN * SEQUENCES + i / TABLE) + i % RUN;
 
     // Prefill, then small steps across the end of a section and up to the last position.
     static const int steps[][SEQUENCES] = {{1, 0}, {SECTION - 3, 19}, {1, 1}, {3, 0}, {1, 1}, {PAGE - 1, 2}, {1, 0}};
     int lengths[SEQUENCES] = {0};
     for (size_t i = 0; i < COUNT(steps); i++) test_step(device, &l, lengths, steps[i]);
+    free_all();
+}
+
+static void test_merge(const Device *device) {
+    enum { ROWS = 2, PARTS = 3, HEADS = 2, SIZE = 7 };
+    const MergeOp op = {.in = {random_floats(ROWS * PARTS * HEADS * SIZE), PARTS * HEADS * SIZE, false},
+                        .masses = {random_floats(ROWS * PARTS * HEADS), PARTS * HEADS, false},
+                        .out = {random_floats(ROWS * HEADS * SIZE), HEADS * SIZE, false},
+                        .heads = HEADS};
+    op.masses.data[0] = -INFINITY;
+    run(device, KERNEL_MERGE, &(Step){.row_count = ROWS}, &op);
+    for (int i = 0; i < ROWS * HEADS * SIZE; i++) {
+        double sum = 0, mass = 0;
+        for (int part = 0; part < PARTS; part++) {
+            const int head = (i / SIZE / HEADS * PARTS + part) * HEADS + i / SIZE % HEADS;
+            sum += exp(op.masses.data[head]) * op.in.data[head * SIZE + i % SIZE], mass += exp(op.masses.data[head]);
+        }
+        EXPECT(near(op.out.data[i], sum / mass, 1e-6), "merge: [%d] is %g, want %g", i, op.out.data[i], sum / mass);
+    }
     free_all();
 }
 
@@ -122,10 +154,12 @@ void test_attention(const Device *device) {
         {.type = TYPE_F16, .size = 22, .pairs = 11, .queries = 5, .group = 3, .phase = 2, .norms = true},
         {.type = TYPE_F32, .size = 41, .pairs = 9, .queries = 9, .group = 9, .window = PAGE + 5},
         {.type = TYPE_F16, .size = 64, .pairs = 32, .queries = 4, .group = 2, .window = 1},
+        {.type = TYPE_F16, .size = 10, .pairs = 5, .queries = 4, .group = 2, .others = RUN - 1, .turn = 1},
         {.type = TYPE_Q8, .size = 7, .pairs = 3, .queries = 2, .group = 2},
         {.type = TYPE_Q8, .size = 44, .pairs = 9, .queries = 7, .group = 7, .window = PAGE + 5, .norms = true},
         {.type = TYPE_Q8, .size = 192, .pairs = 96, .queries = 3, .group = 2, .phase = 1},
         {.type = TYPE_F32, .size = MAX_HEAD, .pairs = MAX_HEAD / 2, .queries = 1, .group = 1, .norms = true},
     };
     for (size_t i = 0; i < COUNT(shapes); i++) test_shape(device, shapes[i]);
+    test_merge(device);
 }

@@ -50,6 +50,8 @@ var parts = []struct {
 	{"embed", testEmbed},
 	{"select", testSelect},
 	{"exchange", testExchange},
+	{"trade", testTrade},
+	{"halves", testHalves},
 	{"product formats", testFormats},
 	{"product row counts", testRowCounts},
 	{"product shapes", testShapes},
@@ -65,6 +67,8 @@ var parts = []struct {
 	{"head product", testHeadProduct},
 	{"attention options", testAttentionOptions},
 	{"latent attention", testLatent},
+	{"dealt attention", testDealtAttention},
+	{"merge", testMerge},
 	{"convolve", testConvolve},
 	{"delta", testDelta},
 	{"angles", testAngles},
@@ -106,12 +110,14 @@ type suite struct {
 	*testing.T
 	*rand.Rand
 	devices []op.Device
+	// overlaps has stories run their long steps in halves.
+	overlaps bool
 }
 
 func (s suite) run(name string, test func(suite)) {
 	s.Run(name, func(t *testing.T) {
 		seed := crc64.Checksum([]byte(t.Name()), crc64.MakeTable(crc64.ISO))
-		test(suite{t, rand.New(rand.NewPCG(seed, 0)), s.devices})
+		test(suite{t, rand.New(rand.NewPCG(seed, 0)), s.devices, s.overlaps})
 	})
 }
 

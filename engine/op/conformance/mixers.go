@@ -23,99 +23,118 @@ func softmaxBound(seen int, halves bool) float64 {
 	return bound
 }
 
-// Sinks, gates, normed values, norms over all heads, and windows in pages of their own. Every norm and score is exact.
+// Sinks, gates, normed values, norms over all heads, and windows in pages of their own.
 func testAttentionOptions(s suite) {
-	for i, h := range []op.Heads{
-		{Queries: 3, Group: 2, Phase: 1, Size: 16, Window: 37, Gates: 1},
-		{Queries: 2, Group: 2, Size: 40, Gates: 40},
-		{Queries: 4, Group: 2, Size: 8, Window: 5},
-		{Queries: 0, Group: 2, Size: 8, Window: 5, Gates: 1},
+	for _, a := range []attentionOptions{
+		{Heads: op.Heads{Queries: 3, Group: 2, Phase: 1, Size: 16, Window: 37, Gates: 1}, context: effort(300, 100), kv: op.F16, sinks: true},
+		{Heads: op.Heads{Queries: 2, Group: 2, Size: 40, Gates: 40}, context: effort(270, 20), kv: op.F16, means: true},
+		{Heads: op.Heads{Queries: 4, Group: 2, Size: 8, Window: 5}, context: 45, sinks: true, means: true},
+		{Heads: op.Heads{Queries: 0, Group: 2, Size: 8, Window: 5, Gates: 1}, context: 3, kv: op.F16, sinks: true, means: true},
 	} {
-		s.run(fmt.Sprintf("%+v", h), func(s suite) {
-			qkv, angles, out := op.Value{Width: h.Width()}, op.Value{Buffer: 1, Width: 4}, op.Value{Buffer: 2, Width: h.Queries * h.Size}
-			means := op.Value{Buffer: 3, Width: 2}
-			rotate := op.Rotate{QKV: qkv, Angles: angles, Scale: 0.5, ValueNorm: op.Norm{Weight: s.multiples(h.Size, 8, 0.125)}}
-			attend := op.Attend{QKV: qkv, Out: out}
-			if i != 1 {
-				attend.Sinks = s.uniform(h.Queries, -2, 4)
-			}
-			if i != 0 {
-				rotate.MeanSquares = means
-				rotate.QueryNorm = op.Norm{Weight: s.multiples(h.Queries*h.Size, 4, 0.5), Epsilon: 1}
-				rotate.KeyNorm = op.Norm{Weight: s.multiples(h.KV()*h.Size, 4, 0.5), Epsilon: 1}
-			}
-			p := program(input(qkv), input(angles), input(means), rotate, attend, output(out))
-			p.Caches = []op.Heads{h}
-			s.tell(story{
-				program: p, context: []int{effort(300, 100), effort(270, 20), 45, 3}[i], kv: []op.Float{op.F16, op.F16, op.F32, op.F16}[i],
-				row: func() [][]float32 {
-					return [][]float32{
-						slices.Concat(s.multiples((h.Queries+h.KV())*h.Size, 8, 0.125), s.signs(h.KV()*h.Size, 4), s.uniform(h.Queries*h.Gates, -3, 3)),
-						s.multiples(4, 4, 0.25), {pick[float32](s, 0, 3), pick[float32](s, 3, 15)},
-					}
-				},
-				bound: func(position int, halves bool) float64 {
-					return softmaxBound(position+2, halves) + 2*expError + roundings(4)
-				},
-			})
-		})
+		s.run(fmt.Sprintf("%+v", a.Heads), a.test)
 	}
 }
 
-// What goes into the cache is exact, so devices round it alike.
-func testLatent(s suite) {
-	type shape struct {
-		op.Latent
-		context int
-		kv      op.Float
+// attentionOptions is a layer in which every norm and score is exact.
+type attentionOptions struct {
+	op.Heads
+	context      int
+	kv           op.Float
+	sinks, means bool
+}
+
+func (a attentionOptions) test(s suite) {
+	h := a.Heads
+	qkv, angles, means := op.Value{Width: h.Width()}, op.Value{Buffer: 1, Width: 4}, op.Value{Buffer: 3, Width: 2}
+	rotate := op.Rotate{QKV: qkv, Angles: angles, Scale: 0.5, ValueNorm: op.Norm{Weight: s.multiples(h.Size, 8, 0.125)}}
+	attend := op.Attend{QKV: qkv, Out: op.Value{Buffer: 2, Width: h.Queries * h.Size}, Masses: masses(h.Deal, h.Queries)}
+	if a.sinks {
+		attend.Sinks = s.uniform(h.Queries, -2, 4)
 	}
-	all := []shape{
+	if a.means {
+		rotate.MeanSquares = means
+		rotate.QueryNorm = op.Norm{Weight: s.multiples(h.Queries*h.Size, 4, 0.5), Epsilon: 1}
+		rotate.KeyNorm = op.Norm{Weight: s.multiples(h.KV()*h.Size, 4, 0.5), Epsilon: 1}
+	}
+	p := program(input(qkv), input(angles), input(means), rotate, attend)
+	p.Caches = []op.Heads{h}
+	s.tellAttention(attend.Out, attend.Masses, 8*float64(h.Size), story{
+		program: p, context: a.context, kv: a.kv,
+		row: func() [][]float32 {
+			return [][]float32{
+				slices.Concat(s.multiples((h.Queries+h.KV())*h.Size, 8, 0.125), s.signs(h.KV()*h.Size, 4), s.uniform(h.Queries*h.Gates, -3, 3)),
+				s.multiples(4, 4, 0.25), {pick[float32](s, 0, 3), pick[float32](s, 3, 15)},
+			}
+		},
+		bound: func(position int, halves bool) float64 {
+			return softmaxBound(position+2, halves) + 2*expError + roundings(4)
+		},
+	})
+}
+
+func testLatent(s suite) {
+	all := []latent{
 		{op.Latent{Heads: 3, Size: 32, Rope: 8}, effort(600, 270), op.F16}, {op.Latent{Heads: 35, Size: 64, Rope: 16}, effort(70, 9), op.F32},
 		{op.Latent{Heads: 2, Size: 96, Rope: 64}, effort(270, 40), op.Q8}, {op.Latent{Heads: 20, Size: 512, Rope: 64}, effort(35, 3), op.F16},
 		{op.Latent{Size: 32, Rope: 8}, 2, op.F16},
 	}
-	for _, l := range effort(append(all, shape{op.Latent{Heads: 9, Size: 512, Rope: 64}, 35, op.Q8}), all) {
-		s.run(fmt.Sprintf("%+v", l), func(s suite) {
-			in, angles := op.Value{Width: l.Width()}, op.Value{Buffer: 1, Width: l.Rope}
-			queries, absorbed := op.Value{Buffer: 2, Width: l.Heads * (l.Rope + 8)}, op.Value{Buffer: 3, Width: l.Heads * l.Size}
-			out, scale := op.Value{Buffer: 4, Width: absorbed.Width}, math.Exp2(math.Round(2-math.Log2(float64(l.Width()))/2))
-			p := program(input(in), input(angles), input(queries), input(absorbed),
-				op.RotateLatent{In: in, Queries: queries, Angles: angles, Norm: op.Norm{Weight: s.multiples(l.Size, 8, 0.125)}},
-				op.AttendLatent{Absorbed: absorbed, Queries: queries, Scale: float32(scale), Out: out}, output(out))
-			p.Latents = []op.Latent{l.Latent}
-			s.tell(story{
-				program: p, context: l.context, kv: l.kv,
-				row: func() [][]float32 {
-					return [][]float32{
-						append(s.signs(l.Size, pick[float32](s, 0.25, 8)), s.multiples(l.Rope, 4, 0.125)...), s.multiples(l.Rope, 4, 0.25),
-						s.multiples(queries.Width, 4, 0.125), s.multiples(absorbed.Width, 8, 0.125),
-					}
-				},
-				bound: func(position int, halves bool) float64 {
-					relative := 0.0 // of a cached number, and so of each term of a score
-					if l.kv == op.Q8 {
-						if relative = roundings(l.Width() + 3); halves {
-							relative += halfUnit
-						}
-					}
-					return softmaxBound(position+1, halves) + relative*(1+2*scale*float64(l.Width()))
-				},
-			})
-		})
+	for _, l := range effort(append(all, latent{op.Latent{Heads: 9, Size: 512, Rope: 64}, 35, op.Q8}), all) {
+		s.run(fmt.Sprintf("%+v", l), l.test)
 	}
+}
+
+// latent is a layer in which what goes into the cache is exact, so that devices round it alike.
+type latent struct {
+	op.Latent
+	context int
+	kv      op.Float
+}
+
+func (l latent) test(s suite) {
+	in, angles := op.Value{Width: l.Width()}, op.Value{Buffer: 1, Width: l.Rope}
+	queries, absorbed := op.Value{Buffer: 2, Width: l.Heads * (l.Rope + 8)}, op.Value{Buffer: 3, Width: l.Heads * l.Size}
+	scale := math.Exp2(math.Round(2 - math.Log2(float64(l.Width()))/2))
+	attend := op.AttendLatent{
+		Absorbed: absorbed, Queries: queries, Scale: float32(scale), Out: op.Value{Buffer: 4, Width: absorbed.Width}, Masses: masses(l.Deal, l.Heads),
+	}
+	p := program(input(in), input(angles), input(queries), input(absorbed),
+		op.RotateLatent{In: in, Queries: queries, Angles: angles, Norm: op.Norm{Weight: s.multiples(l.Size, 8, 0.125)}}, attend)
+	p.Latents = []op.Latent{l.Latent}
+	s.tellAttention(attend.Out, attend.Masses, scale*float64(l.Width()), story{
+		program: p, context: l.context, kv: l.kv,
+		row: func() [][]float32 {
+			return [][]float32{
+				append(s.signs(l.Size, pick[float32](s, 0.25, 8)), s.multiples(l.Rope, 4, 0.125)...), s.multiples(l.Rope, 4, 0.25),
+				s.multiples(queries.Width, 4, 0.125), s.multiples(absorbed.Width, 8, 0.125),
+			}
+		},
+		bound: func(position int, halves bool) float64 {
+			relative := 0.0 // of a cached number, and so of each term of a score
+			if l.kv == op.Q8 {
+				if relative = roundings(l.Width() + 3); halves {
+					relative += halfUnit
+				}
+			}
+			return softmaxBound(position+1, halves) + relative*(1+2*scale*float64(l.Width()))
+		},
+	})
 }
 
 func testConvolve(s suite) {
 	for _, width := range []int{0, 32, effort(1056, 160)} {
-		in := op.Value{Width: width + 5}
-		o := op.Convolve{In: in, Weights: s.uniform(op.Taps*width, -1, 1), State: 1, Out: op.Value{Buffer: 1, Width: width}}
-		p := program(input(in), o, output(o.Out))
-		p.States = []int{32, o.StateSize()}
-		s.tell(story{
-			program: p, context: effort(150, 45), kv: op.F16, row: func() [][]float32 { return [][]float32{s.uniform(in.Width, -2, 2)} },
-			bound: func(int, bool) float64 { return 2 * op.Taps * (roundings(2*op.Taps+3) + expError) },
-		})
+		tellConvolve(s, width, effort(150, 45))
 	}
+}
+
+func tellConvolve(s suite, width, context int) {
+	in := op.Value{Width: width + 5}
+	o := op.Convolve{In: in, Weights: s.uniform(op.Taps*width, -1, 1), State: 1, Out: op.Value{Buffer: 1, Width: width}}
+	p := program(input(in), o, output(o.Out))
+	p.States = []int{32, o.StateSize()}
+	s.tell(story{
+		program: p, context: context, kv: op.F16, row: func() [][]float32 { return [][]float32{s.uniform(in.Width, -2, 2)} },
+		bound: func(int, bool) float64 { return 2 * op.Taps * (roundings(2*op.Taps+3) + expError) },
+	})
 }
 
 func testDelta(s suite) {

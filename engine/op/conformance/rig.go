@@ -26,6 +26,7 @@ type loaded struct {
 	suite
 	programs []*op.Program
 	runners  []op.Runner
+	limits   op.Limits
 	end      *Group
 }
 
@@ -38,7 +39,7 @@ type result struct {
 func (s suite) load(device op.Device, limits op.Limits, programs ...*op.Program) *loaded {
 	s.Helper()
 	groups := NewGroups(tester + 1)
-	l := &loaded{suite: s, programs: programs, end: groups[tester]}
+	l := &loaded{suite: s, programs: programs, limits: limits, end: groups[tester]}
 	for rank, p := range programs {
 		runner, err := device.Load(s.Context(), p, limits, groups[rank])
 		s.must(err)
@@ -55,13 +56,20 @@ func (s suite) must(err error) {
 	}
 }
 
+// exchange is the tester's side of one.
+func (l *loaded) exchange(o op.Op, step *op.Step, numbers []float32) {
+	l.Helper()
+	e := op.Exchanger{Group: l.end, Numbers: func(op.Value) []float32 { return numbers }}
+	l.must(e.Run(o, step, l.limits))
+}
+
 // try runs a step on all ranks, which must agree on its choices or its error.
 func (l *loaded) try(step *op.Step, inputs ...[]float32) (result, error) {
 	l.Helper()
 	for rank, p := range l.programs {
 		for _, o := range p.Ops {
 			if o, ok := o.(op.Receive); ok && o.From == tester {
-				l.must(l.end.Send(rank, op.Bytes(inputs[0])))
+				l.exchange(op.Send{Value: o.Value, To: rank}, step, inputs[0])
 				inputs = inputs[1:]
 			}
 		}
@@ -83,7 +91,7 @@ func (l *loaded) try(step *op.Step, inputs ...[]float32) (result, error) {
 		for _, o := range p.Ops {
 			if o, ok := o.(op.Send); ok && o.To == tester && errs[0] == nil {
 				data := make([]float32, step.RowsOf(o.Value)*o.Value.Width)
-				l.must(l.end.Receive(rank, op.Bytes(data)))
+				l.exchange(op.Receive{Value: o.Value, From: rank}, step, data)
 				r.outputs = append(r.outputs, data)
 			}
 		}
@@ -156,7 +164,7 @@ func (s suite) same(got, want []float32, what string, args ...any) {
 // near demands that each number be within its bound, plus the reference's own last rounding.
 func (s suite) near(got, want []float32, bound func(i int) float64, what string) {
 	for i, w := range want {
-		if limit := bound(i) + unit*abs(w); !(math.Abs(float64(got[i])-float64(w)) <= limit) {
+		if limit := bound(i) + unit*abs(w); got[i] != w && !(math.Abs(float64(got[i])-float64(w)) <= min(limit, math.MaxFloat32)) {
 			s.Helper()
 			s.Fatalf("%s: number %d of %d is %v, want %v within %.3g", what, i, len(want), got[i], w, limit)
 		}
@@ -180,8 +188,9 @@ type sequence struct {
 
 // sequences deals shuffled pages to n sequences.
 func (s suite) sequences(l op.Limits, n int) []sequence {
-	order := s.Perm(l.Pages)
-	pages := fill(l.Pages, func(i int) int32 { return int32(order[i]) })
+	run := max(l.PageRun, 1)
+	order := s.Perm(l.Pages / run)
+	pages := fill(l.Pages, func(i int) int32 { return int32(order[i/run]*run + i%run) })
 	return fill(n, func(i int) sequence { return sequence{pages: rowOf(pages, i, l.Pages/n)} })
 }
 

@@ -39,8 +39,11 @@ const (
 func (s suite) tell(st story) {
 	for _, prompt := range s.prompts(st.kv, 0, st.context, st.context*2/3) {
 		lengths := []int{st.context, min(st.context, effort(37, 3)), 1}
-		pages := len(lengths) * op.CeilDiv(st.context, op.PageSize)
-		limits := op.Limits{Rows: storyRows, Draws: 1, Context: st.context, Pages: pages, KV: st.kv, Slots: storySlots * len(lengths)}
+		run := st.program.PageRun()
+		pages := len(lengths) * run * op.CeilDiv(st.context, run*op.PageSize)
+		limits := op.Limits{
+			Rows: storyRows, Draws: 1, Context: st.context, Pages: pages, KV: st.kv, Slots: storySlots * len(lengths), PageRun: run, Overlap: s.overlaps,
+		}
 		if st.program.Window() > 0 {
 			limits.WindowPages = pages + len(lengths)
 		}
