@@ -2,6 +2,8 @@ package gpu
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"unsafe"
 
 	"github.com/dustin/go-humanize"
@@ -26,6 +28,15 @@ type chunk struct {
 
 // reserve returns a region, which gets its buffer from allocate.
 func (a *arena) reserve(bytes int) *driver.Region { return a.adopt(&driver.Region{Size: int64(bytes)}) }
+
+// reserveEach returns a region for each of some sizes, under its key.
+func (a *arena) reserveEach(sizes map[int]int) map[int]*driver.Region {
+	each := map[int]*driver.Region{}
+	for _, key := range slices.Sorted(maps.Keys(sizes)) {
+		each[key] = a.reserve(sizes[key])
+	}
+	return each
+}
 
 // adopt finds a place for a region that has only its size.
 func (a *arena) adopt(r *driver.Region) *driver.Region {

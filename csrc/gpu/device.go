@@ -46,7 +46,7 @@ type Features struct {
 	Tiles bool
 	// TensorOps does the products among those on the GPU's matrix units.
 	TensorOps bool
-	// Fence lets a kernel wait for a sum over ranks, which saves ending the batch there.
+	// Fence lets a kernel wait for a sum or a trade among ranks, which saves ending the batch there.
 	Fence bool
 }
 

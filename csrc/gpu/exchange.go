@@ -4,6 +4,7 @@ package gpu
 import "C"
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -12,41 +13,54 @@ import (
 	"exoc/engine/op"
 )
 
-// exchange is a point where a value goes through the host, to or from other ranks. Exchange n follows stretch n-1.
+// exchange is a point where values go through the host, to or from other ranks. Exchange n follows stretch n-1.
 //
-// The plain way ends the batch there, waits, exchanges, and submits the rest. A Sum in a step of narrow
+// The plain way ends the batch there, waits, exchanges, and submits the rest. A Sum or a Trade in a step of narrow
 // rows can instead be fenced: a kernel in the middle of the batch waits for the host. If that gives
 // up, the step goes on in the plain way.
 type exchange struct {
 	op.Op
-	leave, enter launcher // the plain way's halves; either may be nil
+	leave, enter launcher // the plain way's
 	fenced       launcher // nil if it cannot be
 }
 
 func (l *lowering) lowerExchange(o op.Op) *exchange {
-	e, value := &exchange{Op: o}, o.Values()[0]
-	_, sends := o.(op.Send)
-	_, receives := o.(op.Receive)
-	if !receives {
-		e.leave = l.transfer(transferKernel, value, true)
+	leaving, entering := op.Carried(o)
+	for _, v := range entering {
+		if trade, ok := o.(op.Trade); ok && !fills(trade, v) {
+			leaving = append(leaving, v) // so that its other columns come back as they were
+		}
 	}
-	if !sends {
-		e.enter = l.transfer(transferKernel, value, false)
-	}
-	if !sends && !receives && l.options.Fence {
-		leave, enter := l.transfer(liveTransferKernel, value, true), l.transfer(liveTransferKernel, value, false)
-		meet := launch{
+	e := &exchange{Op: o, leave: l.transfer(transferKernel, true, leaving...), enter: l.transfer(transferKernel, false, entering...)}
+	if leaving != nil && entering != nil && l.options.Fence {
+		meet := []launch{{
 			kernel: l.use(meetKernel.with()), groups: [3]int{1, 1, 1}, regions: regions(l.step.header, l.signals),
 			arguments: arguments(C.MeetArguments{exchange: C.uint(len(l.stretches))}),
-		}
-		e.fenced = func(s shape) []launch { return append(append(leave(s), meet), enter(s)...) }
+		}}
+		e.fenced = inTurn(l.transfer(liveTransferKernel, true, leaving...), func(shape) []launch { return meet }, l.transfer(liveTransferKernel, false, entering...))
 	}
 	return e
 }
 
-// transfer copies a value to the mail, or from it.
-func (l *lowering) transfer(e entry, v op.Value, toHost bool) launcher {
-	return l.transferAt(l.mail, e, v, toHost)
+// fills reports whether a trade receives every column of a value.
+func fills(t op.Trade, v op.Value) bool {
+	pieces, end := slices.Concat(t.Receives...), 0
+	slices.SortFunc(pieces, func(a, b op.Piece) int { return a.Columns.Start - b.Columns.Start })
+	for _, p := range pieces {
+		if p.Value == v && p.Columns.Start <= end {
+			end = max(end, p.Columns.End)
+		}
+	}
+	return end == v.Width
+}
+
+// transfer copies values to their mail, or from it.
+func (l *lowering) transfer(e entry, toHost bool, values ...op.Value) launcher {
+	var each []launcher
+	for _, v := range values {
+		each = append(each, l.transferAt(l.mail[v.Buffer], e, v, toHost))
+	}
+	return inTurn(each...)
 }
 
 func (l *lowering) transferAt(mail *driver.Region, e entry, v op.Value, toHost bool) launcher {

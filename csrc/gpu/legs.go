@@ -30,11 +30,7 @@ type legKey struct {
 
 // launches lists a leg.
 func (l *lowering) launches(key legKey) (all []launch, to int) {
-	add := func(next launcher) {
-		if next != nil {
-			all = append(all, next(key.shape)...)
-		}
-	}
+	add := func(next launcher) { all = append(all, next(key.shape)...) }
 	if key.opens {
 		add(l.begin)
 	}

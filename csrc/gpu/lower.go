@@ -6,7 +6,6 @@ import "C"
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"exoc/csrc/gpu/driver"
@@ -54,11 +53,11 @@ type lowering struct {
 	nothing         *driver.Region // for a pointer that a kernel will not use
 	step            stepLayout
 	buffers         map[int]*driver.Region
+	mail            map[int]*driver.Region // where a buffer's values meet the other ranks
 	caches, latents []cache
 	states          []*driver.Region
 	scratch         scratch
-	sorted          op.Routing     // whose choices the tasks hold
-	mail            *driver.Region // where a value meets the other ranks
+	sorted          op.Routing // whose choices the tasks hold
 	signals         *driver.Region
 
 	begin     launcher
@@ -112,20 +111,16 @@ func (d *Device) lower(p *op.Program, limits op.Limits) (*lowering, error) {
 
 func (l *lowering) layOut(p *op.Program) {
 	l.nothing, l.step = l.device.reserve(0), l.layOutStep()
-	floats, mail := map[int]int{}, 0
+	buffers, mail := map[int]int{}, map[int]int{}
 	for _, o := range p.Ops {
 		for _, v := range o.Values() {
-			floats[v.Buffer] = max(floats[v.Buffer], roundUp(l.limits.RowsOf(v), C.NARROW_ROWS)*stride(v))
+			buffers[v.Buffer] = max(buffers[v.Buffer], 4*roundUp(l.limits.RowsOf(v), C.NARROW_ROWS)*stride(v))
 			if op.Exchanges(o) {
-				mail = max(mail, l.limits.RowsOf(v)*v.Width)
+				mail[v.Buffer] = max(mail[v.Buffer], 4*l.limits.RowsOf(v)*v.Width)
 			}
 		}
 	}
-	l.buffers = map[int]*driver.Region{}
-	for _, buffer := range slices.Sorted(maps.Keys(floats)) {
-		l.buffers[buffer] = l.device.reserve(4 * floats[buffer])
-	}
-	l.mail, l.signals = l.host.reserve(4*mail), l.host.reserve(C.sizeof_Signals)
+	l.buffers, l.mail, l.signals = l.device.reserveEach(buffers), l.host.reserveEach(mail), l.host.reserve(C.sizeof_Signals)
 	l.layOutCaches(p)
 	for _, floats := range p.States {
 		l.states = append(l.states, l.device.reserve(4*floats*l.limits.Slots))
@@ -175,7 +170,7 @@ func (l *lowering) add(o op.Op) (err error) {
 		next = l.lowerSelect(o)
 	case op.Sample:
 		next = l.lowerSample(o)
-	case op.Sum, op.Send, op.Receive:
+	case op.Sum, op.Send, op.Receive, op.Trade:
 		l.stretches[len(l.stretches)-1].exchange = l.lowerExchange(o)
 		l.stretches = append(l.stretches, stretch{})
 		return nil

@@ -62,7 +62,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 	for slot := range r.messages {
 		r.messages[slot] = r.step.message(slot)
 	}
-	r.exchanger = op.Exchanger{Group: r.group, Numbers: func(op.Value) []float32 { return hostSlice[float32](r.mail) }}
+	r.exchanger = op.Exchanger{Group: r.group, Numbers: func(v op.Value) []float32 { return hostSlice[float32](r.mail[v.Buffer]) }}
 	r.fence.signals = &hostSlice[C.Signals](r.signals)[0]
 
 	work, ctx := errgroup.WithContext(ctx)
@@ -91,7 +91,7 @@ func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
 	}
 	choices, err := r.collect()
 	if err == nil && r.sampler != nil && r.sampler.shared() {
-		return r.sampler.sampleShared(step, hostSlice[float32](r.mail))
+		return r.sampler.sampleShared(step, r.exchanger.Numbers(r.sampler.op.Logits))
 	}
 	return choices, err
 }

@@ -52,7 +52,7 @@ func (l *lowering) lowerSample(o op.Sample) launcher {
 func (l *lowering) lowerChoice(s *sampler) launcher {
 	o := s.op
 	if s.shared() {
-		return l.transfer(transferKernel, o.Logits, true)
+		return l.transfer(transferKernel, true, o.Logits)
 	}
 	spans, draws := op.CeilDiv(o.Logits.Width, C.SPAN), l.limits.Draws
 	s.choices, s.history = l.device.reserve(draws*C.sizeof_Choice), l.device.reserve(4*l.limits.Pages*op.PageSize)

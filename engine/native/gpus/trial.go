@@ -94,7 +94,7 @@ func trialOf(p *op.Program, o op.Op) Trial {
 		return Trial{Op: "delta", Sizes: []int{o.KeySize, o.ValueSize}}
 	case op.Sample:
 		return Trial{Op: "sample"}
-	case op.Sum:
+	case op.Sum, op.Trade:
 		return Trial{Op: "sum"}
 	default:
 		return Trial{}
