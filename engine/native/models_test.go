@@ -3,7 +3,6 @@ package native_test
 import (
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -11,20 +10,16 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"exoc/engine"
-	"exoc/engine/model"
 	"exoc/engine/native"
 	"exoc/engine/nn"
 	"exoc/engine/op"
-	"exoc/engine/op/conformance"
 	"exoc/engine/op/reference"
 	"exoc/engine/schedule"
-	"exoc/engine/weights"
 )
 
 const tinyModels = "../../testdata/models"
@@ -238,42 +233,20 @@ func TestTinyModelsOnCPU(t *testing.T) {
 	})
 }
 
-// loadReference runs each rank of a plan in a goroutine.
 func loadReference(t *testing.T, device reference.Device, path string, plan func(layers int) nn.Plan) *engine.Engine {
-	file := must(weights.Open(path))
-	defer file.Close()
-	m := must(model.Open(file))
-	p, limits := plan(m.Layers), op.Limits{Rows: 50, Draws: 50, Context: 96, Pages: 3, Slots: 8, KV: op.F32}
-	groups := conformance.NewGroups(p.Size())
-	var followers sync.WaitGroup
-	t.Cleanup(func() {
-		groups[0].Close()
-		followers.Wait()
-	})
-	load := func(rank int) op.Runner {
-		return must(device.Load(t.Context(), must(m.Record(file, p, rank)), limits, groups[rank]))
-	}
-	for rank := 1; rank < p.Size(); rank++ {
-		runner := load(rank)
-		followers.Go(func() {
-			if err := errors.Join(engine.Follow(runner, groups[rank], p, limits), runner.Close()); t.Context().Err() == nil {
-				t.Errorf("rank %d: %v", rank, err)
-				groups[0].Close()
-			}
-		})
-	}
-	return closing(t, engine.NewEngine(engine.Lead(load(0), groups[0], p), limits, m.Tokens), nil)
+	e, _ := loadRanks(t, device, path, plan, tinyLimits)
+	return e
 }
 
 func TestTinyModelsOnReference(t *testing.T) {
 	eachTiny(t, func(t *testing.T, m tinyModel) {
 		for name, plan := range map[string]func(int) nn.Plan{
 			"1 rank":          oneRank,
-			"10 uneven ranks": func(layers int) nn.Plan { return nn.TensorPlan(layers, []float64{1, 5, 2, 9, 1, 3, 7, 1, 4, 2}) },
+			"10 uneven ranks": uneven(10, true),
 			"both splits": func(layers int) nn.Plan {
 				return nn.Plan{
 					{Layers: op.Range{End: layers / 2}, Shares: []float64{1, 2}},
-					{Layers: op.Range{Start: layers / 2, End: layers}, Shares: []float64{3, 1, 2}},
+					{Layers: op.Range{Start: layers / 2, End: layers}, Shares: []float64{3, 1, 2}, Context: true},
 					{Layers: op.Range{Start: layers, End: layers}, Shares: []float64{2, 1}},
 				}[:2+layers%2]
 			},
