@@ -57,7 +57,8 @@ static void take(Channel *c, uint32_t slot, const Wc *done) {
 
 static void poll_completions(Channel *c) {
     Wc batch[BATCH];
-    for (int n = BATCH; n == BATCH && !c->failure;) {
+    // Stale messages may fill the receives as fast as they are posted again.
+    for (int n = BATCH; !c->failure && (n == BATCH || (n && !c->arrived));) {
         if ((n = c->cq->context->poll_cq(c->cq, BATCH, batch)) < 0) fail(c, EIO);
         for (int i = 0; i < n && !c->failure; i++) {
             const Wc *done = &batch[i];

@@ -68,7 +68,10 @@ func (h *handshake) settle() error {
 	if framed && service == "rc" {
 		return p.blame(errors.New("it has no RC; unset EXOC_RDMA_SERVICE"))
 	}
-	memory := min(lockable(cmp.Or(h.Links, 31)), uint64(p.limits.max_mr_size), maxRegion)
+	memory := min(uint64(p.limits.max_mr_size), maxRegion)
+	if !framed {
+		memory = min(memory, lockable(cmp.Or(h.Links, 31)))
+	}
 	h.here = site{
 		LinkLayer: p.linkLayer(), Unreliable: framed || service == "uc", GID: p.gid.As16(),
 		LID: uint16(p.attributes.lid), MTU: uint32(p.attributes.active_mtu),

@@ -50,7 +50,7 @@ func (s shape) fit(bytes uint64, requests uint32, framed bool) shape {
 	return s
 }
 
-// lockable is each link's part of the memory that this process may lock.
+// lockable is each link's part of the memory that Linux lets this process lock.
 func lockable(links int) uint64 {
 	var limit unix.Rlimit
 	unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
