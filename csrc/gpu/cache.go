@@ -17,8 +17,13 @@ type cache struct {
 
 func (c cache) paddedSize() int { return roundUp(c.Size, C.HEAD_UNIT) }
 
+// sections returns how many it keeps of so many.
+func (c cache) sections(all int) int { return op.CeilDiv(all, c.Deal.Stride()) }
+
 func (c cache) argument() C.Heads {
-	return C.Heads{queries: C.uint(c.Queries), group: C.uint(c.Group), phase: C.uint(c.Phase), heads: C.uint(c.KV()), size: C.uint(c.Size)}
+	return C.Heads{
+		queries: C.uint(c.Queries), group: C.uint(c.Group), phase: C.uint(c.Phase), heads: C.uint(c.KV()), size: C.uint(c.Size), turn: C.uint(c.Deal.Turn),
+	}
 }
 
 func (c cache) turned(queries op.Value) C.Turned {
@@ -27,7 +32,7 @@ func (c cache) turned(queries op.Value) C.Turned {
 }
 
 func (l *lowering) cacheKernel(e entry, c cache, constants ...any) *kernel {
-	return l.use(e.with(append(constants, "SIZE", c.paddedSize(), "ROPE", c.rope, "KV_TYPE", uint8(l.limits.KV))...))
+	return l.use(e.with(append(constants, "SIZE", c.paddedSize(), "ROPE", c.rope, "DEALT_AMONG", c.Deal.Ranks, "KV_TYPE", uint8(l.limits.KV))...))
 }
 
 func (l *lowering) layOutCaches(p *op.Program) {
@@ -40,8 +45,8 @@ func (l *lowering) layOutCaches(p *op.Program) {
 		l.caches = append(l.caches, c)
 	}
 	for _, latent := range p.Latents {
-		h := op.Heads{Queries: latent.Heads, Group: max(latent.Heads, 1), Size: latent.Size}
-		l.latents = append(l.latents, cache{h, latent.Rope, l.device.reserve(l.limits.Pages * op.PageSize * latent.Bytes(l.limits.KV)), l.step.pages})
+		h := op.Heads{Queries: latent.Heads, Group: max(latent.Heads, 1), Size: latent.Size, Deal: latent.Deal}
+		l.latents = append(l.latents, cache{h, latent.Rope, l.device.reserve(l.limits.PagesOf(h) * op.PageSize * latent.Bytes(l.limits.KV)), l.step.pages})
 	}
 }
 
@@ -57,10 +62,7 @@ func (l *lowering) lowerAngles(o op.Angles) launcher {
 }
 
 func (l *lowering) lowerRotate(o op.Rotate) launcher {
-	c, meanSquares := l.caches[o.Cache], l.nothing
-	if o.MeanSquares.Width > 0 {
-		meanSquares = l.buffers[o.MeanSquares.Buffer]
-	}
+	c := l.caches[o.Cache]
 	k := l.cacheKernel(rotateKernel, c)
 	a := C.RotateArguments{
 		heads: c.argument(), stride: C.uint(stride(o.QKV)), pairs: C.uint(o.Angles.Width / 2), angle_stride: C.uint(stride(o.Angles)),
@@ -71,7 +73,7 @@ func (l *lowering) lowerRotate(o op.Rotate) launcher {
 	for i, norm := range []op.Norm{o.QueryNorm, o.KeyNorm, o.ValueNorm} {
 		a.normed[i], a.epsilons[i], pointers = flag(norm.Weight != nil), C.float(norm.Epsilon), append(pointers, l.floats(norm.Weight))
 	}
-	pointers = append(pointers, meanSquares, c.region)
+	pointers = append(pointers, l.optional(o.MeanSquares), c.region)
 	return func(s shape) []launch {
 		return []launch{{kernel: k, groups: [3]int{s.rows(), op.CeilDiv((c.Queries+c.KV())*C.LANES, k.threads), 1}, arguments: arguments(a), regions: pointers}}
 	}

@@ -162,6 +162,8 @@ func (l *lowering) add(o op.Op) (err error) {
 		next = l.lowerRotateLatent(o)
 	case op.AttendLatent:
 		next = l.lowerAttendLatent(o)
+	case op.Merge:
+		next = l.lowerMerge(o)
 	case op.Convolve:
 		next = l.lowerConvolve(o)
 	case op.Delta:
@@ -202,6 +204,14 @@ func (l *lowering) floats(numbers []float32) *driver.Region {
 	copy(data, op.Bytes(numbers))
 	l.constants = append(l.constants, constant{l.device.reserve(len(data)), data})
 	return l.constants[len(l.constants)-1].region
+}
+
+// optional returns the buffer of a value that is left out if its width is 0.
+func (l *lowering) optional(v op.Value) *driver.Region {
+	if v.Width == 0 {
+		return l.nothing
+	}
+	return l.buffers[v.Buffer]
 }
 
 func stride(v op.Value) int { return roundUp(v.Width, C.ROW_UNIT) }

@@ -40,10 +40,22 @@ func addLargeFamilies(p *op.Program, stacks []op.Linear) {
 		QKV: value(0, 3*128), Gates: value(1, 128+2), KeyHeads: 1, Group: 1, KeySize: 128, ValueSize: 128,
 		Decays: []float32{0}, StepBiases: []float32{0}, Norm: op.Norm{Weight: make([]float32, 128)}, State: 1, Out: value(2, 128),
 	}
-	p.Latents, p.States = []op.Latent{latent}, []int{convolve.StateSize(), delta.StateSize()}
+	p.States = []int{convolve.StateSize(), delta.StateSize()}
 	p.Ops = append(p.Ops, convolve, delta, op.Normalize{In: x, Out: y}, op.Cap{Value: x, Limit: 1}, op.Squares{In: x, Out: routes},
-		op.RotateLatent{In: value(0, latent.Width()), Queries: queries, Angles: value(2, latent.Rope), Norm: op.Norm{Weight: make([]float32, latent.Size)}},
-		op.AttendLatent{Absorbed: absorbed, Queries: queries, Out: value(2, absorbed.Width)})
+		op.Merge{In: value(0, 4), Masses: value(1, 1), Parts: 1, Out: value(2, 4)}, op.Merge{In: value(0, 3), Masses: value(1, 1), Parts: 1, Out: value(2, 3)})
+	for i, deal := range []op.Deal{{}, threeWays} {
+		latent.Deal = deal
+		p.Latents = append(p.Latents, latent)
+		p.Ops = append(p.Ops,
+			op.RotateLatent{In: value(0, latent.Width()), Queries: queries, Angles: value(2, latent.Rope), Cache: i, Norm: op.Norm{Weight: make([]float32, latent.Size)}},
+			op.AttendLatent{Absorbed: absorbed, Queries: queries, Cache: i, Out: value(2, absorbed.Width), Masses: massesOf(deal, latent.Heads)})
+	}
+}
+
+var threeWays = op.Deal{Ranks: 3}
+
+func massesOf(d op.Deal, heads int) op.Value {
+	return op.Value{Buffer: 3, Width: min(d.Ranks, 1) * heads}
 }
 
 // everyKernel returns the kernels of layers in each format, and of attention in the shapes that models have.
@@ -70,12 +82,12 @@ func everyKernel(t *testing.T, dialect driver.Dialect, formats []op.Format, head
 	for i, h := range heads {
 		qkv := op.Value{Width: h.Width()}
 		p.Ops = append(p.Ops, op.Rotate{QKV: qkv, Angles: op.Value{Buffer: 1}, Cache: i},
-			op.Attend{QKV: qkv, Cache: i, Out: op.Value{Buffer: 1, Width: h.Queries * h.Size}})
+			op.Attend{QKV: qkv, Cache: i, Out: op.Value{Buffer: 1, Width: h.Queries * h.Size}, Masses: massesOf(h.Deal, h.Queries)})
 	}
 	p.Ops = append(p.Ops, op.Select{In: x, Out: logits}, op.Sample{Logits: logits, Tokens: op.Range{End: width}, Vocabulary: width, Ranks: op.Range{End: 1}})
 	seen := map[string]bool{}
 	for _, kv := range []op.Float{op.F16, op.F32, op.Q8} {
-		sources, err := gpu.Sources(dialect, gpu.FeaturesOf(dialect, driver.Info{}), p, op.Limits{Rows: 16, Draws: 1, Context: 32, Pages: 1, Slots: 1, KV: kv})
+		sources, err := gpu.Sources(dialect, gpu.FeaturesOf(dialect, driver.Info{}), p, op.Limits{Rows: 16, Draws: 1, Context: 32, Pages: 3, PageRun: 3, Slots: 1, KV: kv})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -98,6 +110,7 @@ func TestNVRTCSpillsNothing(t *testing.T) {
 	}
 	heads := []op.Heads{{Queries: 4, Group: 4, Size: 64}, {Queries: 16, Group: 16, Size: 256}}
 	if !testing.Short() {
+		heads = append(heads, op.Heads{Queries: 16, Group: 16, Size: 256, Deal: threeWays}, op.Heads{Queries: 8, Group: 8, Size: 128, Deal: threeWays})
 		formats = append(formats, op.Format{}, op.Format{Float: op.F16}, op.Format{Bits: 4, Float: op.F16, Group: 32},
 			op.Format{Bits: 4, Float: op.BF16, Group: 64, Offsets: true}, op.Format{Bits: 5, Float: op.F16, Group: 32, Offsets: true, TwoLevel: true},
 			op.Format{Bits: 8, Float: op.F16, Group: 32}, op.Format{Bits: 8, Group: 128, Offsets: true}, op.MXFP4, op.IQ4XS, op.Q2K, op.Q3K)

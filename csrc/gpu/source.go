@@ -46,10 +46,11 @@ var (
 	anglesKernel        = entry{"angles", C.COPY_THREADS, ""}
 	rotateKernel        = entry{"rotate_heads", C.COPY_THREADS, "cache"}
 	narrowAttendKernel  = entry{"attend_narrow", C.SECTION, "cache"}
-	mergeKernel         = entry{"merge_shifts", C.COPY_THREADS, "cache"}
+	mergeShiftsKernel   = entry{"merge_shifts", C.COPY_THREADS, "cache"}
 	tiledAttendKernel   = entry{"attend_tiled", C.BUNDLE_ROWS / 16 * C.LANES, tilesPart + " cache flash"}
 	rotateLatentKernel  = entry{"rotate_latent", C.COPY_THREADS, "cache"}
 	tiledLatentKernel   = entry{"attend_latent", C.LATENT_PAIRS / 16 * C.LATENT_CUTS * C.LANES, tilesPart + " cache flash"}
+	mergePartsKernel    = entry{"merge_parts", C.COPY_THREADS, ""}
 	convolveKernel      = entry{"convolve", C.COPY_THREADS, ""}
 	selectKernel        = entry{"select_rows", C.COPY_THREADS, ""}
 	surveyKernel        = entry{"survey", C.SURVEY_SIMDS * C.LANES, "race"}

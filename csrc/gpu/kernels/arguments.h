@@ -128,6 +128,7 @@ typedef struct {
 
 typedef struct {
     unsigned queries, group, phase, heads, size;
+    unsigned turn; // of an op.Deal
 } Heads;
 
 // The places count words from the start of the step.
@@ -234,13 +235,18 @@ typedef struct {
 
 typedef struct {
     Heads heads;
-    unsigned window, in_stride, out_stride;
+    unsigned window, in_stride, out_stride, mass_stride;
     unsigned sinks, gates;
     Turned turned;
     float scale;                   // of a latent's scores
     unsigned first;                // row, or bundle
     unsigned count, shifts, parts; // for narrow rows
 } AttendArguments;
+
+typedef struct {
+    unsigned parts, heads, size;
+    unsigned in_stride, mass_stride, out_stride;
+} MergeArguments;
 
 typedef struct {
     unsigned width, in_stride;

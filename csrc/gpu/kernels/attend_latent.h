@@ -19,7 +19,7 @@ enum {
 INLINE void fetch_latents(thread uint4 *units, constant AttendArguments &a, device const uint *cache,
                           device const uint *pages, uint start, uint end, uint index) {
     const uint position = start + index % 16;
-    device const uint *head = cache + head_at(a.heads, pages[least(start, end - 1) / PAGE], 0) / KV_EACH;
+    device const uint *head = cache + head_at(a.heads, page_of(pages, least(start, end - 1)), 0) / KV_EACH;
     UNROLL
     for (uint t = 0; t < TURNS; t++) {
         const uint channel = 8 * (t * UNITS_AT_ONCE + index / 16);
@@ -32,7 +32,7 @@ INLINE void fetch_latents(thread uint4 *units, constant AttendArguments &a, devi
 
 KERNEL(attend_latent, LATENT_THREADS, AttendArguments, device const Step *step, device const Row *rows,
        device const uint *pages, device const float *absorbed, device const float *turned, device const uint *cache,
-       device const Bundle *bundles, device float *out) {
+       device const Bundle *bundles, device float *out, device float *masses) {
     SHARED uint4 stage[16 * STAGE_STRIDE / 4];
     SHARED float4 partials[LATENT_SIMDS][2][LANES];
     await_previous();
@@ -78,5 +78,5 @@ KERNEL(attend_latent, LATENT_THREADS, AttendArguments, device const Step *step, 
         weigh_tiles<1, VALUE_TILES>(sums, &scores, own, start, staged + cut * VALUE_TILES * 8, STAGE_STRIDE, lane);
         barrier();
     }
-    store_outputs<VALUE_TILES>(a, absorbed, absorbed, out, sums, own, cut * VALUE_TILES * 16, lane);
+    store_outputs<VALUE_TILES>(a, absorbed, absorbed, out, masses, sums, own, cut * VALUE_TILES * 16, lane);
 }

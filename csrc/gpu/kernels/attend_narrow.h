@@ -98,7 +98,7 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
     const uint row = a.first + GROUP.z, head = GROUP.y / a.parts;
     const uint lane = THREAD % LANES, simd = THREAD / LANES;
     if (row >= step->counts[a.count]) return;
-    const Range seen = seen_from(rows[row].position, a.window), readers = readers_of(a.heads, head);
+    const Range seen = seen_from(a, rows[row].position), readers = readers_of(a.heads, head);
     const uint first_head = readers.first + GROUP.y % a.parts * HEADS;
     uint start = (seen.first / SECTION + (GROUP.x - seen.first / SECTION) % SHIFTS) * SECTION;
     if (start >= seen.end || first_head >= readers.end) return;
@@ -119,8 +119,8 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
         const bool visible = holds(seen, position);
         float scores[HEADS] = {}, scale = 1.0f;
         if (visible)
-            scale =
-                score_key(scores, queries, cache + head_at(a.heads, pages[position / PAGE], head) / KV_EACH, position);
+            scale = score_key(scores, queries, cache + head_at(a.heads, page_of(pages, position), head) / KV_EACH,
+                              position);
         UNROLL
         for (uint h = 0; h < HEADS; h++) {
             const float peak = lane_max(visible ? scores[h] : LOWEST);
@@ -143,7 +143,7 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
         for (uint first = most(start, seen.first / PAGE * PAGE); first < end; first += PAGE) {
             const Range slots = {most(seen.first, first) - first, least(end - first, PAGE)};
             weigh_values(sums, weights + (first - start) * HEADS,
-                         cache + head_at(a.heads, pages[first / PAGE], head) / KV_EACH, slots, THREAD);
+                         cache + head_at(a.heads, page_of(pages, first), head) / KV_EACH, slots, THREAD);
         }
     }
 

@@ -39,7 +39,7 @@ INLINE void stage_page(threadgroup uint4 *keys, threadgroup uint4 *values, devic
 
 KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, device const Row *rows,
        device const uint *pages, device const float *qkv, device const float *sinks, device const uint *cache,
-       device const Bundle *bundles, device float *out) {
+       device const Bundle *bundles, device float *out, device float *masses) {
     SHARED uint4 keys[PAGE * KEY_STRIDE / 4], values[PAGE * VALUE_STRIDE / 4];
     await_previous();
     if (a.first + GROUP.z >= step->counts[COUNT_BUNDLES]) return;
@@ -56,7 +56,7 @@ KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, de
 
     Sums sums[VALUE_TILES] = {};
     for (uint start = pairs.seen.first / PAGE * PAGE; start < pairs.seen.end; start += PAGE) {
-        stage_page(keys, values, cache + head_at(a.heads, pages[start / PAGE], GROUP.y) / KV_EACH, start, pairs.seen,
+        stage_page(keys, values, cache + head_at(a.heads, page_of(pages, start), GROUP.y) / KV_EACH, start, pairs.seen,
                    first_channel, THREAD);
         barrier();
         Sums scores[2] = {};
@@ -69,5 +69,5 @@ KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, de
         weigh_tiles<2, VALUE_TILES>(sums, scores, own, start, (threadgroup const uint *)values, VALUE_STRIDE, lane);
         barrier();
     }
-    store_outputs<VALUE_TILES>(a, qkv, sinks, out, sums, own, first_channel, lane);
+    store_outputs<VALUE_TILES>(a, qkv, sinks, out, masses, sums, own, first_channel, lane);
 }

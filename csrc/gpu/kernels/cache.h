@@ -11,6 +11,9 @@
 //
 // With ROPE the cache is of latents. A page has only the keys of one head, whose first SIZE channels are also the
 // values, and then scales [LATENT_GROUPS][PAGE].
+//
+// With DEALT_AMONG it is an op.Deal among so many ranks. It numbers the positions that it keeps from 0, and all that
+// reads it goes by those numbers.
 
 enum {
     KV_EACH = KV_TYPE == TYPE_F32   ? 1
@@ -18,9 +21,16 @@ enum {
                                     : 4, // numbers in a word
     KV_SCALED = KV_TYPE == TYPE_I8,
     LATENT = ROPE > 0,
+    DEALT = DEALT_AMONG > 0,
+    APART = DEALT_AMONG + !DEALT, // from one kept position to the next
     KEY_SIZE = SIZE + ROPE,
     LATENT_GROUPS = (KEY_SIZE + LATENT_GROUP - 1) / LATENT_GROUP,
 };
+
+INLINE bool keeps(constant Heads &h, uint position) { return !DEALT || position % APART == h.turn; }
+
+// The page that holds a kept position.
+INLINE uint page_of(device const uint *pages, uint position) { return pages[position / PAGE * APART] / APART; }
 
 // These count numbers.
 INLINE ulong head_at(constant Heads &h, uint page, uint head) {
@@ -71,9 +81,10 @@ struct Range {
     uint first, end;
 };
 
-// The positions that a row sees.
-INLINE Range seen_from(uint position, uint window) {
-    const Range r = {window && position >= window ? position + 1 - window : 0, position + 1};
+// The kept positions that a row sees. In a dealt cache there may be none.
+INLINE Range seen_from(constant AttendArguments &a, uint position) {
+    const Range r = {!DEALT && a.window && position >= a.window ? position + 1 - a.window : 0,
+                     DEALT ? (position + APART - a.heads.turn) / APART : position + 1};
     return r;
 }
 
@@ -104,6 +115,13 @@ INLINE float query_channel(constant AttendArguments &a, device const float *quer
 // What a head's sink adds to its mass. If that overflows, the output is rightly zero.
 INLINE float sink_mass(constant AttendArguments &a, device const float *sinks, uint head, float peak) {
     return !LATENT && a.sinks ? exp(sinks[head] - peak) : 0.0f;
+}
+
+// A head's number in op.Attend.Masses, from a mass that lacks its sink.
+INLINE float log_mass(constant AttendArguments &a, device const float *sinks, uint head, float peak, float mass) {
+    const float seen = mass == 0.0f ? -INFINITE : peak + log(mass);
+    if (LATENT || !a.sinks) return seen;
+    return fmax(seen, sinks[head]) + log(1.0f + exp(-fabs(seen - sinks[head])));
 }
 
 INLINE float gated(constant AttendArguments &a, device const float *qkv, uint row, uint head, uint channel, float x) {

@@ -14,8 +14,8 @@ INLINE Pairs pairs_of(constant AttendArguments &a, device const Row *rows, Bundl
     p.readers = readers_of(a.heads, head), p.row = bundle.row, p.position = rows[bundle.row].position;
     const uint heads = p.readers.end - p.readers.first;
     p.first = group * size, p.end = least(p.first + size, bundle.rows * heads);
-    p.seen.first = seen_from(p.position + p.first / heads, a.window).first;
-    p.seen.end = p.position + (p.end - 1) / heads + 1;
+    p.seen.first = seen_from(a, p.position + p.first / heads).first;
+    p.seen.end = seen_from(a, p.position + (p.end - 1) / heads).end;
     return p;
 }
 
@@ -33,7 +33,7 @@ INLINE void start_queries(thread Query *own, constant AttendArguments &a, Pairs 
     for (uint i = 0; i < 2; i++) {
         const uint wanted = p.first + 16 * tile + 8 * i + tile_row(lane), pair = least(wanted, p.end - 1);
         own[i].row = p.row + pair / heads, own[i].head = p.readers.first + pair % heads, own[i].real = pair == wanted;
-        own[i].seen = seen_from(p.position + pair / heads, a.window);
+        own[i].seen = seen_from(a, p.position + pair / heads);
         own[i].peak = LOWEST, own[i].mass = 0.0f;
     }
 }
@@ -106,14 +106,16 @@ INLINE void weigh_tiles(thread Sums *sums, thread Sums *scores, thread Query *ow
 
 template <uint TILES>
 INLINE void store_outputs(constant AttendArguments &a, device const float *qkv, device const float *sinks,
-                          device float *out, thread const Sums *sums, thread const Query *own, uint first_channel,
-                          uint lane) {
+                          device float *out, device float *masses, thread const Sums *sums, thread const Query *own,
+                          uint first_channel, uint lane) {
     UNROLL
     for (uint i = 0; i < 2; i++) {
         const Query q = own[i];
         float mass = q.mass + from_lane_xor(q.mass, ROW_LANES_NEAR);
         mass += from_lane_xor(mass, ROW_LANES_FAR);
-        const float inverse = 1.0f / (mass + sink_mass(a, sinks, q.head, q.peak));
+        if (DEALT && q.real && first_channel + tile_column(lane) == 0)
+            masses[q.row * a.mass_stride + q.head] = log_mass(a, sinks, q.head, q.peak, mass);
+        const float inverse = DEALT && mass == 0.0f ? 0.0f : 1.0f / (mass + sink_mass(a, sinks, q.head, q.peak));
         UNROLL
         for (uint j = 0; j < 4 * TILES; j++) {
             const uint channel = first_channel + column_of(j / 4, j % 4, lane);

@@ -3,19 +3,20 @@
 
 KERNEL(merge_shifts, COPY_THREADS, AttendArguments, device const Step *step, device const Row *rows,
        device const Softmax *softmaxes, device const float *partials, device const float *qkv,
-       device const float *sinks, device float *out) {
+       device const float *sinks, device float *out, device float *masses) {
     admit_next();
     await_previous();
     const uint row = a.first + GROUP.y, lane = THREAD % LANES, channel = least(4 * THREAD, SIZE - 4);
     if (row >= step->counts[a.count]) return;
-    const Range seen = seen_from(rows[row].position, a.window);
+    const Range seen = seen_from(a, rows[row].position);
     const uint first = seen.first / SECTION, shifts = least(pieces_in(seen.end, SECTION) - first, SHIFTS);
     const uint parts = (GROUP.y * a.heads.queries + GROUP.x) * a.shifts;
 
-    const uint own = parts + (first + least(lane, shifts - 1)) % SHIFTS;
-    const float peak = softmaxes[own].peak, highest = lane_max(peak), fade = exp(peak - highest);
-    const float mass =
-        lane_sum(lane < shifts ? softmaxes[own].mass * fade : 0.0f) + sink_mass(a, sinks, GROUP.x, highest);
+    Softmax own = {LOWEST, 0.0f};
+    if (lane < shifts) own = softmaxes[parts + (first + lane) % SHIFTS];
+    const float highest = lane_max(own.peak), fade = exp(own.peak - highest), seen_mass = lane_sum(own.mass * fade);
+    const float mass = DEALT && !shifts ? 1.0f : seen_mass + sink_mass(a, sinks, GROUP.x, highest);
+    if (DEALT && THREAD == 0) masses[row * a.mass_stride + GROUP.x] = log_mass(a, sinks, GROUP.x, highest, seen_mass);
     float sums[4] = {};
     UNROLL_4
     for (uint s = 0; s < shifts; s++) {

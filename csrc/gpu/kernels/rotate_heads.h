@@ -61,6 +61,8 @@ KERNEL(rotate_heads, COPY_THREADS, RotateArguments, device const Step *step, dev
     const uint lane = THREAD % LANES, head = (GROUP.y * COPY_THREADS + THREAD) / LANES, size = a.heads.size;
     if (GROUP.x >= step->counts[COUNT_ROWS] || head >= a.heads.queries + a.heads.heads) return;
     const uint position = rows[GROUP.x].position, is_key = head >= a.heads.queries ? 1 : 0, run = size & (0 - size);
+    if (is_key && !keeps(a.heads, position)) return;
+    const uint slot = (a.windowed ? rows[GROUP.x].window_slot : rows[GROUP.x].slot) / APART;
     device float *x = qkv + ulong(GROUP.x) * a.stride + head * size;
     device const float *norm = is_key ? key_norm : query_norm;
     angles += ulong(GROUP.x) * a.angle_stride;
@@ -68,7 +70,6 @@ KERNEL(rotate_heads, COPY_THREADS, RotateArguments, device const Step *step, dev
     float numbers[HEAD_TURNS], factor = a.scale;
     bool sound = true;
     if (is_key) {
-        const uint slot = a.windowed ? rows[GROUP.x].window_slot : rows[GROUP.x].slot;
         cache += head_at(a.heads, slot / PAGE, head - a.heads.queries) / KV_EACH;
         device const float *value = x + a.heads.heads * size;
         factor = a.normed[2] ? head_inverse_rms(value, size, a.epsilons[2], lane) : 1.0f;
@@ -78,7 +79,7 @@ KERNEL(rotate_heads, COPY_THREADS, RotateArguments, device const Step *step, dev
             numbers[t] = own < size ? value[own] * factor * (a.normed[2] ? value_norm[own] : 1.0f) : 0.0f;
         }
         sound = all_finite(numbers), factor = KV_SCALED ? 1.0f / float(run) : 1.0f;
-        store_head(cache, position, numbers, false, sound, lane);
+        store_head(cache, slot, numbers, false, sound, lane);
     } else if (a.growth != 0.0f) {
         factor *= fma(a.growth, log(float(1 + position / a.growth_period)), 1.0f);
     }
@@ -100,7 +101,7 @@ KERNEL(rotate_heads, COPY_THREADS, RotateArguments, device const Step *step, dev
     }
     if (KV_SCALED) mix_head(numbers, run, lane);
     sound = all_finite(numbers) && sound; // by now every lane has read, so queries can turn in place
-    if (is_key) return store_head(cache, position, numbers, true, sound, lane);
+    if (is_key) return store_head(cache, slot, numbers, true, sound, lane);
     UNROLL
     for (uint t = 0; t < HEAD_TURNS; t++)
         if (t * LANES + lane < size) x[t * LANES + lane] = sound ? numbers[t] : NOT_A_NUMBER;

@@ -37,6 +37,7 @@ KERNEL(rotate_latent, COPY_THREADS, RotateLatentArguments, device const Step *st
         return;
     }
 
+    if (!keeps(a.heads, rows[GROUP.x].position)) return;
     in += ulong(GROUP.x) * a.in_stride;
     const float factor = row_inverse_rms(in, SIZE, a.epsilon, lane);
     float pairs[LATENT_GROUPS][2] = {};
@@ -52,7 +53,7 @@ KERNEL(rotate_latent, COPY_THREADS, RotateLatentArguments, device const Step *st
         sound = sound && is_finite(pairs[g][0]) && is_finite(pairs[g][1]);
     }
     sound = lanes_where(!sound) == 0;
-    const uint slot = rows[GROUP.x].slot;
+    const uint slot = rows[GROUP.x].slot / APART;
     cache += head_at(a.heads, slot / PAGE, 0) / KV_EACH;
     UNROLL
     for (uint g = 0; g < LATENT_GROUPS; g++) store_pair(cache, slot, g * LATENT_GROUP + 2 * lane, pairs[g], sound);

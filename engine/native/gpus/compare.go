@@ -16,7 +16,7 @@ import (
 var errWrong = errors.New("the GPU's results differ from the CPU's")
 
 const (
-	// tolerance is a share of a step's largest result. It allows for halves; a wrong kernel is far beyond it.
+	// tolerance is a share of a value's largest number in a step. It allows for halves; a wrong kernel is far beyond it.
 	tolerance = 4e-3
 )
 
@@ -34,7 +34,7 @@ var trialSamplings = []op.Sampling{
 type partner struct {
 	op.Group
 	noise *rand.Rand
-	sent  []float32
+	sent  [][]float32
 }
 
 func floatsOf(data []byte) []float32 {
@@ -59,20 +59,26 @@ func (p *partner) Sum(_ op.Range, data []float32, _ int, _ op.Float) error {
 }
 
 func (p *partner) Send(_ int, data []byte) error {
-	p.sent = append(p.sent, floatsOf(data)...)
+	p.sent = append(p.sent, slices.Clone(floatsOf(data)))
 	return nil
 }
 
 // outcome is what one step gave.
 type outcome struct {
-	numbers []float32
-	tokens  []int32
+	values [][]float32
+	tokens []int32
 }
 
 func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err error) {
 	const context = 6 * op.PageSize
-	p, pages := &partner{noise: rand.New(rand.NewPCG(1, 2))}, []int32{3, 0, 5, 1, 4, 2}
-	limits := op.Limits{Rows: slices.Max(trialSteps), Draws: len(trialSamplings), Context: context, Pages: len(pages), KV: t.KV, Slots: 2}
+	p, run := &partner{noise: rand.New(rand.NewPCG(1, 2))}, int32(max(t.Dealt, 1))
+	var pages []int32
+	for _, first := range []int32{3, 0, 5, 1, 4, 2} {
+		for i := range run {
+			pages = append(pages, first*run+i)
+		}
+	}
+	limits := op.Limits{Rows: slices.Max(trialSteps), Draws: len(trialSamplings), Context: context, Pages: len(pages), KV: t.KV, Slots: 2, PageRun: t.Dealt}
 	runner, err := device.Load(ctx, builders[t.Op](t), limits, p)
 	if err != nil {
 		return nil, err
@@ -94,7 +100,7 @@ func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err er
 		if err != nil {
 			return nil, err
 		}
-		o := outcome{numbers: p.sent}
+		o := outcome{values: p.sent}
 		for _, c := range choices {
 			o.tokens = append(o.tokens, c.Token)
 		}
@@ -119,14 +125,23 @@ func (t Trial) compare(ctx context.Context, gpu, cpu op.Device) error {
 		if !slices.Equal(got[i].tokens, w.tokens) {
 			return fmt.Errorf("%w: a step of %d rows chose %v, not %v", errWrong, trialSteps[i], got[i].tokens, w.tokens)
 		}
-		largest := 0.0
-		for _, x := range w.numbers {
-			largest = max(largest, math.Abs(float64(x)))
-		}
-		for j, x := range w.numbers {
-			if !(math.Abs(float64(got[i].numbers[j]-x)) <= tolerance*largest) {
-				return fmt.Errorf("%w: in a step of %d rows, number %d is %v, not %v", errWrong, trialSteps[i], j, got[i].numbers[j], x)
+		for j, numbers := range w.values {
+			if err := near(got[i].values[j], numbers); err != nil {
+				return fmt.Errorf("%w: in a step of %d rows, %w", errWrong, trialSteps[i], err)
 			}
+		}
+	}
+	return nil
+}
+
+func near(got, want []float32) error {
+	largest := 0.0
+	for _, x := range want {
+		largest = max(largest, math.Abs(float64(x)))
+	}
+	for i, x := range want {
+		if !(math.Abs(float64(got[i]-x)) <= tolerance*largest) {
+			return fmt.Errorf("number %d is %v, not %v", i, got[i], x)
 		}
 	}
 	return nil

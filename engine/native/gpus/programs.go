@@ -81,23 +81,32 @@ var builders = map[string]func(Trial) *op.Program{
 		return around([]op.Value{o.In}, o.Out, o)
 	},
 	"attention": func(t Trial) *op.Program {
-		h, angles := t.Heads, anglesOf(t.Heads.Size/2)
+		h, angles, masses := t.Heads, anglesOf(t.Heads.Size/2), t.masses(t.Heads.Queries)
 		qkv, out := op.Value{Width: h.Width()}, op.Value{Buffer: 1, Width: h.Queries * h.Size}
 		norm := op.Norm{Weight: cycle(h.Size, 1), Epsilon: 1e-5}
 		p := around([]op.Value{qkv}, out, angles,
 			op.Rotate{QKV: qkv, Angles: angles.Out, QueryNorm: norm, KeyNorm: norm, Scale: float32(1 / math.Sqrt(float64(h.Size)))},
-			op.Attend{QKV: qkv, Sinks: cycle(h.Queries, -1, 2), Out: out})
-		p.Caches = []op.Heads{h}
+			op.Attend{QKV: qkv, Sinks: cycle(h.Queries, -1, 2), Out: out, Masses: masses})
+		h.Deal.Ranks = t.Dealt
+		p.Ops, p.Caches = append(p.Ops, op.Send{Value: masses}), []op.Heads{h}
 		return p
 	},
 	"latent attention": func(t Trial) *op.Program {
-		l := op.Latent{Heads: t.Sizes[0], Size: t.Sizes[1], Rope: t.Sizes[2]}
+		l, masses := op.Latent{Heads: t.Sizes[0], Size: t.Sizes[1], Rope: t.Sizes[2], Deal: op.Deal{Ranks: t.Dealt}}, t.masses(t.Sizes[0])
 		in, queries, angles := op.Value{Width: l.Width()}, op.Value{Buffer: 3, Width: l.Heads * (8 + l.Rope)}, anglesOf(l.Rope/2)
 		absorbed, out := op.Value{Buffer: 4, Width: l.Heads * l.Size}, op.Value{Buffer: 1, Width: l.Heads * l.Size}
 		p := around([]op.Value{in, queries, absorbed}, out, angles, op.RotateLatent{In: in, Queries: queries, Angles: angles.Out, Norm: signs(l.Size)},
-			op.AttendLatent{Absorbed: absorbed, Queries: queries, Scale: float32(2 / math.Sqrt(float64(l.Width()))), Out: out})
-		p.Latents = []op.Latent{l}
+			op.AttendLatent{Absorbed: absorbed, Queries: queries, Scale: float32(2 / math.Sqrt(float64(l.Width()))), Out: out, Masses: masses})
+		p.Ops, p.Latents = append(p.Ops, op.Send{Value: masses}), []op.Latent{l}
 		return p
+	},
+	"merge": func(t Trial) *op.Program {
+		const parts, heads = 5, 3
+		o := op.Merge{
+			In: op.Value{Width: parts * heads * t.Sizes[0]}, Masses: op.Value{Buffer: 2, Width: parts * heads}, Parts: parts,
+			Out: op.Value{Buffer: 1, Width: heads * t.Sizes[0]},
+		}
+		return around([]op.Value{o.In, o.Masses}, o.Out, o)
 	},
 	"convolve": func(Trial) *op.Program {
 		const width = trialWidth / 2
@@ -157,6 +166,9 @@ func (t Trial) norm() op.Norm {
 	}
 	return signs(trialWidth)
 }
+
+// masses is empty unless the cache is dealt.
+func (t Trial) masses(heads int) op.Value { return op.Value{Buffer: 5, Width: min(t.Dealt, 1) * heads} }
 
 func randomLinear(f op.Format, seed, rows int) op.Linear {
 	m, _ := weights.Random{Format: f}.Matrix(strconv.Itoa(seed), rows, trialWidth) // it never fails

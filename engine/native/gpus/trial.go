@@ -18,6 +18,7 @@ type Trial struct {
 	Finish  op.Finish   `json:",omitempty"`
 	Heads   op.Heads    `json:",omitzero"`
 	Sizes   []int       `json:",omitempty"` // that other ops' kernels go by, in the order of trialOf
+	Dealt   int         `json:",omitempty"` // among how many ranks its cache is
 	KV      op.Float    `json:",omitempty"`
 }
 
@@ -40,6 +41,9 @@ func (t Trial) String() string {
 	}
 	if t.Heads.Gates > 0 {
 		words = append(words, "gated")
+	}
+	if t.Dealt > 0 {
+		words = append(words, fmt.Sprint("dealt-", t.Dealt))
 	}
 	if t.KV == op.F32 && (t.multiplies() || t.attends()) {
 		words = append(words, "kv-f32")
@@ -84,10 +88,12 @@ func trialOf(p *op.Program, o op.Op) Trial {
 		return Trial{Op: "squares"}
 	case op.Attend:
 		h := p.Caches[o.Cache]
-		return Trial{Op: "attention", Heads: op.Heads{Queries: h.Group + 1, Group: h.Group, Size: h.Size, Gates: h.Gates}}
+		return Trial{Op: "attention", Heads: op.Heads{Queries: h.Group + 1, Group: h.Group, Size: h.Size, Gates: h.Gates}, Dealt: h.Deal.Ranks}
 	case op.AttendLatent:
 		l := p.Latents[o.Cache]
-		return Trial{Op: "latent attention", Sizes: []int{l.Heads, l.Size, l.Rope}}
+		return Trial{Op: "latent attention", Sizes: []int{l.Heads, l.Size, l.Rope}, Dealt: l.Deal.Ranks}
+	case op.Merge:
+		return Trial{Op: "merge", Sizes: []int{o.Out.Width / max(o.Heads(), 1)}}
 	case op.Convolve:
 		return Trial{Op: "convolve"}
 	case op.Delta:
@@ -135,6 +141,7 @@ func CommonTrials() []Trial {
 		{Op: "experts in", Formats: []op.Format{mlx, mlx}, Normed: true, KV: op.F16},
 		{Op: "experts out", Formats: []op.Format{mlx}, KV: op.F16},
 		{Op: "latent attention", Sizes: []int{4, 512, 64}, KV: op.F16},
+		{Op: "merge", Sizes: []int{512}, KV: op.F16},
 		{Op: "convolve", KV: op.F16},
 		{Op: "delta", Sizes: []int{128, 128}, KV: op.F16},
 		{Op: "sample", KV: op.F16},
