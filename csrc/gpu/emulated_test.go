@@ -105,6 +105,20 @@ func testedDrivers(t *testing.T, test func(*testing.T, driver.Driver)) {
 
 func TestDriversOnStandIns(t *testing.T) {
 	testedDrivers(t, func(t *testing.T, d driver.Driver) {
-		conformance.RunSome(t, []string{"select", "exchange", "activations", "model", "failed loads"}, newDevice(t, d, gpu.Options{}))
+		conformance.RunSome(t, []string{"select", "exchange", "trade", "halves", "activations", "model", "failed loads"}, newDevice(t, d, gpu.Options{}))
 	})
+}
+
+func TestATradeKeepsTheColumnsThatItDoesNotFill(t *testing.T) {
+	x, y, groups := op.Value{Width: 2}, op.Value{Buffer: 1, Width: 2}, conformance.NewGroups(2)
+	last := func(v op.Value) [][]op.Piece { return [][]op.Piece{{{Value: v, Columns: op.Range{Start: 1, End: 2}}}} }
+	p := &op.Program{Ops: []op.Op{
+		op.Receive{Value: x}, op.Normalize{In: x, Scale: -1, Out: y}, op.Trade{Ranks: op.Range{Start: 1, End: 2}, Sends: last(x), Receives: last(y)}, op.Send{Value: y},
+	}}
+	device, numbers := newDevice(t, emulator.New(cuda.Dialect(), emulator.Options{}), gpu.Options{}), []float32{3, 4}
+	must(0, groups[0].Send(1, op.Bytes(numbers)))
+	must(load(t, device, p, op.Limits{Rows: 1, Draws: 1, Context: 1, Pages: 1}, groups[1]).Run(stepAt(0, 1, 0)))
+	if must(0, groups[0].Receive(1, op.Bytes(numbers))); !slices.Equal(numbers, []float32{-3, 4}) {
+		t.Errorf("got %v, want -3 and 4", numbers)
+	}
 }

@@ -74,9 +74,15 @@ func (l *lowering) transferAt(mail *driver.Region, e entry, v op.Value, toHost b
 	}
 }
 
-// exchange makes exchange n of a step, on the mail.
-func (r *runner) exchange(n int, step *op.Step) error {
-	return r.exchanger.Run(r.stretches[n-1].exchange.Op, step, r.limits)
+// exchange makes exchange n of a step, or of half of one, on its mail.
+func (r *runner) exchange(n int, s shape, step *op.Step) error {
+	o, e, start := r.stretches[n-1].exchange.Op, &r.exchanger, r.tracer.now()
+	if s.spare {
+		e = &r.spareExchanger
+	}
+	err := e.Rows(o, op.Range{End: len(step.Tokens)}, len(step.Draws))
+	r.tracer.note(op.Name(o), true, len(step.Tokens), start)
+	return err
 }
 
 // fence decides which steps are fenced. One that expires costs its whole wait, as when two ranks share a
@@ -99,20 +105,20 @@ func load(word *C.uint) int { return int(atomic.LoadUint32((*uint32)(unsafe.Poin
 
 // serve makes the fenced exchanges of a leg that was submitted, and waits for its end.
 // It returns the exchange at which the GPU gave up, which has been made all the same, or 0.
-func (r *runner) serve(from, to int, step *op.Step) (expired int, err error) {
+func (r *runner) serve(key legKey, to int, step *op.Step) (expired int, err error) {
 	const longestPause = 4096
-	for n := from + 1; n <= to; n++ {
+	for n := key.from + 1; n <= to; n++ {
 		if arrived, err := r.arrival(n); err != nil {
 			return 0, err
 		} else if !arrived {
 			break
 		}
-		if err := r.exchange(n, step); err != nil {
+		if err := r.exchange(n, key.shape, step); err != nil {
 			return 0, err
 		}
 		C.exoc_gpu_signal(&r.fence.signals.released, C.uint(n))
 	}
-	if err := r.await(r.submitted); err != nil || from == to {
+	if err := r.await(r.submitted); err != nil || key.from == to {
 		return 0, err
 	}
 	if expired = load(&r.fence.signals.expired); expired == 0 {

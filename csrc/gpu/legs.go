@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"exoc/csrc/gpu/driver"
+	"exoc/engine/op"
 )
 
 const (
@@ -63,6 +64,9 @@ func (r *runner) leg(key legKey) (leg, error) {
 		}
 	}
 	all, to := r.launches(key)
+	for i := 0; i < len(all) && key.spare; i++ {
+		all[i] = r.onSpares(all[i])
+	}
 	recorded := leg{to: to}
 	for len(all) > 0 {
 		var some []driver.Launch
@@ -92,17 +96,23 @@ func (r *runner) forgetLegs() error {
 	return nil
 }
 
-func (r *runner) submit(l leg) error {
+// submit starts a leg of a step, and returns its last stretch.
+func (r *runner) submit(key legKey, step *op.Step) (to int, err error) {
+	l, err := r.leg(key)
+	if err != nil || len(l.batches) == 0 {
+		return l.to, err
+	}
+	r.tracer.submitted(tracedLeg{r.tracer.now(), len(step.Tokens), r.submitted + len(l.batches)})
 	for _, batch := range l.batches {
 		if err := r.await(r.submitted - driver.MaxSubmitted + 1); err != nil {
-			return err
+			return 0, err
 		}
 		if err := r.queue.Submit(batch); err != nil {
-			return err
+			return 0, err
 		}
 		r.submitted++
 	}
-	return nil
+	return l.to, nil
 }
 
 // await waits until so many batches have ended.
@@ -121,6 +131,7 @@ func (r *runner) poll(patience, waited time.Duration) error {
 	switch {
 	case !errors.Is(err, driver.ErrRunning):
 		r.ended++
+		r.tracer.ended(r.ended)
 		return err
 	case waited < r.options.Timeout:
 		return nil

@@ -59,6 +59,7 @@ type lowering struct {
 	scratch         scratch
 	sorted          op.Routing // whose choices the tasks hold
 	signals         *driver.Region
+	spares          map[*driver.Region]*driver.Region // if steps may be halved
 
 	begin     launcher
 	stretches []stretch
@@ -105,22 +106,15 @@ func (d *Device) lower(p *op.Program, limits op.Limits) (*lowering, error) {
 	for _, r := range regions(&s.halves, &s.factors, &s.softmaxes, &s.partials, &s.narrowTasks, &s.tiledTasks, &s.results) {
 		l.device.adopt(r)
 	}
+	l.layOutSpares(p)
 	l.begin = l.lowerBegin()
 	return l, nil
 }
 
 func (l *lowering) layOut(p *op.Program) {
 	l.nothing, l.step = l.device.reserve(0), l.layOutStep()
-	buffers, mail := map[int]int{}, map[int]int{}
-	for _, o := range p.Ops {
-		for _, v := range o.Values() {
-			buffers[v.Buffer] = max(buffers[v.Buffer], 4*roundUp(l.limits.RowsOf(v), C.NARROW_ROWS)*stride(v))
-			if op.Exchanges(o) {
-				mail[v.Buffer] = max(mail[v.Buffer], 4*l.limits.RowsOf(v)*v.Width)
-			}
-		}
-	}
-	l.buffers, l.mail, l.signals = l.device.reserveEach(buffers), l.host.reserveEach(mail), l.host.reserve(C.sizeof_Signals)
+	l.buffers, l.mail = l.layOutValues(p, l.limits)
+	l.signals = l.host.reserve(C.sizeof_Signals)
 	l.layOutCaches(p)
 	for _, floats := range p.States {
 		l.states = append(l.states, l.device.reserve(4*floats*l.limits.Slots))
@@ -129,6 +123,19 @@ func (l *lowering) layOut(p *op.Program) {
 		layout := layOut(w)
 		l.matrices[w] = matrix{layout, l.device.reserve(4 * panelCount(w) * int(layout.panel_words))}
 	}
+}
+
+func (l *lowering) layOutValues(p *op.Program, limits op.Limits) (buffers, mail map[int]*driver.Region) {
+	kept, mailed := map[int]int{}, map[int]int{}
+	for _, o := range p.Ops {
+		for _, v := range o.Values() {
+			kept[v.Buffer] = max(kept[v.Buffer], 4*roundUp(limits.RowsOf(v), C.NARROW_ROWS)*stride(v))
+			if op.Exchanges(o) {
+				mailed[v.Buffer] = max(mailed[v.Buffer], 4*limits.RowsOf(v)*v.Width)
+			}
+		}
+	}
+	return l.device.reserveEach(kept), l.host.reserveEach(mailed)
 }
 
 func (l *lowering) add(o op.Op) (err error) {
@@ -175,6 +182,7 @@ func (l *lowering) add(o op.Op) (err error) {
 	case op.Sum, op.Send, op.Receive, op.Trade:
 		l.stretches[len(l.stretches)-1].exchange = l.lowerExchange(o)
 		l.stretches = append(l.stretches, stretch{})
+		l.sorted = op.Routing{} // the other half of a step may use the tasks meanwhile
 		return nil
 	default:
 		err = fmt.Errorf("the GPU has no kernel for %T", o)

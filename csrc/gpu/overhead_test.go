@@ -2,10 +2,13 @@ package gpu_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 
 	"exoc/csrc/gpu"
 	"exoc/csrc/gpu/driver"
@@ -209,5 +212,53 @@ func TestAFailedGPUIsAnError(t *testing.T) {
 				t.Errorf("got %v and then %v, want an error with %q", err, again, tc.want)
 			}
 		})
+	}
+}
+
+// eavesdropper is a group that calls a function at each sum.
+type eavesdropper struct {
+	op.Group
+	sum func(rows int)
+}
+
+func (e eavesdropper) Sum(_ op.Range, data []float32, width int, _ op.Float) error {
+	e.sum(len(data) / width)
+	return nil
+}
+
+func TestTheGPUHasOneHalfWhileTheOtherIsExchanged(t *testing.T) {
+	x := op.Value{Width: 8}
+	l, p := new(ledger), &op.Program{Ops: slices.Repeat([]op.Op{op.Cap{Value: x, Limit: 1}, op.Sum{Value: x, Ranks: op.Range{End: 2}}}, 2)}
+	var got []string
+	peer := eavesdropper{sum: func(rows int) { got = append(got, fmt.Sprint(rows, " beside ", l.waiting)) }}
+	runner := load(t, newDevice(t, l, gpu.Options{}), p, op.Limits{Rows: 70, Draws: 1, Context: 70, Pages: 3, Overlap: true}, peer)
+	runner.(op.Traced).Trace(func(e op.Event) { got = append(got, fmt.Sprint(e.Name, " ", e.Rows, " ", e.Wait)) })
+	must(runner.Run(stepAt(0, 70, 70)))
+	round := []string{"GPU 32 false", "32 beside 1", "Sum 32 true", "GPU 38 false", "38 beside 1", "Sum 38 true"}
+	if diff := cmp.Diff(slices.Concat(round, round, []string{"GPU 32 false", "GPU 38 false"}), got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestAQueueTracesItsStepsInTurn(t *testing.T) {
+	q := load(t, newDevice(t, new(ledger), gpu.Options{}), llama(hollow{weights.Random{Format: q4}}, 1, 64), longLimits, nil).(op.Queue)
+	var events []op.Event
+	q.(op.Traced).Trace(func(e op.Event) { events = append(events, e) })
+	must(0, errors.Join(q.Submit(stepAt(0, 3, 0), false), q.Submit(stepAt(3, 1, 0), true)))
+	must(q.Wait())
+	must(q.Wait())
+	if len(events) != 2 || events[0].Rows != 3 || events[1].Rows != 1 || events[1].Start.Before(events[0].End) {
+		t.Errorf("got %+v", events)
+	}
+}
+
+func TestADealtCacheTakesItsShareOfMemory(t *testing.T) {
+	limits := op.Limits{Rows: 1, Draws: 1, Context: 32, Pages: 6000, PageRun: 6, KV: op.F16}
+	bytes := func(deal op.Deal) int64 {
+		p := &op.Program{Caches: []op.Heads{{Queries: 1, Group: 1, Size: 64, Deal: deal}}, Latents: []op.Latent{{Heads: 1, Size: 64, Rope: 8, Deal: deal}}}
+		return must(gpu.Bytes(gpu.Features{}, p, limits)) - must(gpu.Bytes(gpu.Features{}, new(op.Program), limits))
+	}
+	if whole, third := bytes(op.Deal{}), bytes(op.Deal{Ranks: 3, Turn: 1}); 3*third != whole {
+		t.Errorf("a third of %d bytes takes %d", whole, third)
 	}
 }

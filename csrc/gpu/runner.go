@@ -17,12 +17,15 @@ import (
 // runner is a program loaded on a GPU.
 type runner struct {
 	*lowering
-	group     op.Group
-	exchanger op.Exchanger
-	queue     driver.Queue
-	messages  [slots]message
-	legs      map[legKey]leg
-	fence     fence
+	group    op.Group
+	queue    driver.Queue
+	messages [slots]message
+	legs     map[legKey]leg
+	fence    fence
+	tracer   tracer
+
+	exchanger, spareExchanger op.Exchanger
+	halves                    [2]op.Step
 
 	submitted, ended   int // batches
 	started, collected int // steps
@@ -63,6 +66,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 		r.messages[slot] = r.step.message(slot)
 	}
 	r.exchanger = op.Exchanger{Group: r.group, Numbers: func(v op.Value) []float32 { return hostSlice[float32](r.mail[v.Buffer]) }}
+	r.spareExchanger = op.Exchanger{Group: r.group, Numbers: func(v op.Value) []float32 { return hostSlice[float32](r.spares[r.mail[v.Buffer]]) }}
 	r.fence.signals = &hostSlice[C.Signals](r.signals)[0]
 
 	work, ctx := errgroup.WithContext(ctx)
@@ -91,6 +95,7 @@ func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
 	}
 	choices, err := r.collect()
 	if err == nil && r.sampler != nil && r.sampler.shared() {
+		defer r.tracer.note("Sample", false, len(step.Tokens), r.tracer.now())
 		return r.sampler.sampleShared(step, r.exchanger.Numbers(r.sampler.op.Logits))
 	}
 	return choices, err
@@ -129,9 +134,12 @@ func (r *runner) start(step *op.Step, chained bool) error {
 	if r.started > r.collected {
 		slot = (r.latest().slot + 1) % slots
 	}
-	s := r.write(step, slot, chained)
-	s.fenced = len(r.stretches) > 1 && r.fence.try(s)
-	if r.failure = r.advance(s, step); r.failure != nil {
+	if cut := step.Cut(r.limits); cut > 0 && r.spares != nil {
+		r.failure = r.advanceHalves(step, cut)
+	} else {
+		r.failure = r.advance(r.write(step, slot, chained), step)
+	}
+	if r.failure != nil {
 		return r.failure
 	}
 	r.started++
@@ -141,24 +149,22 @@ func (r *runner) start(step *op.Step, chained bool) error {
 }
 
 func (r *runner) advance(s shape, step *op.Step) error {
+	s.fenced = len(r.stretches) > 1 && r.fence.try(s)
 	for key, last := (legKey{shape: s, opens: true}), len(r.stretches)-1; ; {
-		l, err := r.leg(key)
-		if err == nil {
-			err = r.submit(l)
-		}
+		to, err := r.submit(key, step)
 		if err != nil || key.from == last {
 			return err
 		}
-		switch expired, err := r.serve(key.from, l.to, step); {
+		switch expired, err := r.serve(key, to, step); {
 		case err != nil:
 			return err
 		case expired != 0:
 			key.from, key.opens, key.fenced = expired, true, false
-		case l.to == last:
+		case to == last:
 			return nil
 		default:
-			key.from, key.opens = l.to+1, false
-			if err := r.exchange(key.from, step); err != nil {
+			key.from, key.opens = to+1, false
+			if err := r.exchange(key.from, s, step); err != nil {
 				return err
 			}
 		}

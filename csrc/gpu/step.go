@@ -20,6 +20,7 @@ type shape struct {
 	sections                      int // of the longest sequence
 	slot                          int
 	fenced, exports               bool
+	spare                         bool // it is the first half of a step
 }
 
 func (s shape) rows() int { return s.narrow + s.tiled }
