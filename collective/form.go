@@ -46,7 +46,7 @@ func (g *Group) swap(peer int, mine, theirs []byte) error {
 
 func (g *Group) moveToRDMA(peer int) error {
 	e := &g.ends[peer]
-	config := rdma.Config{Socket: e.descriptor, First: g.Rank() < peer, Talk: func(mine, theirs []byte) error { return g.swap(peer, mine, theirs) }}
+	config := rdma.Config{Socket: e.descriptor, Talk: func(mine, theirs []byte) error { return g.swap(peer, mine, theirs) }}
 	if e.RDMA != AnyDevice {
 		config.Device = e.RDMA
 	}

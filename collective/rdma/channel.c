@@ -8,7 +8,7 @@
 #include <string.h>
 
 // BATCH requests are chained into one post, but no more than BATCH_BYTES are copied before the device starts on them.
-enum { BATCH = 16, BATCH_BYTES = 64 << 10, SEND_ID = MAX_DEPTH, MS_NS = 1000000, LONGEST_NAP_MS = 256 };
+enum { BATCH = 16, BATCH_BYTES = 64 << 10, SEND_ID = MAX_DEPTH, MS_NS = 1000000, LONGEST_NAP_MS = 100 };
 
 typedef struct {
     uint64_t epoch, sequence, consumed;
@@ -154,25 +154,29 @@ void exoc_rdma_consume(Stream *stream, size_t bytes) {
     send_receipt_if_owed(c);
 }
 
-// A message can lag behind its doorbell, and a send's completion rings none. So naps are short after traffic or an
-// early waking, and then double.
+// Takes the rings that came while nobody slept. Returns what recv last did, which is 0 if the peer has left.
+static ptrdiff_t silence_doorbell(Channel *c) {
+    uint8_t rings[4096];
+    ptrdiff_t n;
+    while ((n = recv(c->stream.socket, rings, sizeof rings, MSG_DONTWAIT)) > 0) c->rings += n;
+    return n;
+}
+
+// A message can lag behind its ring, and a send's completion brings none. So a nap is a fraction of the quiet before
+// it.
 int exoc_rdma_doze(Stream *stream, bool writing) {
     (void)writing;
     Channel *c = (Channel *)stream;
-    const int64_t now = now_ns();
-    const uint64_t traffic = c->sent + c->completed + c->arrived;
-    if (traffic != c->traffic_at_nap || now < c->alarm_ns || !c->nap_ms)
-        c->nap_ms = 1;
-    else if (c->nap_ms < LONGEST_NAP_MS)
-        c->nap_ms *= 2;
-    c->traffic_at_nap = traffic;
-    c->alarm_ns = now + (int64_t)c->nap_ms * MS_NS;
-    return c->nap_ms;
+    silence_doorbell(c);
+    const uint64_t traffic = c->sent + c->completed + c->arrived + c->rings;
+    if (traffic != c->known_traffic) c->known_traffic = traffic, c->quiet_since_ns = now_ns();
+    const int64_t ms = 1 + (now_ns() - c->quiet_since_ns) / MS_NS / 4;
+    return ms < LONGEST_NAP_MS ? ms : LONGEST_NAP_MS;
 }
 
 bool exoc_rdma_sending(Channel *c) {
     poll_completions(c);
-    return !c->failure && c->completed < c->sent;
+    return silence_doorbell(c) && !c->failure && c->completed < c->sent;
 }
 
 int exoc_rdma_arm(Channel *c) {

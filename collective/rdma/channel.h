@@ -35,15 +35,15 @@ typedef struct {
     uint32_t promise[MAX_DEPTH], unread[MAX_DEPTH], offset;
     uint32_t posted_size[MAX_DEPTH]; // by slot
 
-    int64_t last_post_ns[2], alarm_ns; // of a receipt and of data; the end of the last nap
-    uint64_t traffic_at_nap;
-    int nap_ms;
+    int64_t last_post_ns[2]; // of a receipt, and of data
+    uint64_t rings, known_traffic;
+    int64_t quiet_since_ns;
 } Channel;
 
 // Posts all receives of a queue pair that is ready to send. Returns 0 or minus an errno.
 int exoc_rdma_arm(Channel *);
 
-// Returns whether the device still holds a message that may yet leave.
+// Returns whether the device still holds a message for a peer that has not left.
 bool exoc_rdma_sending(Channel *);
 
 // The stream's functions, which Go cannot call through their pointers.

@@ -127,20 +127,27 @@ func TestAWriteAfterAPauseRingsTheDoorbell(t *testing.T) {
 	must(t, err)
 }
 
-func TestNapsGrowUntilSomethingHappens(t *testing.T) {
-	a, b := cable(t, "", "").pairs(t)
-	for _, want := range []int{1, 2, 4, 8, 16, 32, 64, 128, 256, 256} {
-		if got := a.doze(); got != want {
-			t.Fatalf("a nap of %d ms, want %d", got, want)
+func TestNapsAreLongOnlyAfterLongQuiet(t *testing.T) {
+	l := cable(t, "", "")
+	a, b := l.pairs(t)
+	for name, event := range map[string]func(){
+		"a message": func() { must(t, errors.Join(b.trade([]byte{1}, nil), a.trade(nil, []byte{0}))) },
+		"many rings": func() {
+			const rings = 20000
+			before := a.channel.rings
+			for l.sockets[1].Write(make([]byte, rings)); a.channel.rings < before+rings; {
+				a.doze()
+			}
+		},
+	} {
+		for a.doze() != 100 {
+			a.channel.quiet_since_ns -= 60e9
 		}
-		a.channel.alarm_ns = 0 // it has run its course
-	}
-	must(t, errors.Join(b.trade([]byte{1}, nil), a.trade(nil, []byte{0})))
-	if got := a.doze(); got != 1 {
-		t.Errorf("a nap of %d ms after a message", got)
-	}
-	if a.channel.alarm_ns += 1e12; a.doze() != 1 {
-		t.Error("a long nap after an early waking")
+		quiet := a.channel.quiet_since_ns
+		event()
+		if a.doze(); a.channel.quiet_since_ns < quiet+60e9 {
+			t.Errorf("naps stay long after %s", name)
+		}
 	}
 }
 

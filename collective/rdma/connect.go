@@ -70,7 +70,7 @@ func (h *handshake) settle() error {
 	}
 	memory := min(uint64(p.limits.max_mr_size), maxRegion)
 	if !framed {
-		memory = min(memory, lockable(cmp.Or(h.Links, 31)))
+		memory = min(memory, lockable())
 	}
 	h.here = site{
 		LinkLayer: p.linkLayer(), Unreliable: framed || service == "uc", GID: p.gid.As16(),

@@ -22,12 +22,8 @@ type Config struct {
 	Device string
 	// Socket reaches the peer. Once the queue is connected it is only the stream's doorbell.
 	Socket int
-	// First is true at exactly one end.
-	First bool
 	// Talk swaps messages of one size with the peer, over a link that is authenticated.
 	Talk func(mine, theirs []byte) error
-	// Links is how many queues share the memory that this process may lock; 0 for 31.
-	Links int
 }
 
 // Queue is one end of a connected queue pair.

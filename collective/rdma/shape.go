@@ -16,7 +16,8 @@ const (
 	frame     = C.FRAME
 	maxFrames = 4095       // in a queue of Apple's
 	maxRegion = 16_384_000 // Apple's limit, and plenty elsewhere
-	ringBytes = 48 << 10   // what a driver may lock for a queue pair's own rings
+	mostLinks = 32
+	ringBytes = 48 << 10 // what a driver may lock for a queue pair's own rings
 )
 
 // shape is how many messages of data may be on their way, and the most bytes in each. Both are powers of two.
@@ -51,10 +52,10 @@ func (s shape) fit(bytes uint64, requests uint32, framed bool) shape {
 }
 
 // lockable is each link's part of the memory that Linux lets this process lock.
-func lockable(links int) uint64 {
+func lockable() uint64 {
 	var limit unix.Rlimit
 	unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
-	return max(limit.Cur/uint64(links), ringBytes) - ringBytes
+	return max(limit.Cur/mostLinks, ringBytes) - ringBytes
 }
 
 // wishedShape reads the settings. Reports differ on which sizes Thunderbolt carries safely.
