@@ -171,6 +171,13 @@ static Outcome sum_ring(Sum *s) {
 }
 
 Outcome exoc_sum(Group *group, Team team, float *data, size_t rows, size_t width, bool halves, float *scratch) {
+    enum { LINK_HOLDS = 64 << 10 };
+    const size_t bytes = rows * width * sizeof *data;
+    if (team.count == 2 && !halves && bytes <= LINK_HOLDS) { // as in decoding, where a copy would cost a fifth more
+        const int peer = 2 * team.first + 1 - group->rank;
+        const Outcome sent = exoc_send(group, peer, data, bytes);
+        return sent.error ? sent : exoc_transfer(group, &(Transfer){peer, ADD, (uint8_t *)data, bytes}, 1);
+    }
     Sum s;
     begin(&s.step, group, team);
     if (team.count <= 2) width *= rows, rows = 1; // two terms have only one order

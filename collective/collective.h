@@ -21,7 +21,8 @@ typedef struct {
     int32_t error, peer;
 } Outcome;
 
-typedef enum { SEND, RECEIVE, AWAIT, FLUSH } Duty;
+// ADD receives floats, and adds them to those at `data` straight from the link's memory.
+typedef enum { SEND, RECEIVE, ADD, AWAIT, FLUSH } Duty;
 
 typedef struct {
     int32_t peer;

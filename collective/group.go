@@ -3,6 +3,7 @@
 package collective
 
 // #cgo CFLAGS: -std=c11 -O3 -Wall -Wextra -Wno-unused-parameter
+// #include <stdlib.h>
 // #include "collective.h"
 import "C"
 
@@ -16,6 +17,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -54,7 +56,8 @@ type Options struct {
 
 // Group is one rank's end of the links to all others. It implements op.Group.
 type Group struct {
-	native  *C.Group // apart, because cgo refuses memory that holds Go pointers
+	native  *C.Group // in C's memory, or cgo would search it for Go's pointers on every call
+	rank    int
 	options Options
 	ends    []end
 
@@ -74,7 +77,9 @@ type Group struct {
 
 // Open takes over a rank's links, which are indexed by peer. It talks to nobody.
 func Open(rank int, links []Link, o Options) (g *Group, err error) {
-	g = &Group{native: new(C.Group), options: o, choices: map[op.Range]choices{}}
+	g = &Group{native: (*C.Group)(C.malloc(C.sizeof_Group)), rank: rank, options: o, choices: map[op.Range]choices{}}
+	clear(unsafe.Slice((*byte)(unsafe.Pointer(g.native)), C.sizeof_Group))
+	runtime.AddCleanup(g, func(native *C.Group) { C.free(unsafe.Pointer(native)) }, g.native) // Progress may outlast Close
 	for _, link := range links {
 		g.ends = append(g.ends, end{Link: link})
 	}
@@ -105,7 +110,7 @@ func (g *Group) setTimeout(timeout time.Duration) {
 }
 
 // Rank implements op.Group.
-func (g *Group) Rank() int { return int(g.native.rank) }
+func (g *Group) Rank() int { return g.rank }
 
 // Progress counts the bytes that have gone through a link. Waiting says that this rank has long been waiting for more.
 type Progress struct {
@@ -116,6 +121,7 @@ type Progress struct {
 // Progress may be called from any goroutine.
 func (g *Group) Progress(peer int) Progress {
 	p := C.exoc_link_progress(&g.native.links[peer])
+	runtime.KeepAlive(g)
 	return Progress{uint64(p.sent), uint64(p.received), bool(p.waiting)}
 }
 

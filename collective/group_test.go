@@ -2,6 +2,7 @@ package collective
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -267,6 +268,19 @@ func TestRanksAgreeOnWhatTheyTimed(t *testing.T) {
 		if sent, received := groups[0].Progress(2).Sent, groups[2].Progress(0).Received; sent != received || sent == 0 {
 			t.Errorf("%d bytes were sent, and %d received", sent, received)
 		}
+	})
+}
+
+// A byte sent first leaves the floats out of step with the end of a shared ring.
+func TestAFloatMayArriveInParts(t *testing.T) {
+	both := op.Range{End: 2}
+	want := orderedSum(both, 1, 1001, op.F32)
+	together(t, join(t, 2, SharedMemory, patience), func(g *Group) error {
+		err := checkGather(g, both, 1)
+		for i := 0; i < 200 && err == nil; i++ {
+			err = cmp.Or(checkSum(g, both, len(want), op.F32, want), checkGather(g, both, i/70))
+		}
+		return err
 	})
 }
 

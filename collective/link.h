@@ -38,6 +38,7 @@ typedef struct {
     Stream *stream;
     Seal *seal; // or NULL
     Backlog backlog;
+    float split;                     // see add_floats
     _Atomic uint64_t sent, received; // through the stream
     _Atomic bool waiting;            // to receive, and for long enough to sleep
 } Link;

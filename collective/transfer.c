@@ -29,6 +29,8 @@ static size_t backlog_of(const Link *link) { return link->backlog.end - link->ba
 
 static uint64_t bit(int peer) { return (uint64_t)1 << peer; }
 
+static bool writes(const Transfer *t) { return t->duty == SEND || t->duty == FLUSH; }
+
 // Each mover returns how many bytes it moved, or minus an errno.
 
 static ptrdiff_t queue(Group *group, const Transfer *t) {
@@ -45,17 +47,34 @@ static ptrdiff_t move_backlog(Group *group, int peer) {
     return n;
 }
 
+// A link may stop within a float, whose first bytes then wait in `split`.
+static size_t add_floats(Link *link, const Transfer *t, const uint8_t *restrict data, size_t bytes) {
+    const size_t held = -t->bytes % sizeof(float);
+    float *restrict sums = (float *)(t->data - held);
+    if (held || bytes < sizeof(float)) {
+        bytes = smaller(bytes, sizeof(float) - held);
+        memcpy((uint8_t *)&link->split + held, data, bytes);
+        if (held + bytes == sizeof(float)) *sums += link->split;
+        return bytes;
+    }
+    for (size_t i = 0; i < bytes / sizeof(float); i++) {
+        float term;
+        memcpy(&term, data + i * sizeof term, sizeof term);
+        sums[i] += term;
+    }
+    return bytes - bytes % sizeof(float);
+}
+
 static ptrdiff_t move(Group *group, const Transfer *t) {
     Link *link = &group->links[t->peer];
     if (t->duty == SEND) return backlog_of(link) ? queue(group, t) : exoc_link_write(link, t->data, t->bytes);
     const uint8_t *data;
     const ptrdiff_t ready = exoc_link_peek(link, &data);
     if (ready <= 0) return ready;
-    const size_t n = smaller(ready, t->bytes);
-    if (t->duty == RECEIVE) {
-        memcpy(t->data, data, n);
-        exoc_link_consume(link, n);
-    }
+    size_t n = smaller(ready, t->bytes);
+    if (t->duty == ADD) n = add_floats(link, t, data, n);
+    if (t->duty == RECEIVE) memcpy(t->data, data, n);
+    if (t->duty != AWAIT) exoc_link_consume(link, n);
     return n;
 }
 
@@ -82,7 +101,7 @@ static bool advance(Job *job) {
         if (n) moved = true, t.bytes -= n, t.data += n;
         if (t.duty == FLUSH ? backlog_of(link) > t.bytes : t.bytes > 0)
             job->transfers[kept++] = t;
-        else if (t.duty == RECEIVE || t.duty == AWAIT)
+        else if (!writes(&t))
             atomic_store_explicit(&link->waiting, false, memory_order_relaxed);
     }
     job->count = kept;
@@ -95,8 +114,6 @@ typedef struct {
     Transfer reasons[3 * MAX_RANKS];
     int count, ms;
 } Bed;
-
-static bool writes(const Transfer *t) { return t->duty == SEND || t->duty == FLUSH; }
 
 static void lie_down(Bed *bed, Group *group, Transfer reason) {
     Link *link = &group->links[reason.peer];
@@ -174,7 +191,8 @@ Outcome exoc_transfer(Group *group, Transfer *transfers, int count) {
 }
 
 Outcome exoc_send(Group *group, int32_t peer, const void *data, size_t bytes) {
-    Job job = {.outcome = exoc_transfer(group, &(Transfer){peer, FLUSH, NULL, MOST_BACKLOG}, 1)};
+    Job job = {0};
+    if (group->behind) job.outcome = exoc_transfer(group, &(Transfer){peer, FLUSH, NULL, MOST_BACKLOG}, 1);
     for (Transfer t = {peer, SEND, (uint8_t *)data, bytes}; t.bytes && !job.outcome.error;) {
         ptrdiff_t n = move(group, &t);
         if (!n) n = queue(group, &t);
