@@ -19,6 +19,7 @@ var layers = [][]string{
 	{"engine"},
 	{"collective/rdma"},
 	backEnds,
+	{"collective/meet"},
 	{"engine/native/gpus"},
 	{"engine/native"},
 	{"server", "bench"},
@@ -29,7 +30,7 @@ var layers = [][]string{
 // backEnds are the devices, their drivers and the collective. They import only op and driver, and only their wirers import them.
 var (
 	backEnds = []string{"csrc/cpu", "collective", "csrc/gpu", "csrc/gpu/emulator", "metal", "metal/standin", "cuda", "cuda/standin"}
-	wirers   = []string{"engine/native", "engine/native/gpus", "bench"}
+	wirers   = []string{"collective/meet", "engine/native", "engine/native/gpus", "bench"}
 )
 
 func layerOf(name string) int {

@@ -1,0 +1,60 @@
+package meet
+
+import (
+	"crypto/ed25519"
+	"crypto/pbkdf2"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+)
+
+const (
+	minKey    = 16
+	keyRounds = 1 << 15 // slow down guessing, which anyone who has seen the public key can try
+	keyAdvice = "make a key with `export EXOC_KEY=$(openssl rand -hex 32)`, and give every rank that same value"
+)
+
+// ErrNoKey means that ranks cannot meet without a key.
+var ErrNoKey = errors.New("EXOC_KEY is not set")
+
+var errOtherKey = errors.New("its EXOC_KEY is another; give every rank the same value")
+
+func checkKey(key string) error {
+	if len(key) < minKey {
+		return fmt.Errorf("EXOC_KEY has %d characters, and fewer than %d are not safe; %s", len(key), minKey, keyAdvice)
+	}
+	return nil
+}
+
+// credentials serve both ends of a connection. Each proves that it holds the one key pair that follows from the key.
+func credentials(key string) (*tls.Config, error) {
+	seed, err := pbkdf2.Key(sha256.New, key, []byte("exoc ranks"), keyRounds, ed25519.SeedSize)
+	if err != nil {
+		return nil, err
+	}
+	private := ed25519.NewKeyFromSeed(seed)
+	public, blank := private.Public().(ed25519.PublicKey), new(x509.Certificate)
+	certificate, err := x509.CreateCertificate(rand.Reader, blank, blank, public, private)
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		InsecureSkipVerify:     true, // there are no authorities and no names to check, only the public key
+		VerifyConnection: func(s tls.ConnectionState) error {
+			if !public.Equal(s.PeerCertificates[0].PublicKey) {
+				return errOtherKey
+			}
+			return nil
+		},
+	}, err
+}
+
+// secretOf is known only to the two ends of one connection.
+func secretOf(conn *tls.Conn) ([]byte, error) {
+	state := conn.ConnectionState()
+	return state.ExportKeyingMaterial("EXPORTER-exoc-link", nil, 32)
+}
