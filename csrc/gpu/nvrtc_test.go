@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -92,7 +93,7 @@ func everyKernel(t *testing.T, dialect driver.Dialect, formats []op.Format, head
 			t.Fatal(err)
 		}
 		for _, s := range sources {
-			if !seen[s.Text] {
+			if rare := kv != op.F16 && strings.Contains(s.Text, "DEALT_AMONG 3"); !seen[s.Text] && (!rare || !testing.Short()) {
 				all, seen[s.Text] = append(all, s), true
 			}
 		}
@@ -108,13 +109,13 @@ func TestNVRTCSpillsNothing(t *testing.T) {
 	formats := []op.Format{
 		{Float: op.BF16}, {Bits: 4, Float: op.F16, Group: 32, Offsets: true, TwoLevel: true}, {Bits: 6, Float: op.F16, Group: 16, TwoLevel: true},
 	}
-	heads := []op.Heads{{Queries: 4, Group: 4, Size: 64}, {Queries: 16, Group: 16, Size: 256}}
+	heads := []op.Heads{{Queries: 4, Group: 4, Size: 64}, {Queries: 16, Group: 16, Size: 256}, {Queries: 8, Group: 8, Size: 128, Deal: threeWays}}
 	if !testing.Short() {
-		heads = append(heads, op.Heads{Queries: 16, Group: 16, Size: 256, Deal: threeWays}, op.Heads{Queries: 8, Group: 8, Size: 128, Deal: threeWays})
 		formats = append(formats, op.Format{}, op.Format{Float: op.F16}, op.Format{Bits: 4, Float: op.F16, Group: 32},
 			op.Format{Bits: 4, Float: op.BF16, Group: 64, Offsets: true}, op.Format{Bits: 5, Float: op.F16, Group: 32, Offsets: true, TwoLevel: true},
 			op.Format{Bits: 8, Float: op.F16, Group: 32}, op.Format{Bits: 8, Group: 128, Offsets: true}, op.MXFP4, op.IQ4XS, op.Q2K, op.Q3K)
-		heads = append(heads, op.Heads{Queries: 1, Group: 1, Size: 80}, op.Heads{Queries: 8, Group: 8, Size: 128}, op.Heads{Queries: 8, Group: 8, Size: 512})
+		heads = append(heads, op.Heads{Queries: 1, Group: 1, Size: 80}, op.Heads{Queries: 8, Group: 8, Size: 128}, op.Heads{Queries: 8, Group: 8, Size: 512},
+			op.Heads{Queries: 16, Group: 16, Size: 256, Deal: threeWays})
 	}
 	var work errgroup.Group
 	work.SetLimit(runtime.GOMAXPROCS(0))
