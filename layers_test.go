@@ -20,6 +20,7 @@ var layers = [][]string{
 	{"collective/rdma"},
 	backEnds,
 	{"collective/meet"},
+	{"collective/launcher"},
 	{"engine/native/gpus"},
 	{"engine/native"},
 	{"server", "bench"},
@@ -30,7 +31,7 @@ var layers = [][]string{
 // backEnds are the devices, their drivers and the collective. They import only op and driver, and only their wirers import them.
 var (
 	backEnds = []string{"csrc/cpu", "collective", "csrc/gpu", "csrc/gpu/emulator", "metal", "metal/standin", "cuda", "cuda/standin"}
-	wirers   = []string{"collective/meet", "engine/native", "engine/native/gpus", "bench"}
+	wirers   = []string{"collective/meet", "collective/launcher", "engine/native", "engine/native/gpus", "bench"}
 )
 
 func layerOf(name string) int {
