@@ -80,9 +80,9 @@ sanitize:
 fuzz:
 	.ci/fuzz $(FUZZ_TIME)
 
-reference: models
+reference: models $(VENV)/ready
 	@test -d "$(EXOC_FIXTURES)" || { echo "EXOC_FIXTURES must name the folder of fixtures; it is '$(EXOC_FIXTURES)'" >&2; exit 1; }
-	go test -tags reference -timeout 30m \
+	PATH="$$PATH:$(VENV)/bin" go test -tags reference -timeout 30m \
 		$$(git grep -l --untracked '^//go:build reference' '*.go' | sed 's|^|./|; s|/[^/]*$$||' | sort -u)
 
 emulate:

@@ -49,7 +49,7 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 			&cli.StringFlag{Name: "shape", DefaultText: "1B", Usage: "give random weights a `SHAPE`: 1B, 8B, or that of a config.json, its folder or a Hugging Face id"},
 			&cli.IntFlag{Name: "layers", DefaultText: "all", Usage: "keep `N` layers of the shape, or of the model's, with random weights"},
 			&cli.StringFlag{Name: "format", DefaultText: "Q4_0", Usage: "give random weights a `FORMAT`, such as Q4_K, MXFP4, MLX4 or BF16"},
-		}, loadFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
+		}, workFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
 		Action: func(c *cli.Context) error {
 			s := bench.Settings{
 				Model: c.Args().First(), Shape: c.String("shape"), Format: c.String("format"), Layers: c.Int("layers"),
@@ -61,16 +61,19 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 			if err := cmp.Or(arguments(c, 0, 1), positive(c, "layers"), errs[0], errs[1]); err != nil {
 				return err
 			}
-			r, err := measure(c.Context, s)
-			if err != nil {
-				return suggestPull(c, err)
-			}
-			return report(c, r, table([]string{
-				"model\t" + r.Model,
-				fmt.Sprintf("work\t%s %d tokens at depth %d, batch %d, shards %d", name, r.Tokens, r.Depth, r.Batch, r.Shards),
-				"machine\t" + describeMachine(r.Machine),
-				fmt.Sprintf("speed\t%.1f tok/s: %s of bandwidth, %s of peak", r.Rate, percent(r.BandwidthFraction), percent(r.PeakFraction)),
-			}))
+			return asRank(c, s.Options, func(o native.Options) error {
+				s.Options = o
+				r, err := measure(c.Context, s)
+				if err != nil {
+					return suggestPull(c, err)
+				}
+				return report(c, r, table([]string{
+					"model\t" + r.Model,
+					fmt.Sprintf("work\t%s %d tokens at depth %d, batch %d, shards %d", name, r.Tokens, r.Depth, r.Batch, r.Shards),
+					"machine\t" + describeMachine(r.Machine),
+					fmt.Sprintf("speed\t%.1f tok/s: %s of bandwidth, %s of peak", r.Rate, percent(r.BandwidthFraction), percent(r.PeakFraction)),
+				}))
+			})
 		},
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 func doctorCommand() *cli.Command {
 	return &cli.Command{
-		Name: "doctor", Usage: "show this machine's devices and check each GPU against the CPU, ready for a bug report",
+		Name: "doctor", Usage: "show this machine's devices and RDMA ports, and check each GPU against the CPU, ready for a bug report",
 		Flags: []cli.Flag{jsonFlag()}, Action: doctor,
 	}
 }
@@ -53,6 +53,15 @@ func doctor(c *cli.Context) error {
 			rows = append(rows, "\tusable, with "+cmp.Or(strings.Join(g.Features, ", "), "only the plain kernels"))
 		} else if !g.Absent {
 			failure = errors.Join(failure, fmt.Errorf("%s cannot be used", g.Device))
+		}
+	}
+	if m.NoRDMA != "" {
+		rows = append(rows, "rdma\t"+m.NoRDMA)
+	}
+	for _, port := range m.RDMA {
+		rows = append(rows, fmt.Sprintf("rdma\t%s port %d: %s, %s; addresses %v", port.Name, port.Port, port.LinkLayer, port.State, port.Addresses))
+		if port.Problem != "" {
+			rows = append(rows, "\t"+port.Problem)
 		}
 	}
 	for i := range rows {

@@ -2,13 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"strconv"
 	"strings"
 
-	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 
 	"exoc/engine"
@@ -20,7 +19,7 @@ func shardsFlag(value int) cli.Flag {
 }
 
 func transportFlag() cli.Flag {
-	return &cli.StringFlag{Name: "transport", Value: "auto", Usage: "`LINK` between shards: auto, shm or tcp"}
+	return &cli.StringFlag{Name: "transport", Value: "auto", Usage: "`LINK` between shards: auto, shm, tcp or rdma"}
 }
 
 func deviceFlag() cli.Flag {
@@ -28,15 +27,17 @@ func deviceFlag() cli.Flag {
 }
 
 func threadsFlag() cli.Flag {
-	return &cli.IntFlag{Name: "threads", DefaultText: "one for each core", Usage: "use `N` threads, for all shards together"}
+	return &cli.IntFlag{Name: "threads", DefaultText: "one for each core", Usage: "use `N` threads, for all of a machine's shards together"}
 }
 
 func loadFlags() []cli.Flag {
 	return []cli.Flag{
 		shardsFlag(1),
 		&cli.StringFlag{Name: "shares", DefaultText: "equal", Usage: "the shards' relative `SIZES`, such as 2,1"},
-		&cli.StringFlag{Name: "split", Value: "auto", Usage: "`HOW` to split: auto, tensor or pipeline"},
+		&cli.StringFlag{Name: "split", Value: "auto", Usage: "`HOW` to split: auto, tensor, context or pipeline"},
+		&cli.IntFlag{Name: "stages", DefaultText: "by the split", Usage: "make a pipeline of `N` stages, each of one or more shards"},
 		transportFlag(),
+		&cli.StringFlag{Name: "payload", Value: "f32", Usage: "`TYPE` of the activations sent: f32, or bf16 on a slow link between machines"},
 		deviceFlag(),
 		threadsFlag(),
 		&cli.IntFlag{Name: "context", DefaultText: "the model's, or what fits", Usage: "hold at most `N` tokens"},
@@ -47,9 +48,14 @@ func loadFlags() []cli.Flag {
 	}
 }
 
-// loadOptions reads loadFlags.
+// workFlags are loadFlags, for commands that also run the model.
+func workFlags() []cli.Flag {
+	return append(loadFlags(), &cli.StringFlag{Name: "trace", Usage: "write each shard's ops and waits to `FILE`, as a Chrome trace"})
+}
+
+// loadOptions reads loadFlags or workFlags.
 func loadOptions(c *cli.Context) (o native.Options, err error) {
-	for _, name := range []string{"shards", "threads", "context", "chunk"} {
+	for _, name := range []string{"shards", "stages", "threads", "context", "chunk"} {
 		if err := positive(c, name); err != nil {
 			return o, err
 		}
@@ -60,10 +66,10 @@ func loadOptions(c *cli.Context) (o native.Options, err error) {
 	o = native.Options{
 		Split: c.String("split"), Transport: c.String("transport"), Device: c.String("device"), Threads: c.Int("threads"),
 		Context: c.Int("context"), Chunk: c.Int("chunk"), Quantize: c.String("quantize"), KV: c.String("kv"),
+		Stages: c.Int("stages"), Payload: c.String("payload"), Trace: c.String("trace"),
 	}
-	if cores := runtime.NumCPU(); o.Threads > max(cores, c.Int("shards")) && o.Threads <= native.MaxThreads {
-		zerolog.Ctx(c.Context).Warn().Msgf("using %d threads, not %d: more than this process has cores would only be slower", cores, o.Threads)
-		o.Threads = cores
+	if c.IsSet("trace") && o.Trace == "" {
+		return o, errors.New("--trace is empty; name a file, or leave it out")
 	}
 	if c.IsSet("shards") {
 		o.Shards = c.Int("shards")

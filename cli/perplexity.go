@@ -21,7 +21,7 @@ func perplexityCommand() *cli.Command {
 		Usage:       "measure how well a model predicts a text file",
 		Description: "The text is cut into windows of --context tokens (512), and the second half of each is scored.",
 		ArgsUsage:   "MODEL FILE",
-		Flags:       append(loadFlags(), jsonFlag()),
+		Flags:       append(workFlags(), jsonFlag()),
 		Action:      perplexity,
 	}
 }
@@ -30,11 +30,12 @@ func perplexity(c *cli.Context) error {
 	if err := arguments(c, 2, 2); err != nil {
 		return err
 	}
-	text, err := readFile(c, c.Args().Get(1))
-	if err != nil {
+	var text string
+	input := func() (err error) {
+		text, err = readFile(c, c.Args().Get(1))
 		return err
 	}
-	return withModel(c, loadOptions, func(model *engine.Model) error {
+	return withModel(c, loadOptions, input, func(model *engine.Model) error {
 		window, logged := cmp.Or(c.Int("context"), min(defaultWindow, model.Context())), time.Now()
 		result, err := model.Perplexity(c.Context, strings.TrimSuffix(text, "\n"), window, func(done, windows int, soFar engine.Perplexity) {
 			if time.Since(logged) > 5*time.Second {

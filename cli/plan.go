@@ -23,7 +23,7 @@ func planCommand() *cli.Command {
 			if err := cmp.Or(arguments(c, 1, 1), err); err != nil {
 				return err
 			}
-			s, err := native.Plan(c.Context, c.Args().First(), o)
+			s, err := native.Plan(c.Context, c.Args().First(), withinCores(c, o))
 			if err != nil {
 				return err
 			}
@@ -49,13 +49,19 @@ func describeSurvey(s *native.Survey) string {
 	if s.Places > 0 {
 		facts = append(facts, fmt.Sprintf("places\tfor the ends of %d texts, running or cached", s.Places))
 	}
-	ranks := []string{"RANK\tDEVICE\tLAYERS\tWEIGHTS\tCACHE\tWORK\tTOTAL"}
+	if split := "split\t" + s.Split; s.Stages > 1 && s.Stages < len(s.Ranks) {
+		facts = append(facts, fmt.Sprintf("%s, in a pipeline of %d stages", split, s.Stages))
+	} else if len(s.Ranks) > 1 {
+		facts = append(facts, split)
+	}
+	ranks := []string{"RANK\tDEVICE\tLAYERS\tWEIGHTS\tKV A TOKEN\tCACHE\tWORK\tTOTAL"}
 	for i, r := range s.Ranks {
 		layers := "none"
 		if r.Layers > 0 {
 			layers = fmt.Sprintf("%d-%d", r.FirstLayer, r.FirstLayer+r.Layers-1)
 		}
-		ranks = append(ranks, fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s", i, r.Device, layers, size(r.Weights), size(r.Cache), size(r.Work), size(r.Total)))
+		ranks = append(ranks, fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
+			i, r.Device, layers, size(r.Weights), size(r.Token), size(r.Cache), size(r.Work), size(r.Total)))
 	}
 	verdict := "It fits here"
 	if !s.Fits {

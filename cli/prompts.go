@@ -31,11 +31,12 @@ type promptLine struct {
 }
 
 func runPrompts(c *cli.Context) error {
-	lines, err := readPrompts(c)
-	if err != nil {
+	var lines []promptLine
+	input := func() (err error) {
+		lines, err = readPrompts(c)
 		return err
 	}
-	return withModel(c, batchOptions, func(model *engine.Model) error {
+	return withModel(c, batchOptions, input, func(model *engine.Model) error {
 		s := &session{c: c, model: model}
 		s.reset()
 		return s.answerAll(lines)

@@ -14,7 +14,6 @@ import (
 
 	"exoc/engine"
 	"exoc/engine/chat"
-	"exoc/engine/native"
 )
 
 func runCommand() *cli.Command {
@@ -22,7 +21,7 @@ func runCommand() *cli.Command {
 		Name:      "run",
 		Usage:     "answer a prompt or standard input, or chat in a terminal",
 		ArgsUsage: `MODEL ["PROMPT"]`,
-		Flags: slices.Concat(loadFlags(), samplingFlags(), batchFlags(), []cli.Flag{
+		Flags: slices.Concat(workFlags(), samplingFlags(), batchFlags(), []cli.Flag{
 			&cli.StringFlag{Name: "prompts", Usage: "answer each line of the JSON Lines `FILE`, together, and print a line of JSON for each"},
 			&cli.IntFlag{Name: "max-tokens", DefaultText: "to the end of the context", Usage: "end a reply after `N` tokens"},
 			&cli.StringSliceFlag{Name: "stop", KeepSpace: true, Usage: "end a reply before `TEXT`; may be repeated"},
@@ -60,23 +59,17 @@ func run(c *cli.Context) error {
 	} else if c.IsSet("prompts") {
 		return runPrompts(c)
 	}
-	prompt, interactive := c.Args().Get(1), c.NArg() == 1 && isTerminal(c.App.Reader)
-	if c.NArg() == 1 && !interactive || prompt == "-" {
-		var err error
-		if prompt, err = readFile(c, "-"); err != nil {
-			return err
+	var prompt string
+	interactive := c.NArg() == 1 && isTerminal(c.App.Reader)
+	input := func() (err error) {
+		if !interactive {
+			prompt, err = readPrompt(c)
+		} else if !isTerminal(c.App.Writer) {
+			err = errors.New("a chat needs its output on the terminal; give a prompt to write the reply elsewhere")
 		}
-		if !c.Bool("raw") { // the end of the last line is not part of a message
-			prompt = strings.TrimRight(prompt, "\n")
-		}
+		return err
 	}
-	if interactive && !isTerminal(c.App.Writer) {
-		return errors.New("a chat needs its output on the terminal; give a prompt to write the reply elsewhere")
-	}
-	if prompt == "" && !interactive {
-		return errors.New("the prompt is empty; give it as an argument or on standard input")
-	}
-	return withModel(c, loadOptions, func(model *engine.Model) error {
+	return withModel(c, loadOptions, input, func(model *engine.Model) error {
 		s := &session{c: c, model: model}
 		if s.reset(); interactive {
 			return s.chat()
@@ -85,17 +78,16 @@ func run(c *cli.Context) error {
 	})
 }
 
-// withModel loads the model that a command's first argument names.
-func withModel(c *cli.Context, read func(*cli.Context) (native.Options, error), use func(*engine.Model) error) error {
-	options, err := read(c)
-	if err != nil {
-		return err
+func readPrompt(c *cli.Context) (prompt string, err error) {
+	if prompt = c.Args().Get(1); c.NArg() == 1 || prompt == "-" {
+		if prompt, err = readFile(c, "-"); !c.Bool("raw") { // the end of the last line is not part of a message
+			prompt = strings.TrimRight(prompt, "\n")
+		}
 	}
-	model, err := native.Load(c.Context, c.Args().First(), options)
-	if err == nil {
-		err = errors.Join(use(model), model.Close())
+	if err == nil && prompt == "" {
+		err = errors.New("the prompt is empty; give it as an argument or on standard input")
 	}
-	return suggestPull(c, err)
+	return prompt, err
 }
 
 // session is a conversation of one turn or more.

@@ -16,10 +16,7 @@ import (
 	"exoc/engine/op"
 )
 
-const (
-	autoDevice = "auto"
-	cpuDevice  = "cpu"
-)
+const cpuDevice = "cpu"
 
 // Seat is where a rank computes.
 type Seat struct {
@@ -27,15 +24,32 @@ type Seat struct {
 	GPU            *gpus.Verdict
 	Threads        int
 	InstructionSet string
+	// Machine is the lowest rank on its machine. Cores and Cards are the lowest that have the very same of those.
+	Machine, Cores, Cards int
 }
 
 func (s Seat) onCPU() bool { return s.GPU == nil }
 
+// String names the device, and whose it is if rank 0 has not got it.
 func (s Seat) String() string {
-	if s.GPU == nil {
-		return cpuDevice
+	name, owner := cpuDevice, s.Cores
+	if s.GPU != nil {
+		name, owner = s.GPU.String(), s.Cards
 	}
-	return s.GPU.String()
+	if owner != 0 {
+		name += fmt.Sprint("@", owner)
+	}
+	return name
+}
+
+// arithmetic is the same for seats that round alike.
+func (s Seat) arithmetic() string {
+	if s.GPU == nil {
+		return s.InstructionSet
+	}
+	features := s.GPU.Features
+	features.Fence = false
+	return fmt.Sprint(s.GPU.Info.Name, s.GPU.Info.Version, features)
 }
 
 // Open returns a *cpu.Device or a *gpu.Device.
@@ -57,7 +71,7 @@ func (s Seat) Open() (op.Device, error) {
 func checkDevices(list *string, shards int) error {
 	kinds := strings.Split(strings.ToLower(*list), ",")
 	if len(kinds) == 1 {
-		return choose("device", list, slices.Concat([]string{autoDevice, cpuDevice}, gpus.Kinds)...)
+		return choose("device", list, slices.Concat([]string{auto, cpuDevice}, gpus.Kinds)...)
 	} else if len(kinds) != shards {
 		return fmt.Errorf("there are %d devices for %d shards; give one for each, or one for all", len(kinds), shards)
 	}
@@ -74,7 +88,7 @@ func checkDevices(list *string, shards int) error {
 // the seats. With the device "auto" the next kind is then tried, and the log says why.
 func (o Options) Seats(ctx context.Context, trials []gpus.Trial, accept func([]Seat) error) (seats []Seat, err error) {
 	lists := []string{o.Device}
-	if o.Device == autoDevice {
+	if o.Device == auto {
 		lists = append(slices.Clone(gpus.Kinds), cpuDevice)
 	}
 	for i, list := range lists {
@@ -94,7 +108,7 @@ func (o Options) Seats(ctx context.Context, trials []gpus.Trial, accept func([]S
 func (o Options) seat(ctx context.Context, kinds []string, trials []gpus.Trial) ([]Seat, error) {
 	seats, taken := make([]Seat, o.Shards), map[string][]*gpus.Verdict{}
 	for rank := range seats {
-		seats[rank] = Seat{Threads: o.threadsOf(rank), InstructionSet: o.InstructionSet}
+		seats[rank] = Seat{Threads: threadsOf(o.Threads, o.Shards, rank), InstructionSet: o.InstructionSet}
 		kind := kinds[rank%len(kinds)]
 		if kind == cpuDevice {
 			continue

@@ -12,7 +12,6 @@ import (
 	"exoc/csrc/cpu"
 	"exoc/csrc/gpu"
 	"exoc/engine/kv"
-	"exoc/engine/native/gpus"
 	"exoc/engine/op"
 )
 
@@ -39,25 +38,31 @@ type budget struct {
 	seats    []Seat
 }
 
-// budgets returns the machine's memory and that of each GPU. A unified GPU draws on both.
-func budgets(programs []*op.Program, seats []Seat, free int64) []*budget {
-	all, cards := []*budget{{free: free - int64(len(seats))*rankOverhead}}, map[gpus.Card]*budget{}
+// budgets returns the memory of each machine and of each GPU. A unified GPU draws on both.
+func budgets(programs []*op.Program, seats []Seat, free map[int]int64) (all []*budget) {
+	known := map[any]*budget{}
+	find := func(key any, place string, free int64) *budget {
+		if known[key] == nil {
+			known[key] = &budget{place: place, free: free}
+			all = append(all, known[key])
+		}
+		return known[key]
+	}
 	for rank, seat := range seats {
 		take := func(b *budget) {
 			b.programs, b.seats, b.pinned = append(b.programs, programs[rank]), append(b.seats, seat), b.pinned || seat.GPU != nil
 		}
-		v := seat.GPU
-		if v == nil || v.Info.Unified {
-			take(all[0])
+		place, v := "", seat.GPU
+		if apart(seats) {
+			place = fmt.Sprintf(" on the machine of rank %d", seat.Machine)
 		}
-		if v == nil {
-			continue
+		machine := find(seat.Machine, place, free[seat.Machine])
+		if machine.free -= rankOverhead; v == nil || v.Info.Unified {
+			take(machine)
 		}
-		if cards[v.Card] == nil {
-			cards[v.Card] = &budget{place: " on " + v.Info.Name, free: v.Info.Free}
-			all = append(all, cards[v.Card])
+		if v != nil {
+			take(find(seat.String(), " on "+v.Info.Name+place, v.Info.Free))
 		}
-		take(cards[v.Card])
 	}
 	return all
 }
@@ -83,13 +88,20 @@ type sizer struct {
 	rows, longest int
 	window        int
 	recurrent     bool
+	run           int // of pages
+	overlap       bool
 }
+
+func (s sizer) wholeRuns(pages int) int { return op.CeilDiv(pages, s.run) * s.run }
 
 func (s sizer) limits(tokens, places int) op.Limits {
 	l := op.Limits{
 		Rows: s.rows, Draws: min(s.rows, max(drawsPerStep, s.o.Sequences)), Context: min(s.longest, tokens),
-		Pages: op.CeilDiv(tokens, op.PageSize), KV: s.o.kvType(),
+		KV: s.o.kvType(), PageRun: s.run, Overlap: s.overlap,
 	}
+	// Each whole context that the tokens stand for has runs of its own.
+	pages, each := op.CeilDiv(tokens, op.PageSize), op.CeilDiv(l.Context, op.PageSize)
+	l.Pages = max(s.wholeRuns(pages), min(pages/each, s.o.Sequences)*s.wholeRuns(each))
 	if pages := kv.WindowPages(l, s.window, places); s.window > 0 && pages < l.Pages {
 		l.WindowPages = pages
 	}
@@ -118,8 +130,19 @@ func window(programs []*op.Program) (positions int) {
 	return positions
 }
 
+// pageRun returns the shortest run of pages that suits every program.
+func pageRun(programs []*op.Program) int {
+	run := 1
+	for _, p := range programs {
+		for stride := run; run%max(p.PageRun(), 1) != 0; {
+			run += stride
+		}
+	}
+	return run
+}
+
 // fit returns the limits under which the programs fit in their seats' memory.
-func fit(programs []*op.Program, seats []Seat, modelContext int, o Options, free int64) (op.Limits, error) {
+func fit(programs []*op.Program, seats []Seat, modelContext int, o Options, free map[int]int64, overlap bool) (op.Limits, error) {
 	if o.Context > modelContext {
 		return op.Limits{}, fmt.Errorf("a context of %d is beyond the model's own %d; ask for no more than that", o.Context, modelContext)
 	}
@@ -132,7 +155,7 @@ func fit(programs []*op.Program, seats []Seat, modelContext int, o Options, free
 		longest = min(longest, roomyTokens) // the whole cache would be wired in the machine's own memory
 	}
 	s := sizer{
-		o: o, rows: max(cmp.Or(o.Chunk, chunk), o.Sequences), longest: longest, window: window(programs),
+		o: o, rows: max(cmp.Or(o.Chunk, chunk), o.Sequences), longest: longest, window: window(programs), run: pageRun(programs), overlap: overlap,
 		recurrent: slices.ContainsFunc(programs, func(p *op.Program) bool { return len(p.States) > 0 }),
 	}
 	least := cmp.Or(o.Cache, o.Context, min(leastContext, longest))

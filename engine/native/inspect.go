@@ -9,6 +9,7 @@ import (
 	processor "github.com/shirou/gopsutil/v4/cpu"
 	"github.com/shirou/gopsutil/v4/host"
 
+	"exoc/collective/rdma"
 	"exoc/csrc/cpu"
 	"exoc/csrc/gpu/driver"
 	"exoc/engine/native/gpus"
@@ -22,6 +23,9 @@ type Machine struct {
 	InstructionSets []string `json:"instruction_sets"`
 	Free            int64    `json:"free_bytes"`
 	GPUs            []GPU    `json:"gpus"`
+	// RDMA has each port. If there is none, NoRDMA says why.
+	RDMA   []rdma.Info `json:"rdma"`
+	NoRDMA string      `json:"rdma_problem,omitempty"`
 }
 
 // GPU is a card, or a kind of which none can be opened.
@@ -60,6 +64,9 @@ func Inspect(ctx context.Context) (Machine, error) {
 		}
 	}
 	var err error
+	if m.RDMA, err = rdma.Devices(); err != nil {
+		m.RDMA, m.NoRDMA = []rdma.Info{}, err.Error()
+	}
 	m.Free, err = freeMemory()
 	return m, cmp.Or(context.Cause(ctx), err)
 }

@@ -6,6 +6,7 @@
 //	reply, err := model.Generate(ctx, engine.Request{Messages: []engine.Message{{Role: "user", Content: "Hello"}}})
 //
 // Each shard but the first is a copy of the running program, which this package's init takes over.
+// For ranks on several machines, see Join.
 package native
 
 import (
@@ -23,8 +24,6 @@ import (
 	"exoc/engine/hub"
 	"exoc/engine/internal/modeldir"
 	"exoc/engine/model"
-	"exoc/engine/native/gpus"
-	"exoc/engine/nn"
 	"exoc/engine/op"
 	"exoc/engine/weights"
 )
@@ -46,11 +45,16 @@ func NewHub() (*hub.Hub, error) {
 // Load finds or downloads a model, and loads it. name is a Hugging Face id, a folder or a GGUF file.
 // ctx bounds the loading only. Logs go to its zerolog logger, if it has one.
 func Load(ctx context.Context, name string, o Options) (*engine.Model, error) {
-	file, m, o, err := open(ctx, name, o)
+	m, o, err := open(ctx, name, o)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer m.close()
+	if !o.Launch.Leads() { // it needs no tokenizer
+		_, err := start(ctx, m, o)
+		return nil, err
+	}
+	file := m.source.(*weights.Checkpoint)
 	text, err := engine.TextOf(file)
 	if err != nil {
 		return nil, err
@@ -60,7 +64,7 @@ func Load(ctx context.Context, name string, o Options) (*engine.Model, error) {
 		err = fmt.Errorf("%s: the tokenizer has %d tokens and the weights %d; they are not of one model", file.Path, size, m.Vocabulary)
 	} else {
 		m.Tokens = min(size, m.Vocabulary)
-		loaded, err = start(ctx, origin{Path: file.Path}, file, m, o)
+		loaded, err = start(ctx, m, o)
 	}
 	if err != nil {
 		return nil, errors.Join(err, text.Close())
@@ -85,12 +89,12 @@ type Loaded struct {
 
 // LoadEngine is Load without the tokenizer and the template.
 func LoadEngine(ctx context.Context, name string, o Options) (*Loaded, error) {
-	file, m, o, err := open(ctx, name, o)
+	m, o, err := open(ctx, name, o)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	return start(ctx, origin{Path: file.Path}, file, m, o)
+	defer m.close()
+	return start(ctx, m, o)
 }
 
 // withHub is Complete, for options that are to find a model.
@@ -102,100 +106,60 @@ func (o Options) withHub() (Options, error) {
 	return o, err
 }
 
-func open(ctx context.Context, name string, o Options) (*weights.Checkpoint, *model.Model, Options, error) {
-	o, err := o.withHub()
-	if err != nil {
-		return nil, nil, o, err
+func open(ctx context.Context, name string, o Options) (m opened, _ Options, err error) {
+	if o, err = o.withHub(); err != nil {
+		return m, o, err
 	}
 	path, err := o.Hub.Resolve(ctx, name, hub.NeedAll)
-	if err != nil {
-		return nil, nil, o, err
+	if err == nil {
+		m, err = origin{Path: path}.open()
 	}
-	file, m, err := openModel(path)
-	return file, m, o, err
+	return m, o, err
 }
 
-func openModel(path string) (*weights.Checkpoint, *model.Model, error) {
-	file, err := weights.Open(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	m, err := model.Open(file)
-	if err != nil {
-		return nil, nil, errors.Join(err, file.Close())
-	}
-	return file, m, nil
-}
-
-func record(source weights.Source, m *model.Model, quantizeBits int, plan nn.Plan, rank int) (*op.Program, error) {
-	if quantizeBits != 0 {
-		source = weights.Quantize(source, quantizeBits)
-	}
-	return m.Record(source, plan, rank)
-}
-
-func recordAll(source weights.Source, m *model.Model, o Options, plan nn.Plan) (programs []*op.Program, err error) {
-	programs = make([]*op.Program, plan.Size())
-	for rank := range programs {
-		if programs[rank], err = record(source, m, o.quantizeBits(), plan, rank); err != nil {
-			return nil, err
-		}
-	}
-	return programs, nil
-}
-
-// settle finds seats for the programs, and the limits under which they fit there. With ErrNoRoom it returns the last seats tried.
-func (o Options) settle(ctx context.Context, programs []*op.Program, modelContext int, free int64) (seats []Seat, limits op.Limits, err error) {
-	seats, err = o.Seats(ctx, gpus.TrialsOf(o.kvType(), programs...), func(seats []Seat) (err error) {
-		limits, err = fit(programs, seats, modelContext, o, free-o.Promised)
-		return err
-	})
-	return seats, limits, err
-}
-
-// start plans a model, starts the other ranks, and loads rank 0 here while they load theirs.
-func start(ctx context.Context, from origin, source weights.Source, m *model.Model, o Options) (*Loaded, error) {
-	began, plan := time.Now(), o.plan(m.Layers)
-	programs, err := recordAll(source, m, o, plan)
-	if err != nil {
-		return nil, err
-	}
-	if file, ok := source.(*weights.Checkpoint); ok {
+// start plans a model, and loads rank 0 here while the others load theirs. On one of those it serves.
+func start(ctx context.Context, m opened, o Options) (*Loaded, error) {
+	began := time.Now()
+	if file, ok := m.source.(*weights.Checkpoint); ok {
 		file.Metadata = nil // its copy of the vocabulary is tens of megabytes
 	}
 	debug.FreeOSMemory() // so that what reading the tokenizer took does not add to the weights
-	free, err := freeMemory()
-	if err != nil {
-		return nil, err
-	}
-	seats, limits, err := o.settle(ctx, programs, m.Context, free)
-	if err != nil {
-		return nil, err
-	}
-	log := zerolog.Ctx(ctx)
-	if o.Context+o.Cache == 0 && limits.Context < m.Context {
-		log.Info().Int("context", limits.Context).Int("model_context", m.Context).Msg("memory limits the context")
-	}
-
-	jobs := make([]job, o.Shards)
-	for rank := range jobs {
-		jobs[rank] = job{
-			Origin: from, Tokens: m.Tokens, QuantizeBits: o.quantizeBits(), Plan: plan, Limits: limits,
-			Rank: rank, Seat: seats[rank], Transport: o.Transport,
+	if o.Launch != nil {
+		if err := o.Launch.take(o); err != nil {
+			return nil, err
+		} else if !o.Launch.Leads() {
+			return nil, o.Launch.serve(ctx, m, o)
 		}
 	}
-	runner, err := launch(ctx, jobs, programs[0])
+	l, err := newPlanner(m.source, m.Model, o).lay(ctx)
 	if err != nil {
 		return nil, err
 	}
-	log.Debug().Str("devices", fmt.Sprint(seats)).Str("split", o.Split).Str("transport", o.Transport).Int("threads", o.Threads).
-		Int("context", limits.Context).Stringer("took", time.Since(began)).Msg("loaded")
-	e := engine.NewEngine(runner, limits, m.Tokens)
-	if e.LeastChunk = leastGPUChunk; slices.ContainsFunc(seats, Seat.onCPU) {
+	l.explain(zerolog.Ctx(ctx), o, m.Context)
+
+	jobs := make([]job, o.Shards)
+	o.Threads = 0 // for the report: those of the ranks on this one's cores
+	for rank, seat := range l.seats {
+		jobs[rank] = job{Tokens: m.Tokens, QuantizeBits: o.quantizeBits(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != ""}
+		if o.Launch == nil {
+			jobs[rank].Origin = m.origin
+		}
+		if seat.Cores == 0 {
+			o.Threads += seat.Threads
+		}
+	}
+	runner, err := startTeam(ctx, o, jobs, l)
+	if err != nil {
+		return nil, err
+	}
+	zerolog.Ctx(ctx).Debug().Str("devices", fmt.Sprint(l.seats)).Str("split", l.split()).Int("stages", len(l.plan)).Str("transport", o.Transport).
+		Int("threads", o.Threads).Int("context", l.limits.Context).Stringer("took", time.Since(began)).Msg("loaded")
+	e := engine.NewEngine(runner, l.limits, m.Tokens)
+	if e.LeastChunk = leastGPUChunk; slices.ContainsFunc(l.seats, Seat.onCPU) {
 		e.LeastChunk = leastCPUChunk
 	}
 	e.Batch = cmp.Or(o.Sequences, e.Batch)
-	e.SetWindow(window(programs))
-	e.Bytes, e.Lazy = footprint(programs, seats, limits)
-	return &Loaded{e, o, seats, programs}, nil
+	e.SetWindow(window(l.programs))
+	e.Bytes, e.Lazy = footprint(l.programs, l.seats, l.limits)
+	return &Loaded{e, o, l.seats, l.programs}, nil
 }

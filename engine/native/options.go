@@ -2,6 +2,7 @@ package native
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -21,16 +22,23 @@ import (
 type Options struct {
 	// Shards is the number of ranks. This process is the first, and starts the others.
 	Shards int
+	// Launch, from Join, has ranks that were started elsewhere stand for the shards.
+	Launch *Launch
 	// Shares, one for each shard, are their relative sizes. They are equal if nil.
 	Shares []float64
 	// Split is "tensor", where every shard has a part of each layer, or "pipeline", where each has whole layers.
+	// "context" is tensor, with any cache that shards would repeat split by position. The default, "auto", chooses.
 	Split string
-	// Transport is "shm" or "tcp".
+	// Stages makes a pipeline of so many runs of shards, each of which splits its layers as Split says.
+	Stages int
+	// Transport is "shm", "tcp" or "rdma". The default, "auto", takes the best for each link.
 	Transport string
+	// Payload is how shards send activations: "f32", or "bf16" where a link between machines is slow.
+	Payload string
 	// Device is "cpu", "metal" or "cuda", or a list with one for each shard, such as "cuda,cpu". Shards take the cards in turn.
 	// The default is EXOC_DEVICE, or else "auto": the first of metal, cuda and cpu that is there, passes its checks and has room.
 	Device string
-	// Threads is for all shards together. Each gets at least one.
+	// Threads is for all shards of a machine together. Each gets at least one.
 	Threads int
 	// Context is the most tokens in a sequence. By default it is the model's own, or what memory allows.
 	Context int
@@ -52,9 +60,16 @@ type Options struct {
 	Chunk int
 	// InstructionSet forces the CPU's kernels. The default is EXOC_ISA, or else the fastest.
 	InstructionSet string
+	// Trace names a file for every shard's ops and waits, in Chrome's format, of up to MaxTraceBytes.
+	Trace string
 	// Hub finds and downloads models. The default is NewHub's.
 	Hub *hub.Hub
 }
+
+const (
+	auto                                     = "auto"
+	splitTensor, splitContext, splitPipeline = "tensor", "context", "pipeline"
+)
 
 // Limits on Options.
 const (
@@ -78,16 +93,19 @@ const (
 // DefaultThreads returns the number of cores that this process may use. A core's second hardware
 // thread adds little to kernels that already fill it.
 func DefaultThreads() int {
-	threads := runtime.GOMAXPROCS(0) // follows the affinity mask and the cgroup's limit
+	return min(runtime.GOMAXPROCS(0), physicalCores()) // the first follows the affinity mask and the cgroup's limit
+}
+
+func physicalCores() int {
 	if cores, err := processor.Counts(false); err == nil && cores > 0 {
-		threads = min(threads, cores)
+		return cores
 	}
-	return threads
+	return runtime.NumCPU()
 }
 
 // choose checks a setting against its values, of which the first stands for "auto" and for nothing.
 func choose(name string, value *string, values ...string) error {
-	if *value = strings.ToLower(*value); *value == "" || *value == "auto" {
+	if *value = strings.ToLower(*value); *value == "" || *value == auto {
 		*value = values[0]
 	}
 	if !slices.Contains(values, *value) {
@@ -103,7 +121,7 @@ func within(name string, value, limit int) error {
 	return nil
 }
 
-// Complete checks the options and fills in their defaults, all but those that depend on the model or the devices.
+// Complete checks the options and fills in their defaults, all but those that depend on the model, the devices or other ranks.
 func (o Options) Complete() (Options, error) {
 	if list := os.Getenv("EXOC_DEVICE"); o.Device == "" && list != "" {
 		if err := checkDevices(&list, strings.Count(list, ",")+1); err != nil {
@@ -111,29 +129,33 @@ func (o Options) Complete() (Options, error) {
 		}
 		o.Device = list
 	}
+	if o.Launch != nil {
+		o.Shards = cmp.Or(o.Shards, o.Launch.size)
+	}
 	o.Shards = cmp.Or(o.Shards, len(o.Shares), strings.Count(o.Device, ",")+1)
 	o.InstructionSet = cmp.Or(o.InstructionSet, os.Getenv("EXOC_ISA"))
-	if o.Threads == 0 {
-		o.Threads = DefaultThreads()
-	}
 	err := cmp.Or(
-		within("shards", o.Shards, MaxShards), within("sequences", o.Sequences, MaxSequences),
+		within("shards", o.Shards, MaxShards), within("stages", o.Stages, MaxShards), within("sequences", o.Sequences, MaxSequences),
 		within("tokens of cache", o.Cache, 1<<36), within("tokens a step", o.Chunk, MaxChunk), within("tokens of context", o.Context, 1<<24),
-		choose("split", &o.Split, "tensor", "pipeline"),
-		choose("transport", &o.Transport, string(collective.SharedMemory), string(collective.TCP)),
+		choose("split", &o.Split, auto, splitTensor, splitContext, splitPipeline),
+		choose("payload", &o.Payload, "f32", "bf16"),
+		choose("transport", &o.Transport, auto, string(collective.SharedMemory), string(collective.TCP), string(collective.RDMA)),
 		checkDevices(&o.Device, o.Shards),
 		choose("quantization", &o.Quantize, "none", "q4", "q8"),
 		choose("KV type", &o.KV, "f16", "q8", "f32"))
-	if err != nil {
+	if err = cmp.Or(err, o.checkSplit()); err != nil {
 		return o, err
 	}
 	if o.Cache > 0 && o.Context > o.Cache {
 		return o, fmt.Errorf("a context of %d does not fit a cache of %d; raise the cache, or leave one out", o.Context, o.Cache)
 	}
-	if _, err := cpu.New(o.Threads, o.InstructionSet); err != nil {
+	threads := cmp.Or(o.Threads, DefaultThreads())
+	if _, err := cpu.New(threads, o.InstructionSet); err != nil {
 		return o, err
+	} else if o.Launch == nil {
+		o.Threads = max(threads, o.Shards)
 	}
-	if o.Threads = max(o.Threads, o.Shards); o.Shares == nil {
+	if o.Shares == nil {
 		o.Shares = slices.Repeat([]float64{1}, o.Shards)
 	}
 	if len(o.Shares) != o.Shards {
@@ -142,16 +164,30 @@ func (o Options) Complete() (Options, error) {
 	return o, nn.TensorPlan(0, o.Shares).Check(0)
 }
 
-func (o Options) plan(layers int) nn.Plan {
-	if o.Split == "pipeline" {
-		return nn.PipelinePlan(layers, o.Shares)
+// checkSplit refuses what completed options ask for together, and cannot have.
+func (o Options) checkSplit() error {
+	switch {
+	case o.Launch != nil && o.Shards != o.Launch.size:
+		return fmt.Errorf("the launcher started %d ranks, but the options ask for %d shards; leave the shards to the launcher", o.Launch.size, o.Shards)
+	case o.Stages > o.Shards:
+		return fmt.Errorf("there are %d stages for %d shards; each needs a shard of its own", o.Stages, o.Shards)
+	case o.Split == splitPipeline && o.Stages != 0 && o.Stages != o.Shards:
+		return fmt.Errorf("the split pipeline makes a stage of each of %d shards; leave it out to have %d stages", o.Shards, o.Stages)
+	case o.Payload == "bf16" && o.KV == "f32":
+		return errors.New("the payload bf16 would round away what the KV type f32 keeps; use only one")
+	case o.Payload == "bf16" && o.Launch == nil:
+		return errPayloadHere
 	}
-	plan := nn.TensorPlan(layers, o.Shares)
-	plan[0].Unlike = len(slices.Compact(strings.Split(o.Device, ","))) > 1
-	return plan
+	return nil
 }
 
-func (o Options) threadsOf(rank int) int { return (o.Threads + o.Shards - 1 - rank) / o.Shards }
+// threadsOf returns what the i-th of some ranks gets of their threads.
+func threadsOf(threads, ranks, i int) int { return max((threads+ranks-1-i)/ranks, 1) }
+
+// transport is "" for the best of each link.
+func (o Options) transport() collective.Transport {
+	return collective.Transport(strings.TrimPrefix(o.Transport, auto))
+}
 
 func (o Options) kvType() op.Float {
 	return map[string]op.Float{"f16": op.F16, "q8": op.Q8, "f32": op.F32}[o.KV]

@@ -26,11 +26,11 @@ func LoadRandom(ctx context.Context, shape Shape, o Options) (*Loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := shape.model()
+	m, err := origin{Shape: &shape}.open()
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, origin{Shape: &shape}, shape.source(), m, o)
+	return start(ctx, m, o)
 }
 
 func (s *Shape) model() (*model.Model, error) {

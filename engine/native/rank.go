@@ -2,40 +2,20 @@ package native
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
-	"os"
-	"runtime"
-	"sync"
-	"time"
 
-	"exoc/collective"
+	"exoc/collective/meet"
 	"exoc/engine"
-	"exoc/engine/internal/self"
 	"exoc/engine/model"
 	"exoc/engine/nn"
 	"exoc/engine/op"
 	"exoc/engine/weights"
 )
 
-// A rank process reads its job from standard input, and exits when that closes, so it dies with
-// its parent. It writes reports to descriptor 3. Its links follow, in the order of their peers.
-const (
-	rankVariable = "EXOC_RANK_PROCESS"
-	reportsFile  = 3
-)
-
-const (
-	heartbeat = 500 * time.Millisecond
-	// waitLimit ends rank 0's wait on a rank that lives but gets nowhere. A step of a huge model can take minutes.
-	waitLimit = 15 * time.Minute
-)
-
-// origin says where a rank finds the weights: in files, or made up in a shape.
-type origin struct {
-	Path  string
-	Shape *Shape
+// order is a message from rank 0. The last is a job, which a rank answers once it has loaded.
+type order struct {
+	Seating *seating `json:",omitempty"`
+	Job     *job     `json:",omitempty"`
 }
 
 // job is all that a rank needs to know.
@@ -46,113 +26,119 @@ type job struct {
 	Limits               op.Limits
 	Rank                 int
 	Seat                 Seat
-	Transport            string
+	Traced               bool
 }
 
-// report is a rank's news. An empty one says only that it is alive.
-type report struct {
-	Ready bool   `json:",omitempty"`
-	Error string `json:",omitempty"`
+// origin says where a child finds the weights: in files, or made up in a shape.
+type origin struct {
+	Path  string `json:",omitempty"`
+	Shape *Shape `json:",omitempty"`
 }
 
-func init() {
-	if self.Is(rankVariable) {
-		serveRank()
-	}
+// opened is a model whose weights can be read.
+type opened struct {
+	origin
+	source weights.Source
+	*model.Model
 }
 
-// serveRank never returns. After a failure it keeps its links open, or other ranks would blame it
-// before the parent has heard the cause.
-func serveRank() {
-	var j job
-	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
-		os.Exit(1)
+func (from origin) open() (o opened, err error) {
+	if o.origin = from; from.Shape != nil {
+		o.source = from.Shape.source()
+		o.Model, err = from.Shape.model()
+		return o, err
 	}
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin) // an error, too, means that the parent is gone
-		os.Exit(0)
-	}()
-	var mutex sync.Mutex
-	reports := json.NewEncoder(os.NewFile(reportsFile, "reports"))
-	tell := func(r report) {
-		mutex.Lock()
-		defer mutex.Unlock()
-		_ = reports.Encode(r) // the parent notices silence
-	}
-	go func() {
-		for ; ; time.Sleep(heartbeat) {
-			tell(report{})
-		}
-	}()
-
-	// The parent keeps the deadline for all. One kept here would run out while the user has it suspended.
-	group, err := collective.Open(j.Rank, inheritedLinks(j), collective.Options{Crowded: j.Plan.Size() > runtime.NumCPU()})
-	if err == nil {
-		err = j.follow(group, func() { tell(report{Ready: true}) })
-	}
-	if errors.Is(err, collective.ErrLeft) { // let the parent hear first of the rank that is at fault
-		time.Sleep(silentBeats * heartbeat)
-	}
-	for tell(report{Error: err.Error()}); ; time.Sleep(time.Hour) {
-		runtime.KeepAlive(group)
-	}
-}
-
-func inheritedLinks(j job) []collective.Link {
-	links, fd := make([]collective.Link, j.Plan.Size()), uintptr(reportsFile)
-	next := func() *os.File {
-		fd++
-		return os.NewFile(fd, "link")
-	}
-	for peer := range links {
-		if peer == j.Rank {
-			continue
-		}
-		if links[peer].Socket = next(); collective.Transport(j.Transport) == collective.SharedMemory {
-			links[peer].Shared = next()
-		}
-	}
-	return links
-}
-
-func (j job) load(ctx context.Context, program *op.Program, group op.Group) (op.Runner, error) {
-	device, err := j.Seat.Open()
+	file, err := weights.Open(from.Path)
 	if err != nil {
-		return nil, err
+		return o, err
 	}
-	return device.Load(ctx, program, j.Limits, group)
+	if o.Model, err = model.Open(file); err != nil {
+		return o, errors.Join(err, file.Close())
+	}
+	o.source = file
+	return o, nil
 }
 
-// follow loads the rank's share and replays steps until something fails.
-func (j job) follow(group op.Group, ready func()) error {
-	runner, err := j.loadShare(group)
+// close may be called again.
+func (o opened) close() {
+	if file, ok := o.source.(*weights.Checkpoint); ok {
+		_ = file.Close() // nothing was written
+	}
+}
+
+// serve is loading, on a launch's other ranks.
+func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
+	ctx, release := tie(ctx, l.party)
+	defer release()
+	f, err := l.offer(m.source, m.Model, o)
+	if err == nil {
+		err = l.party.Tell(0, f)
+	}
+	for err == nil {
+		var next order
+		var seat Seat
+		if err = l.party.Hear(ctx, 0, &next); err == nil && next.Job != nil {
+			err = next.Job.follow(ctx, l.party, m)
+		} else if err == nil {
+			if seat, err = next.Seating.seat(ctx, o, l.rank); err == nil {
+				err = l.party.Tell(0, seat)
+			}
+		}
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if errors.Is(context.Cause(l.party.Alive()), meet.ErrEnded) {
+		return ErrServed
+	}
+	return err
+}
+
+// follow loads a rank's share, and replays steps until the party ends or something fails.
+func (j job) follow(ctx context.Context, party *meet.Party, m opened) error {
+	m.Tokens = j.Tokens
+	program, err := record(m.source, m.Model, j.QuantizeBits, j.Plan, j.Rank)
 	if err != nil {
 		return err
 	}
-	ready()
-	return errors.Join(engine.Follow(runner, group, j.Plan, j.Limits), runner.Close())
+	runner, events, err := j.load(ctx, program, party)
+	if m.close(); err != nil {
+		return err
+	}
+	if err = party.Tell(0, "loaded"); err == nil {
+		if j.Traced {
+			go events.serve(party)
+		}
+		err = party.Blame(engine.Follow(runner, party.Group(), j.Plan, j.Limits))
+	}
+	return errors.Join(err, runner.Close())
 }
 
-func (j job) loadShare(group op.Group) (_ op.Runner, err error) {
-	var source weights.Source
-	var m *model.Model
-	if j.Origin.Shape != nil {
-		source = j.Origin.Shape.source()
-		m, err = j.Origin.Shape.model()
-	} else {
-		var file *weights.Checkpoint
-		if file, m, err = openModel(j.Origin.Path); err == nil {
-			defer file.Close()
-			source = file
+// load first tunes the rank's stage, while no rank is busy with anything else. A rank alone has no party.
+func (j job) load(ctx context.Context, program *op.Program, party *meet.Party) (runner op.Runner, events *eventLog, err error) {
+	var group op.Group
+	if party != nil {
+		group = party.Group()
+		for stage := range j.Plan {
+			if ranks := j.Plan.Ranks(stage); ranks.Contains(j.Rank) && ranks.Len() > 1 {
+				if err := party.Group().Tune(ranks); err != nil {
+					return nil, nil, party.Blame(err)
+				}
+			}
 		}
 	}
+	device, err := j.Seat.Open()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	m.Tokens = j.Tokens
-	program, err := record(source, m, j.QuantizeBits, j.Plan, j.Rank)
-	if err != nil {
-		return nil, err
+	if runner, err = device.Load(ctx, program, j.Limits, group); err != nil || !j.Traced {
+		return runner, nil, err
 	}
-	return j.load(context.Background(), program, group)
+	traced, ok := runner.(op.Traced)
+	if !ok {
+		return nil, nil, errors.Join(errors.New("the device "+j.Seat.String()+" cannot be traced; leave the trace out"), runner.Close())
+	}
+	events = &eventLog{rank: j.Rank}
+	traced.Trace(events.add)
+	return runner, events, nil
 }

@@ -31,7 +31,10 @@ type Survey struct {
 	Cache        int `json:"cache_tokens"`
 	ModelContext int `json:"model_context"`
 	// Places is how many texts' windows and states are kept, running or cached, or 0 if those are no limit.
-	Places int         `json:"places"`
+	Places int `json:"places"`
+	// Split is "tensor", "context" or "pipeline", as in Options, in a pipeline of so many Stages.
+	Split  string      `json:"split"`
+	Stages int         `json:"stages"`
 	Ranks  []RankShare `json:"ranks"`
 	Total  int64       `json:"total_bytes"`
 
@@ -60,6 +63,8 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	o, err := o.withHub()
 	if err != nil {
 		return nil, err
+	} else if o.Launch != nil {
+		return nil, errors.New("a plan is for this machine alone; leave the launch out")
 	}
 	remote, path, err := o.Hub.Browse(ctx, name)
 	var file *weights.Checkpoint
@@ -77,12 +82,8 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := o.plan(m.Layers)
-	programs, err := recordAll(file, m, o, plan)
-	whole := programs
-	if err == nil && o.Shards > 1 { // ranks may hold copies, so their shares do not add up to the model
-		whole, err = recordAll(file, m, o, nn.TensorPlan(m.Layers, []float64{1}))
-	}
+	planner := newPlanner(file, m, o)
+	whole, err := planner.record(nn.TensorPlan(m.Layers, []float64{1})) // ranks may hold copies, so their shares do not add up to the model
 	if err != nil {
 		return nil, err
 	}
@@ -91,25 +92,24 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 		Family: m.Type, Layers: m.Layers, ModelContext: m.Context, Weights: p.WeightBytes(), Active: p.ActiveBytes(), Token: p.PositionBytes(kind),
 		Window: p.Window(), WindowBytes: int64(p.Window()) * p.WindowPositionBytes(kind), State: p.StateBytes(),
 	}
-	if err := s.place(ctx, programs, plan, o); err != nil {
+	if err := s.place(ctx, planner); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
 // place fills in what depends on this machine.
-func (s *Survey) place(ctx context.Context, programs []*op.Program, plan nn.Plan, o Options) (err error) {
-	if s.Free, err = freeMemory(); err != nil {
-		return err
-	}
-	seats, limits, err := o.settle(ctx, programs, s.ModelContext, s.Free)
+func (s *Survey) place(ctx context.Context, planner *planner) error {
+	l, err := planner.lay(ctx)
+	programs, seats, limits := l.programs, l.seats, l.limits
+	s.Free, s.Split, s.Stages = planner.free[0]+planner.o.Promised, l.split(), len(l.plan)
 	if s.Fits = err == nil; errors.Is(err, ErrNoRoom) {
 		const boundless = 1 << 60
 		s.Problem = err.Error()
 		for _, seat := range slices.DeleteFunc(slices.Clone(seats), Seat.onCPU) {
 			seat.GPU.Info.Free = boundless
 		}
-		limits, err = fit(programs, seats, s.ModelContext, o, boundless)
+		limits, err = fit(programs, seats, s.ModelContext, planner.o, map[int]int64{0: boundless}, false)
 	}
 	if err != nil {
 		return err
@@ -118,7 +118,7 @@ func (s *Survey) place(ctx context.Context, programs []*op.Program, plan nn.Plan
 	if s.Places = limits.Slots / 2; limits.WindowPages > 0 {
 		s.Places = most(1, limits.WindowPages, 1, func(n int) bool { return kv.WindowPages(limits, s.Window, n) <= limits.WindowPages })
 	}
-	for _, stage := range plan {
+	for _, stage := range l.plan {
 		for range stage.Shares {
 			rank := len(s.Ranks)
 			p := programs[rank]

@@ -1,205 +1,133 @@
 package native
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"runtime"
-	"slices"
-	"sync"
-	"time"
 
-	"exoc/collective"
+	"exoc/collective/meet"
 	"exoc/engine"
-	"exoc/engine/internal/self"
 	"exoc/engine/op"
 )
 
-const (
-	// silentBeats is how many heartbeats a rank may miss before it counts as stopped.
-	silentBeats = 8
-	// startingBeats stands for it until the first. Many processes start slowly on a busy machine.
-	startingBeats = 60
-)
-
-// team is rank 0 with the processes of the other ranks. The first failure of any ends them all.
-type team struct {
-	engine.Pipeline
-	group    *collective.Group
-	alive    context.Context // its cause is that failure
-	fail     context.CancelCauseFunc
-	watchers sync.WaitGroup
+// crew is a model's other ranks, whoever started them. The first failure of any ends them all.
+type crew interface {
+	// blame returns the failure behind an error, which names the rank at fault.
+	blame(error) error
+	dismiss() error
 }
 
-// launch starts the ranks of the other jobs, loads the first job's program, and returns a runner for them all.
-func launch(ctx context.Context, jobs []job, program *op.Program) (op.Runner, error) {
-	if len(jobs) == 1 {
-		return jobs[0].load(ctx, program, nil)
-	}
-	links, err := collective.Wire(len(jobs), collective.Transport(jobs[0].Transport))
-	if err != nil {
-		return nil, err
-	}
+// team is rank 0 with its crew.
+type team struct {
+	engine.Pipeline
+	party *meet.Party
+	crew  crew
+	trace *trace // or nil
+}
+
+// startTeam gives the other ranks their jobs, loads the first job's program, and returns a runner for them all.
+func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runner, err error) {
 	t := new(team)
-	t.alive, t.fail = context.WithCancelCause(context.Background())
-	t.group, err = collective.Open(0, links[0], collective.Options{Timeout: waitLimit, Crowded: len(jobs) > runtime.NumCPU()})
-	ready := make(chan struct{}, len(jobs))
-	for _, j := range jobs[1:] {
-		if err == nil {
-			err = t.startRank(j, links[j.Rank], ready)
+	defer func() {
+		if err != nil {
+			_ = t.Close() // the first error says more
+		}
+	}()
+	if o.Trace != "" {
+		if t.trace, err = createTrace(ctx, o.Trace); err != nil {
+			return nil, err
 		}
 	}
-	// Only the ranks may hold their ends, or a death would not close them.
-	if err = errors.Join(err, collective.CloseLinks(slices.Concat(links[1:]...))); err == nil {
-		context.AfterFunc(t.alive, func() { t.group.Abort(context.Cause(t.alive)) })
-		detach := context.AfterFunc(ctx, func() { t.fail(context.Cause(ctx)) })
-		if err = t.loadOwn(jobs, program, ready); !detach() { // too late: the team is failing, loaded or not
-			err = context.Cause(ctx)
+	switch {
+	case o.Launch != nil:
+		t.party, t.crew = o.Launch.party, o.Launch
+	case len(jobs) > 1:
+		c, err := startChildren(ctx, len(jobs), o.transport())
+		if err != nil {
+			return nil, err
 		}
+		t.party, t.crew = c.party, c
+	default:
+		return loadAlone(ctx, jobs[0], l, t.trace)
 	}
-	if err != nil {
-		_ = t.Close() // the first error says more
-		return nil, err
+	tied, release := tie(ctx, t.party)
+	if err = t.load(tied, jobs, l); !release() { // too late: the team is failing, loaded or not
+		return nil, context.Cause(ctx)
+	} else if err != nil {
+		return nil, t.crew.blame(err)
 	}
 	return t, nil
 }
 
-func (t *team) loadOwn(jobs []job, program *op.Program, ready <-chan struct{}) error {
-	own, err := jobs[0].load(t.alive, program, t.group)
+func (t *team) load(ctx context.Context, jobs []job, l layout) error {
+	for _, j := range jobs[1:] {
+		if err := t.party.Tell(j.Rank, order{Job: &j}); err != nil {
+			return err
+		}
+	}
+	own, events, err := jobs[0].load(ctx, l.programs[0], t.party)
 	if err != nil {
 		return err
 	}
-	t.Pipeline = engine.Lead(own, t.group, jobs[0].Plan)
-	for range jobs[1:] {
-		select {
-		case <-ready:
-		case <-t.alive.Done():
+	t.Pipeline = engine.Lead(own, t.party.Group(), l.plan)
+	for _, j := range jobs[1:] {
+		if err := t.party.Hear(ctx, j.Rank, new(any)); err != nil {
+			return err
 		}
 	}
-	return context.Cause(t.alive)
-}
-
-func (t *team) startRank(j job, links []collective.Link, ready chan<- struct{}) error {
-	cmd, err := self.Command(t.alive, []string{rankVariable + "=1"}, "rank", fmt.Sprint(j.Rank))
-	if err != nil {
-		return err
+	if t.trace != nil {
+		t.trace.start(events, t.party, l.seats)
 	}
-	reports, reporter, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer reporter.Close()
-	cmd.Stderr, cmd.ExtraFiles = os.Stderr, []*os.File{reporter}
-	dieWithParent(cmd.SysProcAttr)
-	for _, link := range links {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, link.Socket, link.Shared)
-	}
-	cmd.ExtraFiles = slices.DeleteFunc(cmd.ExtraFiles, func(f *os.File) bool { return f == nil })
-	lifeline, err := cmd.StdinPipe()
-	if err == nil {
-		err = t.startOnOwnThread(cmd)
-	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("start rank %d: %w", j.Rank, err), reports.Close())
-	}
-	t.watchers.Go(func() {
-		defer reports.Close()
-		_ = json.NewEncoder(lifeline).Encode(j) // a rank that cannot take its job has died, which watch notices
-		if err := watch(reports, ready); !errors.Is(err, io.EOF) {
-			t.fail(fmt.Errorf("rank %d (process %d) %w", j.Rank, cmd.Process.Pid, err))
-		}
-		_ = cmd.Wait() // the state says more
-		t.fail(fmt.Errorf("rank %d (process %d) died: %v", j.Rank, cmd.Process.Pid, cmd.ProcessState))
-	})
-	return nil
-}
-
-// startOnOwnThread keeps the thread that starts a rank until the team ends, for dieWithParent.
-func (t *team) startOnOwnThread(cmd *exec.Cmd) error {
-	started := make(chan error)
-	t.watchers.Go(func() {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		started <- cmd.Start()
-		<-t.alive.Done()
-	})
-	return <-started
-}
-
-// watch reads a rank's reports until it fails, falls silent, or ends with io.EOF.
-func watch(reports *os.File, ready chan<- struct{}) error {
-	reader := &patientReader{reports, startingBeats}
-	for decoder := json.NewDecoder(reader); ; reader.beats = silentBeats {
-		var r report
-		switch err := decoder.Decode(&r); {
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("has been silent for %v; it was stopped, or the machine is overloaded", time.Duration(reader.beats)*heartbeat)
-		case err != nil:
-			return io.EOF
-		case r.Error != "":
-			return fmt.Errorf("failed: %s", r.Error)
-		case r.Ready:
-			ready <- struct{}{}
-		}
-	}
-}
-
-// patientReader fails after some reads in a row time out. It counts them, and not the clock,
-// so that time in which this process was itself suspended is held against nobody.
-type patientReader struct {
-	pipe  *os.File
-	beats int
-}
-
-func (r *patientReader) Read(p []byte) (n int, err error) {
-	for range r.beats {
-		if err = r.pipe.SetReadDeadline(time.Now().Add(heartbeat)); err == nil {
-			n, err = r.pipe.Read(p)
-		}
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			break
-		}
-	}
-	return n, err
+	return context.Cause(ctx)
 }
 
 // Start implements engine.Pipeline.
-func (t *team) Start(step *op.Step) error { return t.explain(t.Pipeline.Start(step)) }
+func (t *team) Start(step *op.Step) error { return t.crew.blame(t.Pipeline.Start(step)) }
 
 // Finish implements engine.Pipeline.
 func (t *team) Finish() ([]op.Choice, error) {
 	choices, err := t.Pipeline.Finish()
-	return choices, t.explain(err)
-}
-
-// explain waits a little when a link breaks, since the rank's watcher is about to learn why.
-func (t *team) explain(err error) error {
-	if errors.Is(err, collective.ErrLeft) {
-		select {
-		case <-t.alive.Done():
-			err = context.Cause(t.alive)
-		case <-time.After(heartbeat):
-		}
-	}
-	return err
+	return choices, t.crew.blame(err)
 }
 
 // Err returns the first failure, even one that came between steps.
-func (t *team) Err() error { return context.Cause(t.alive) }
+func (t *team) Err() error { return t.crew.blame(context.Cause(t.party.Alive())) }
 
-// Close implements op.Runner. Ranks hold nothing worth saving, so they are killed.
-func (t *team) Close() (err error) {
-	t.fail(errors.New("the model is closed"))
-	t.watchers.Wait()
+// Close implements op.Runner.
+func (t *team) Close() error {
+	errs := [3]error{t.trace.close()}
 	if t.Pipeline != nil {
-		err = t.Pipeline.Close()
+		errs[1] = t.Pipeline.Close()
 	}
-	if t.group != nil {
-		err = errors.Join(err, t.group.Close())
+	if t.crew != nil {
+		errs[2] = t.crew.dismiss()
 	}
-	return err
+	return errors.Join(errs[:]...)
 }
+
+// loadAlone leaves a runner as it is, but for a trace to close with it.
+func loadAlone(ctx context.Context, j job, l layout, t *trace) (op.Runner, error) {
+	runner, events, err := j.load(ctx, l.programs[0], nil)
+	if err != nil || t == nil {
+		return runner, err
+	}
+	t.start(events, nil, l.seats)
+	if queue, ok := runner.(op.Queue); ok {
+		return tracedQueue{queue, t}, nil
+	}
+	return tracedRunner{runner, t}, nil
+}
+
+type tracedRunner struct {
+	op.Runner
+	trace *trace
+}
+
+func (r tracedRunner) Close() error { return cmp.Or(r.trace.close(), r.Runner.Close()) }
+
+type tracedQueue struct {
+	op.Queue
+	trace *trace
+}
+
+func (q tracedQueue) Close() error { return tracedRunner{q.Queue, q.trace}.Close() }

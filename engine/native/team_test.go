@@ -44,15 +44,15 @@ func stepOnce(m *Loaded) error {
 	return err
 }
 
-// stallVariable makes rank 1 hang before it reads its job, as on a slow disk. It names a file that the
-// rank writes after each heartbeat. A variable's initializer runs before init.
+// stallVariable makes rank 1 hang before it loads, as on a slow disk. It names a file that the
+// rank writes by then. A variable's initializer runs before init.
 const stallVariable = "EXOC_TEST_STALL"
 
 var _ = func() int {
 	if path := os.Getenv(stallVariable); path != "" && os.Getenv(rankVariable) != "" && os.Args[2] == "1" {
-		for parent := os.Getppid(); os.Getppid() == parent; time.Sleep(heartbeat) {
-			_, _ = syscall.Write(reportsFile, []byte("{}"))
+		beforeLoading = func() {
 			_ = os.WriteFile(path, nil, 0o600)
+			time.Sleep(2 * patience)
 		}
 	}
 	return 0
@@ -239,14 +239,14 @@ func TestSuspendedParentBlamesNobody(t *testing.T) {
 		_, _ = fmt.Fprint(p.commands, strings.Repeat(command+"\n", 100)) // so that it stops in the midst of them
 		p.do("")
 		stopErr := syscall.Kill(p.pid, syscall.SIGSTOP)
-		time.Sleep((silentBeats + 2) * heartbeat)
+		time.Sleep(5 * time.Second)
 		if err := errors.Join(stopErr, syscall.Kill(p.pid, syscall.SIGCONT)); err != nil {
 			t.Fatal(err)
 		}
 		for range 99 {
 			p.do("")
 		}
-		time.Sleep(2 * heartbeat)
+		time.Sleep(time.Second)
 		p.do(command)
 	})
 }
