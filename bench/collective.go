@@ -17,11 +17,14 @@ import (
 	"exoc/collective"
 	"exoc/collective/rdma"
 	"exoc/engine/native"
+	"exoc/engine/op"
 )
 
 // SumSettings say which all-reduces to time.
 type SumSettings struct {
+	// Shards are threads of this process, on the links that processes use, unless a Launch has ranks that stand for them.
 	Shards int
+	Launch *native.Launch
 	// Transport is "auto" for each.
 	Transport string
 	// Bytes, if not 0, is the only size.
@@ -32,7 +35,7 @@ type SumSettings struct {
 
 func (s *SumSettings) complete() error {
 	const mostBytes = 256 << 20
-	if s.Shards < 2 || s.Shards > native.MaxShards {
+	if s.Launch == nil && (s.Shards < 2 || s.Shards > native.MaxShards) {
 		return fmt.Errorf("cannot time a collective of %d shards; choose from 2 to %d", s.Shards, native.MaxShards)
 	} else if s.Bytes < 0 || s.Bytes > mostBytes || s.Bytes%4 != 0 {
 		return fmt.Errorf("cannot sum %d bytes of f32; give a multiple of 4, up to %d", s.Bytes, mostBytes)
@@ -46,11 +49,17 @@ func (s *SumSettings) complete() error {
 
 const auto = "auto"
 
-// Collective times sums from a fraction of a decode row up to a long prompt's. The ranks are threads of this process,
-// on the links that processes use. For each link and size, the algorithm that the group chooses comes first.
+// Collective times sums from a fraction of a decode row up to a long prompt's.
+// For each link and size, the algorithm that the group chooses comes first.
 func Collective(ctx context.Context, s SumSettings) (results []SumResult, err error) {
 	if err := s.complete(); err != nil {
 		return nil, err
+	} else if s.Launch != nil {
+		err = s.Launch.Lend(func(g *collective.Group, ranks int) (err error) {
+			results, err = s.timeSums(g, op.Range{End: ranks})
+			return err
+		})
+		return results, err
 	}
 	transports := []collective.Transport{collective.Transport(s.Transport)}
 	if s.Transport == auto {
@@ -101,7 +110,7 @@ func (s SumSettings) timeThreads(ctx context.Context, t collective.Transport, se
 			groups[rank] = g
 			defer context.AfterFunc(ctx, func() { g.Abort(context.Cause(ctx)) })()
 			if err = g.Form(); err == nil {
-				results[rank], err = s.timeSums(g)
+				results[rank], err = s.timeSums(g, op.Range{End: ranks})
 			}
 			return err
 		})

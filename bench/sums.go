@@ -14,6 +14,7 @@ import (
 
 // SumResult is the median time of an all-reduce.
 type SumResult struct {
+	Shards int `json:"-"`
 	// Transport is that of rank 0's links, or several joined by "+".
 	Transport collective.Transport `json:"transport"`
 	Sealed    bool                 `json:"sealed"`
@@ -50,11 +51,10 @@ func (s SumSettings) plan(g *collective.Group, ranks op.Range) (sums []SumResult
 }
 
 // timeSums is one rank's part, on a formed group.
-func (s SumSettings) timeSums(g *collective.Group) ([]SumResult, error) {
+func (s SumSettings) timeSums(g *collective.Group, ranks op.Range) ([]SumResult, error) {
 	const forAll, forOne = 750 * time.Millisecond, 250 * time.Millisecond
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	ranks := op.Range{End: s.Shards}
 	if err := g.Tune(ranks); err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (s SumSettings) timeSums(g *collective.Group) ([]SumResult, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.Transport, r.Sealed, r.Microseconds = transport, sealed, seconds*1e6
+		r.Shards, r.Transport, r.Sealed, r.Microseconds = ranks.Len(), transport, sealed, seconds*1e6
 		r.LinkRate = float64(2*(ranks.Len()-1)*r.Bytes) / float64(ranks.Len()) / seconds
 	}
 	return sums, nil

@@ -114,15 +114,26 @@ func benchCollective(c *cli.Context) error {
 	if err := cmp.Or(arguments(c, 0, 0), positive(c, "bytes")); err != nil {
 		return err
 	}
-	s := bench.SumSettings{Shards: c.Int("shards"), Transport: c.String("transport"), Bytes: c.Int("bytes"), Algorithm: c.String("algorithm")}
-	results, err := bench.Collective(c.Context, s)
-	if err != nil {
-		return err
+	o := native.Options{Transport: c.String("transport")}
+	if c.IsSet("shards") {
+		o.Shards = c.Int("shards")
 	}
+	return asRank(c, o, func(o native.Options) error {
+		results, err := bench.Collective(c.Context, bench.SumSettings{
+			Shards: c.Int("shards"), Launch: o.Launch, Transport: o.Transport, Bytes: c.Int("bytes"), Algorithm: c.String("algorithm"),
+		})
+		if err != nil {
+			return err
+		}
+		return report(c, map[string]any{"shards": results[0].Shards, "results": results}, describeSums(results))
+	})
+}
+
+func describeSums(results []bench.SumResult) string {
 	rows := []string{"TRANSPORT\tBYTES\tALGORITHM\tMICROSECONDS\tLINK, GB/S"}
 	for _, r := range results {
 		rows = append(rows, fmt.Sprintf("%s%s\t%d\t%s%s\t%.2f\t%.3f", r.Transport, map[bool]string{true: ", sealed"}[r.Sealed],
 			r.Bytes, r.Algorithm, map[bool]string{true: ", chosen"}[r.Chosen], r.Microseconds, r.LinkRate/1e9))
 	}
-	return report(c, map[string]any{"shards": c.Int("shards"), "results": results}, table(rows))
+	return table(rows)
 }

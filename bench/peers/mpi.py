@@ -34,9 +34,10 @@ SETTINGS = {
 }
 
 
-def time_exoc(exoc: Path, transport: str, size: int) -> float:
-    flags = ["--transport", transport, "--bytes", str(size), "--json"]
-    results = json.loads(llama_cpp.run(exoc, "bench", "collective", *flags).stdout)["results"]
+def time_exoc(args: argparse.Namespace, transport: str) -> float:
+    exoc = [*(MPIRUN.split() if args.launch else []), args.exoc.resolve()]
+    flags = ["--transport", transport, "--bytes", args.bytes, "--json"]
+    results = json.loads(llama_cpp.run(*exoc, "bench", "collective", *flags).stdout)["results"]
     return float(results[0]["us"])  # not sealed, as Open MPI's is not
 
 
@@ -46,7 +47,7 @@ def time_mpi(program: Path, settings: str, size: int) -> float:
 
 def row(args: argparse.Namespace, program: Path, transport: str) -> str:
     has_ucx = "MCA pml: ucx" in llama_cpp.run("ompi_info").stdout
-    runs: compare.Runs = {"exoc": partial(time_exoc, args.exoc.resolve(), transport, args.bytes)}
+    runs: compare.Runs = {"exoc": partial(time_exoc, args, transport)}
     for name, settings in SETTINGS[transport].items():
         if has_ucx or name != "UCX":
             runs[name] = partial(time_mpi, program, settings, args.bytes)
@@ -64,6 +65,9 @@ def main() -> None:
     parser.add_argument("--lines", default="shm,tcp", help="names, joined by commas")
     parser.add_argument("--list", action="store_true", help="print the lines' names")
     parser.add_argument("--bytes", type=int, default=8192, help="default: 8192")
+    parser.add_argument(
+        "--launch", action="store_true", help="exoc's ranks too are mpirun's, bound to cores"
+    )
     args = compare.parse(parser, threads=False, models=False)
     if args.list:
         print("\n".join(SETTINGS))
