@@ -60,6 +60,18 @@ func latentHarness(kv op.Float, rows int) harness {
 	}}
 }
 
+// mergeHarness times one of four ranks.
+func mergeHarness(rows int) harness {
+	const ranks, copies = 4, 16
+	l := kimiLatent
+	o := op.Merge{
+		In: op.Value{Width: l.Heads * l.Size}, Masses: op.Value{Buffer: 1, Width: l.Heads}, Parts: ranks, Out: op.Value{Buffer: 2, Width: l.Heads / ranks * l.Size},
+	}
+	return harness{name: fmt.Sprint("merge/", rows), rows: rows, copies: copies, build: func() *op.Program {
+		return &op.Program{Ops: append([]op.Op{op.Receive{Value: o.In}, op.Receive{Value: o.Masses}}, slices.Repeat([]op.Op{o}, copies)...)}
+	}}
+}
+
 // deltaHarness times the convolution and the delta rule, in the shape of Qwen3.5-35B-A3B.
 func deltaHarness(rows, bytes int) harness {
 	d := op.Delta{KeyHeads: 16, Group: 2, KeySize: 128, ValueSize: 128, Norm: op.Norm{Weight: ones(128), Epsilon: 1e-6}}
@@ -80,7 +92,8 @@ func deltaHarness(rows, bytes int) harness {
 
 func layerHarnesses(rows, bytes int) []harness {
 	return []harness{
-		expertsHarness(rows, bytes), headProductHarness(rows, bytes), latentHarness(op.F16, rows), latentHarness(op.Q8, rows), deltaHarness(rows, bytes),
+		expertsHarness(rows, bytes), headProductHarness(rows, bytes), latentHarness(op.F16, rows), latentHarness(op.Q8, rows),
+		mergeHarness(rows), deltaHarness(rows, bytes),
 		rowHarness("join", rows, func(x op.Value) op.Op {
 			return op.Normalize{In: x, Norm: op.Norm{Weight: ones(x.Width)}, Scale: 1, Out: x}
 		}),

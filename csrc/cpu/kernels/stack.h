@@ -37,6 +37,17 @@ static void sort_choices(Choices *c, const StackOp *op, int rows, const Scratch 
                 scratch->order[c->starts[matrix_of(op, r, i)] + scratch->places[r * chosen + i]] = r * chosen + i;
 }
 
+// A panel of a matrix, and the choices that meet it.
+typedef struct {
+    int matrix, own_panel, panel; // the last counts through the stack
+    int first, rows;              // in the scratch's order
+} Task;
+
+INLINE Task task_of(const Choices *c, int task, int panels) {
+    const int m = c->matrices[task / panels];
+    return (Task){m, task % panels, m * panels + task % panels, c->starts[m], c->starts[m + 1] - c->starts[m]};
+}
+
 // Makes x one of the rows of the thread's gathered inputs.
 static void gather_row(const ProductOp *op, const float *x, const Inputs *to, int row, int rows) {
     const size_t width = op->matrices[0].columns;
@@ -56,17 +67,16 @@ static void experts_in(Worker *worker, const Step *step, const void *arguments) 
     sort_choices(&c, op, all_rows, s);
     int gathered = -1;
     TASKS (task, worker, c.used * panels) {
-        const int matrix = c.matrices[task / panels], panel = matrix * panels + task % panels;
-        const int32_t *choices = s->order + c.starts[matrix], rows = c.starts[matrix + 1] - c.starts[matrix];
-        if (matrix != gathered) {
-            for (int i = 0; i < 2; i++) prefetch_start(&p->matrices[i], panel);
-            for (int r = 0; r < rows && (all_rows > 1 || gathered < 0); r++)
-                gather_row(p, row_of(&p->in, choices[r] / chosen), &s->gathered, r, rows);
-            gathered = matrix;
+        const Task t = task_of(&c, task, panels);
+        if (t.matrix != gathered) {
+            for (int i = 0; i < 2; i++) prefetch_start(&p->matrices[i], t.panel);
+            for (int r = 0; r < t.rows && (all_rows > 1 || gathered < 0); r++)
+                gather_row(p, row_of(&p->in, s->order[t.first + r] / chosen), &s->gathered, r, t.rows);
+            gathered = t.matrix;
         }
-        for (int i = 0; i < 2; i++) multiply_panel(p, i, panel, &s->gathered, rows, s->sums[i]);
-        for (int r = 0; r < rows; r++)
-            activate(&p->activation, p->out.data + (size_t)choices[r] * inner + task % panels * PANEL,
+        for (int i = 0; i < 2; i++) multiply_panel(p, i, t.panel, &s->gathered, t.rows, s->sums[i]);
+        for (int r = 0; r < t.rows; r++)
+            activate(&p->activation, p->out.data + (size_t)s->order[t.first + r] * inner + t.own_panel * PANEL,
                      s->sums[0] + r * PANEL, s->sums[1] + r * PANEL);
     }
 }
@@ -105,16 +115,15 @@ static void experts_out(Worker *worker, const Step *step, const void *arguments)
     sort_choices(&c, op, all_rows, s);
     int gathered = -1;
     TASKS (task, worker, c.used * panels) {
-        const int matrix = c.matrices[task / panels], panel = matrix * panels + task % panels;
-        const int32_t *choices = s->order + c.starts[matrix], rows = c.starts[matrix + 1] - c.starts[matrix];
-        if (matrix != gathered) {
-            prefetch_start(&p->matrices[0], panel);
-            for (int r = 0; r < rows; r++)
-                gather_row(p, p->in.data + (size_t)choices[r] * inner, &s->gathered, r, rows);
-            gathered = matrix;
+        const Task t = task_of(&c, task, panels);
+        if (t.matrix != gathered) {
+            prefetch_start(&p->matrices[0], t.panel);
+            for (int r = 0; r < t.rows; r++)
+                gather_row(p, p->in.data + (size_t)s->order[t.first + r] * inner, &s->gathered, r, t.rows);
+            gathered = t.matrix;
         }
-        multiply_panel(p, 0, panel, &s->gathered, rows,
-                       op->results + ((size_t)c.starts[matrix] * panels + task % panels * rows) * PANEL);
+        multiply_panel(p, 0, t.panel, &s->gathered, t.rows,
+                       op->results + ((size_t)t.first * panels + t.own_panel * t.rows) * PANEL);
     }
     exoc_barrier(worker);
     // Rows that are neighbours have their results side by side, so a thread takes the same panels of many.
