@@ -224,7 +224,7 @@ func TestJSONFields(t *testing.T) {
 		"perplexity TINY -":                `{"perplexity": 0, "tokens": 0}`,
 		"bench decode TINY --tokens 2":     `{"tok_s": 0, "limit_fraction": 0}`,
 		"plan TINY":                        `{"weight_bytes": 0, "active_bytes": 0, "kv_bytes_per_token": 0, "fits": false, "total_bytes": 0}`,
-		"bench collective --transport shm": `{"results": [{"transport": "", "bytes": 0, "us": 0}]}`,
+		"bench collective --transport shm": `{"results": [{"transport": "", "algorithm": "", "chosen": false, "sealed": false, "bytes": 0, "us": 0, "link_bytes_s": 0}]}`,
 	} {
 		got := decode[map[string]any](t, exoc("a text to score", line+" --json"))
 		for key, want := range decode[map[string]any](t, result{stdout: fields}) {
