@@ -108,6 +108,22 @@ func TestPlansOnGPUs(t *testing.T) {
 	})
 }
 
+// Three ranks would repeat the cache of each of these. The last has sinks, and windows that stay whole.
+func TestContextSplitOnGPUs(t *testing.T) {
+	eachGPU(t, func(t *testing.T, kind string) {
+		for i, name := range []string{"deepseek_v3-bf16", "llama-f32", "gpt_oss-bf16"} {
+			for j, devices := range []string{kind, kind + ",cpu," + kind} {
+				t.Run(name+" on "+devices, func(t *testing.T) {
+					if testing.Short() && (i >= 2 || (i+j)%2 != slices.Index(gpus.Kinds, kind)) {
+						t.Skip("-short runs only some")
+					}
+					readTiny(name).checkOnGPU(t, native.Options{Device: devices, Shares: []float64{3, 1, 2}, Split: "context"}, 3)
+				})
+			}
+		}
+	})
+}
+
 // A row's kind picks its arithmetic, so here every way has the same prompt.
 func TestLogitsAreBitIdenticalOnGPU(t *testing.T) {
 	eachGPU(t, func(t *testing.T, kind string) {
