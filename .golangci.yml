@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [reference, emulator]
+  build-tags: [reference, emulator, netns]
 
 linters:
   default: standard

@@ -8,6 +8,7 @@ PYTHON ?= python3
 CLANG_FORMAT ?= clang-format-14
 FUZZ_TIME ?= 5s
 EMULATED_FLAGS ?= -short
+FAULT_FLAGS ?= -trials 20
 
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 1
@@ -31,7 +32,7 @@ MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accurac
 export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
 
 LINTS := lint-go lint-c lint-python lint-scripts
-.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz reference emulate darwin \
+.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults reference emulate darwin \
 	emulate-gpu gpu-kit test-gpu test-install lint $(LINTS) tools models
 
 exoc:
@@ -63,7 +64,8 @@ test:
 
 test-all: FUZZ_TIME = 60s
 test-all: EMULATED_FLAGS =
-test-all: test lint race sanitize reference emulate emulate-gpu darwin fuzz test-install
+test-all: FAULT_FLAGS = -trials 500 -slow-load 3m
+test-all: test lint race sanitize reference emulate emulate-gpu darwin fuzz faults test-install
 
 race:
 	go test -race -short ./...
@@ -79,6 +81,11 @@ sanitize:
 
 fuzz:
 	.ci/fuzz $(FUZZ_TIME)
+
+# Network namespaces need root.
+faults: exoc
+	go test -count 1 -timeout 30m ./collective/meet -run 'Trials|Slow' $(FAULT_FLAGS)
+	go test -count 1 -tags netns $(if $(filter 0,$(shell id -u)),,-exec sudo) ./collective/meet -run 'Namespaces|OtherUser'
 
 reference: models $(VENV)/ready
 	@test -d "$(EXOC_FIXTURES)" || { echo "EXOC_FIXTURES must name the folder of fixtures; it is '$(EXOC_FIXTURES)'" >&2; exit 1; }

@@ -83,9 +83,10 @@ func Inherit(rank, ranks int, t collective.Transport, next func() *os.File) Ends
 // inheritLink undoes filesOf, for a link that collective.Wire made.
 func inheritLink(t collective.Transport, next func() *os.File) collective.Link {
 	link := collective.Link{Socket: next()}
-	if t == collective.SharedMemory {
+	switch t {
+	case collective.SharedMemory:
 		link.Shared = next()
-	} else if t == collective.RDMA {
+	case collective.RDMA:
 		link.RDMA = collective.AnyDevice
 	}
 	return link

@@ -206,8 +206,10 @@ func (m *meeting) giveUp(late func(peer int) bool, complaint string) {
 	if len(peers) > 1 {
 		complaint += fmt.Sprintf(" (also missing: %v)", peers[1:])
 	}
-	m.party.end(faultf(peers[0], "%s: %w", complaint,
-		cmp.Or(obstacle, errors.New("check that it runs, with the same addresses and EXOC_KEY"))))
+	if obstacle != nil {
+		complaint += fmt.Sprintf(" (%v)", obstacle)
+	}
+	m.party.end(faultf(peers[0], "%s; check that it runs, with the same addresses and EXOC_KEY, and that no firewall is in the way", complaint))
 }
 
 // learn keeps the first card of each rank, and passes it on. The caller holds the mutex.

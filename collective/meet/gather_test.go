@@ -61,7 +61,7 @@ func onlyAdjacent(ports []int) func(from, port int) bool {
 
 // newSite has a rank for each letter, which names its machine.
 func newSite(t *testing.T, shape, machines string) *site {
-	s := &site{T: t, proxy: startProxy(t, 1)}
+	s := &site{T: t, proxy: newProxy(t, 1)}
 	s.configs, s.ports = layOut(shape, len(machines))
 	for rank, machine := range machines {
 		s.hosts = append(s.hosts, hostBehind(s.address, rank, string(machine)))
@@ -81,6 +81,7 @@ type arrival struct {
 }
 
 func (s *site) start(ctx context.Context, c Config, h host) func() arrival {
+	s.open()
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	done := make(chan arrival, 1)
 	go func() {

@@ -13,9 +13,11 @@ import (
 
 const (
 	minKey    = 16
-	keyRounds = 1 << 15 // slow down guessing, which anyone who has seen the public key can try
 	keyAdvice = "make a key with `export EXOC_KEY=$(openssl rand -hex 32)`, and give every rank that same value"
 )
+
+// keyRounds slow down guessing, which anyone who has seen the public key can try.
+var keyRounds = 1 << 16
 
 // ErrNoKey means that ranks cannot meet without a key.
 var ErrNoKey = errors.New("EXOC_KEY is not set")

@@ -90,7 +90,7 @@ func offerLink(conn *net.UnixConn, t collective.Transport) (collective.Link, err
 	if err != nil {
 		return collective.Link{}, err
 	}
-	defer collective.CloseLinks(links[1])
+	defer func() { _ = collective.CloseLinks(links[1]) }() // the peer has its own copies
 	var descriptors []int
 	for _, f := range filesOf(links[1][0]) {
 		descriptors = append(descriptors, int(f.Fd()))

@@ -1,4 +1,4 @@
-//go:build netns
+//go:build netns && linux
 
 package meet
 
@@ -8,9 +8,11 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -176,7 +178,7 @@ func TestRunInNamespaces(t *testing.T) {
 	}
 }
 
-func TestNamespacesNeedAKey(t *testing.T) {
+func TestNoKeyInNamespaces(t *testing.T) {
 	for _, shape := range []string{"star", "ring"} {
 		n := newNetwork(t, shape, 2)
 		start := time.Now()
@@ -184,4 +186,33 @@ func TestNamespacesNeedAKey(t *testing.T) {
 			p.checkEnd(t, rank, start, "openssl rand")
 		}
 	}
+}
+
+func TestOtherUserIsRefused(t *testing.T) {
+	listener, err := listenUnix(socket(fmt.Sprint(t.Name(), os.Getpid())))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	called := make(chan error)
+	go func() {
+		runtime.LockOSThread() // for good, so that this user ends with the thread
+		if _, _, errno := syscall.RawSyscall(syscall.SYS_SETRESUID, 65534, 65534, 65534); errno != 0 {
+			called <- errno
+			return
+		}
+		conn, err := net.Dial("unix", listener.Addr().String())
+		if err == nil {
+			err = conn.Close()
+		}
+		called <- err
+	}()
+	if err := <-called; err != nil {
+		t.Fatal(err)
+	}
+	conn, err := listener.Accept()
+	if err == nil {
+		err = (&meeting{ctx: t.Context()}).attend(conn, func() (bool, error) { return false, nil })
+	}
+	checkError(t, err, -1, "belongs to user 65534")
 }

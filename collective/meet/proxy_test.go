@@ -23,7 +23,8 @@ type proxy struct {
 	address string
 	ctx     context.Context
 
-	// Set these before the first call.
+	open func() // after which only severed may change
+
 	delay   time.Duration                      // at most, before some pieces
 	reaches func(from, port int) bool          // nil for always
 	tamper  func(w *wire, piece []byte) []byte // sees every piece, from many goroutines
@@ -51,7 +52,7 @@ func tinyBuffers(_, _ string, raw syscall.RawConn) error {
 
 var tinyDialer = net.Dialer{Control: tinyBuffers}
 
-func startProxy(t *testing.T, seed uint64) *proxy {
+func newProxy(t *testing.T, seed uint64) *proxy {
 	listener, err := (&net.ListenConfig{Control: tinyBuffers}).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -64,10 +65,12 @@ func startProxy(t *testing.T, seed uint64) *proxy {
 		_ = listener.Close()
 		all.Wait()
 	})
-	all.Go(func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			all.Go(func() { p.serve(conn) })
-		}
+	p.open = sync.OnceFunc(func() {
+		all.Go(func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				all.Go(func() { p.serve(conn) })
+			}
+		})
 	})
 	return p
 }

@@ -11,18 +11,21 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"exoc/engine/op"
 )
 
 var (
 	trials    = flag.Int("trials", 3, "how many fault trials to run")
 	firstSeed = flag.Int("seed", 1, "the seed of the first trial")
-	atOnce    = flag.Int("at-once", 16, "how many trials to run at a time")
+	atOnce    = flag.Int("at-once", 10, "how many trials to run at a time")
 	slowLoad  = flag.Duration("slow-load", 0, "how long the slow rank loads, at least")
 )
 
@@ -58,7 +61,12 @@ type ending struct {
 	Used    time.Duration
 }
 
+func (e ending) String() string {
+	return strings.TrimSpace(fmt.Sprintf("%.3f %s %s", float64(e.At%1e12)/1e9, e.Message, e.Error)) + ";"
+}
+
 func TestMain(m *testing.M) {
+	keyRounds = 1
 	var p part
 	if json.Unmarshal([]byte(os.Getenv(partVariable)), &p) != nil {
 		os.Exit(m.Run())
@@ -78,7 +86,7 @@ func (p part) play() {
 		if e.Message == p.PauseAt {
 			<-resume
 		}
-	})))
+	}))).Hook(zerolog.HookFunc(func(e *zerolog.Event, _ zerolog.Level, _ string) { e.Int64("at", time.Now().UnixNano()) }))
 	party, err := gather(log.WithContext(context.Background()), p.Config, hostBehind(p.Proxy, p.Config.Rank, p.Machine))
 	if err == nil {
 		log.Debug().Msg("formed")
@@ -88,7 +96,7 @@ func (p part) play() {
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		culprit = fault.Rank
 	}
-	log.Debug().Err(err).Int("culprit", culprit).Int64("at", time.Now().UnixNano()).
+	log.Debug().Err(err).Int("culprit", culprit).
 		Bool("aborted", party == nil || party.Group().Err() != nil && party.Alive().Err() != nil).Msg("ended")
 	if p.Leaves {
 		os.Exit(0)
@@ -111,6 +119,7 @@ func processorTime() time.Duration {
 // work goes as far as the phase, and stays there.
 func (p part) work(party *Party, log zerolog.Logger) error {
 	group, rank, size := party.Group(), p.Config.Rank, p.Config.Size
+	group.Idle(op.Pastime{Sleep: size > 2}) // many ranks that spin would starve the proxy
 	for step := 0; p.Phase != "loading"; step++ {
 		data := make([]byte, 100<<(step%9))
 		if err := errors.Join(group.Send((rank+1)%size, data), group.Receive((rank+size-1)%size, data), sum(party, 16<<(step%11))); err != nil {
@@ -159,7 +168,7 @@ func startPlayer(t *testing.T, p part) *player {
 		reader.Wait()
 		_ = r.Wait()
 		if t.Failed() {
-			t.Logf("rank %d: %+v", p.Config.Rank, r.events)
+			t.Logf("rank %d: %v", p.Config.Rank, r.events)
 		}
 	})
 	return r
@@ -219,11 +228,12 @@ func runTrial(t *testing.T, seed uint64) (fault string, slowest time.Duration) {
 		victim = random.IntN(size)
 	}
 	configs, ports := layOut(shape, size)
-	network := startProxy(t, seed)
+	network := newProxy(t, seed)
 	network.delay = time.Duration(random.IntN(20)) * time.Millisecond
 	if random.IntN(2) == 0 {
 		network.reaches = onlyAdjacent(ports)
 	}
+	network.open()
 
 	players, parts := map[int]*player{}, make([]part, size)
 	machines := make([]byte, size)
@@ -254,7 +264,7 @@ func runTrial(t *testing.T, seed uint64) (fault string, slowest time.Duration) {
 	port := players[victim].await(t, "listening").Port
 	players[victim].await(t, phase.event)
 	_, _ = players[victim].input.Write([]byte{0})
-	time.Sleep(time.Duration(random.Int64N(int64(map[bool]time.Duration{true: 300, false: 10}[parts[victim].PauseAt == "never"] * time.Millisecond))))
+	time.Sleep(time.Millisecond << random.IntN(9) / 2)
 
 	start := time.Now().UnixNano()
 	switch fault {
@@ -294,7 +304,8 @@ func runTrial(t *testing.T, seed uint64) (fault string, slowest time.Duration) {
 // A scheduler or a terminal suspends all the ranks of a job together.
 func testSuspendedRanks(t *testing.T) {
 	configs, _ := layOut("ring", 2)
-	network := startProxy(t, 1)
+	network := newProxy(t, 1)
+	network.open()
 	var players []*player
 	for rank, c := range configs {
 		players = append(players, startPlayer(t, part{c, network.address, fmt.Sprint(rank), "idle", "never", true}))
