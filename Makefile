@@ -32,7 +32,7 @@ MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accurac
 export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
 
 LINTS := lint-go lint-c lint-python lint-scripts
-.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults reference emulate darwin \
+.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults reference emulate rdma darwin \
 	emulate-gpu gpu-kit test-gpu test-install lint $(LINTS) tools models
 
 exoc:
@@ -65,7 +65,7 @@ test:
 test-all: FUZZ_TIME = 60s
 test-all: EMULATED_FLAGS =
 test-all: FAULT_FLAGS = -trials 500 -slow-load 3m
-test-all: test lint race sanitize reference emulate emulate-gpu darwin fuzz faults test-install
+test-all: test lint race sanitize reference emulate rdma emulate-gpu darwin fuzz faults test-install
 
 race:
 	go test -race -short ./...
@@ -94,6 +94,9 @@ reference: models $(VENV)/ready
 
 emulate:
 	.ci/emulate $(EMULATED_FLAGS)
+
+rdma:
+	.ci/rdma
 
 emulate-gpu: export EXOC_NVRTC := $(NVRTC)/nvidia/cuda_nvrtc/lib
 emulate-gpu: export EXOC_HOME := $(DEV_CACHE)/home

@@ -95,8 +95,8 @@ func localAddress(socket int) netip.Addr {
 // large messages.
 func (h *handshake) makeWorkingPair() (*pair, error) {
 	if h.here.LinkLayer != h.there.LinkLayer {
-		return nil, fmt.Errorf("%w: %s is on %s, and the peer's device on %s",
-			ErrAbsent, h.port.name, linkLayers[h.here.LinkLayer], linkLayers[h.there.LinkLayer])
+		return nil, absent("%s is on %s, and the peer's device on %s",
+			h.port.name, linkLayers[h.here.LinkLayer], linkLayers[h.there.LinkLayer])
 	}
 	s := h.here.Shape.common(h.there.Shape)
 	for attempt := 1; ; attempt++ {
@@ -196,15 +196,6 @@ type note[T any] struct {
 	Reason [512]byte // empty for success
 }
 
-// peerError is the peer's failure, in its words.
-type peerError struct {
-	reason string
-	absent bool
-}
-
-func (e peerError) Error() string        { return "at the other end: " + e.reason }
-func (e peerError) Is(target error) bool { return e.absent && target == ErrAbsent }
-
 // swap trades the results of a step, and returns the failures of both ends.
 func swap[T any](h *handshake, mine T, theirs *T, failure error) error {
 	n := note[T]{Body: mine, Absent: errors.Is(failure, ErrAbsent)}
@@ -219,9 +210,10 @@ func swap[T any](h *handshake, mine T, theirs *T, failure error) error {
 	}
 	binary.Decode(in, binary.LittleEndian, &n)
 	*theirs = n.Body
-	peer := peerError{strings.ToValidUTF8(unix.ByteSliceToString(n.Reason[:]), ""), n.Absent}
+	words := strings.ToValidUTF8(unix.ByteSliceToString(n.Reason[:]), "")
+	peer := reason{"at the other end: " + words, n.Absent}
 	switch {
-	case peer.reason == "", failure != nil && failure.Error() == peer.reason:
+	case words == "", failure != nil && failure.Error() == words:
 		return failure
 	case failure == nil:
 		return peer

@@ -80,7 +80,7 @@ func enableAdvice() string {
 func load(path string) (*library, error) {
 	loaded, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s cannot be loaded (%w); %s", ErrAbsent, path, err, enableAdvice())
+		return nil, absent("%s cannot be loaded (%v); %s", path, err, enableAdvice())
 	}
 	l := &library{devices: map[string]*device{}}
 	for name, field := range map[string]any{

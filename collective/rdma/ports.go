@@ -93,7 +93,7 @@ func (l *library) ports() ([]port, error) {
 		defer l.freeDeviceList(list)
 	}
 	if list == nil || count == 0 {
-		return nil, fmt.Errorf("%w: this machine has no device; %s", ErrAbsent, enableAdvice())
+		return nil, absent("this machine has no device; %s", enableAdvice())
 	}
 	var all []port
 	for _, listed := range unsafe.Slice(list, count) {
@@ -204,7 +204,7 @@ func choose(ports []port, name string, local netip.Addr) (port, error) {
 	known := strings.Join(slices.Compact(names), ", ")
 	if name != "" {
 		if ports = slices.DeleteFunc(ports, func(p port) bool { return p.name != name }); len(ports) == 0 {
-			return port{}, fmt.Errorf("%w: this machine has no device %q, only %s", ErrAbsent, name, known)
+			return port{}, absent("this machine has no device %q, only %s", name, known)
 		}
 	}
 	for _, gid := range []netip.Addr{local, infiniBandGID(local)} {
@@ -216,8 +216,8 @@ func choose(ports []port, name string, local netip.Addr) (port, error) {
 		}
 	}
 	if name == "" && !local.IsLoopback() {
-		return port{}, fmt.Errorf("%w: none of %s has the link's address, %s; reach the peer at an address on their network",
-			ErrAbsent, known, local)
+		return port{}, absent("none of %s has the link's address, %s; reach the peer at an address on their network",
+			known, local)
 	}
 	p := ports[cmp.Or(
 		1+slices.IndexFunc(ports, func(p port) bool { return p.active() && p.queues < int(p.limits.max_qp)-1 }),

@@ -8,6 +8,7 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 	"unsafe"
@@ -15,6 +16,17 @@ import (
 
 // ErrAbsent means that an end has no library, or no device for the link.
 var ErrAbsent = errors.New("no RDMA")
+
+// reason is a failure in words alone, which may be ErrAbsent.
+type reason struct {
+	words  string
+	absent bool
+}
+
+func (r reason) Error() string        { return r.words }
+func (r reason) Is(target error) bool { return r.absent && target == ErrAbsent }
+
+func absent(format string, a ...any) error { return reason{fmt.Sprintf(format, a...), true} }
 
 // Config describes one end of a link.
 type Config struct {
