@@ -159,43 +159,47 @@ func (m *meeting) call(peer int, p purpose, r route) error {
 	if err != nil {
 		return err
 	}
-	return m.attend(socket, func() (bool, error) {
+	return m.attend(socket, func() (func(), error) {
 		g := greeting{protocol, m.Job, m.Size, m.Transport, &m.own, peer, forPassage, peer, r.forwarded}
 		for g.To = m.hop(m.Rank, peer); r.forwarded && g.To != peer; g.To = m.hop(g.To, peer) {
 			if _, _, err := m.greet(socket, g); err != nil {
-				return false, fmt.Errorf("through rank %d: %w", g.To, err)
+				return nil, fmt.Errorf("through rank %d: %w", g.To, err)
 			}
 		}
 		g.To, g.Purpose = peer, p
 		conn, other, err := m.greet(socket, g)
 		if err != nil {
-			return false, err
+			return nil, err
 		}
 		return m.keep(conn, g, other)
 	})
 }
 
-// attend runs a call's set-up, at either end, and closes the socket unless that has kept it.
-func (m *meeting) attend(socket net.Conn, setUp func() (kept bool, err error)) error {
+// attend runs a call's set-up, at either end. That may return a use for the socket, which is otherwise closed.
+// When the meeting ends an answer still goes out, so that its caller connects and learns the cause.
+func (m *meeting) attend(socket net.Conn, setUp func() (use func(), err error)) error {
 	ctx, cancel := context.WithTimeout(m.ctx, greetingLimit)
 	defer cancel()
 	interrupted := make(chan struct{})
 	detach := context.AfterFunc(ctx, func() {
-		_ = socket.SetDeadline(time.Now()) // fails only if it is closed
+		_, _ = socket.SetReadDeadline(time.Now()), socket.SetWriteDeadline(time.Now().Add(heartbeat)) // it is open, so neither fails
 		close(interrupted)
 	})
-	kept, err := false, checkUser(socket)
+	var use func()
+	err := checkUser(socket)
 	if err == nil {
-		kept, err = setUp()
+		use, err = setUp()
 	}
 	if !detach() {
 		<-interrupted
 		_ = socket.SetDeadline(time.Time{})
 	}
-	if !kept {
+	if use == nil {
 		_ = socket.Close() // nothing more is to be sent
+		return err
 	}
-	return err
+	use()
+	return nil
 }
 
 func (m *meeting) greet(socket net.Conn, g greeting) (*tls.Conn, *card, error) {
@@ -230,7 +234,7 @@ func (m *meeting) recognize(c *card, socket net.Conn, forwarded bool) error {
 		return fmt.Errorf("another process is rank %d already; give each its own rank", c.Rank)
 	}
 	if !forwarded {
-		c.Host, _ = split(socket.RemoteAddr().String())
+		c.Host, _ = split(fmt.Sprint(socket.RemoteAddr()))
 	}
 	m.learn(c)
 	return nil

@@ -76,8 +76,8 @@ func (m *meeting) answerCalls(listener net.Listener) {
 			continue
 		}
 		m.tasks.Go(func() {
-			if err := m.attend(socket, func() (bool, error) { return m.answerCall(socket) }); err != nil {
-				caller, _ := split(socket.RemoteAddr().String())
+			if err := m.attend(socket, func() (func(), error) { return m.answerCall(socket) }); err != nil {
+				caller, _ := split(fmt.Sprint(socket.RemoteAddr()))
 				m.warn(fmt.Sprintf("a call from %s failed: %v", cmp.Or(caller, "this machine"), err))
 			}
 		})
@@ -93,17 +93,17 @@ func (m *meeting) warn(warning string) {
 	})
 }
 
-func (m *meeting) answerCall(socket net.Conn) (kept bool, err error) {
+func (m *meeting) answerCall(socket net.Conn) (use func(), err error) {
 	conn := tls.Server(socket, m.tls)
 	if err := conn.Handshake(); err != nil {
-		return false, errors.New("it is no rank, or its EXOC_KEY is another")
+		return nil, errors.New("it is no rank, or its EXOC_KEY is another")
 	}
 	var g greeting
 	if err := hear(conn, &g); err != nil && (g.Protocol == 0 || g.Protocol == protocol) {
-		return false, err
+		return nil, err
 	}
 	if m.update(func() { err = m.admit(g, socket) }); err != nil {
-		return false, errors.Join(err, say(conn, answer{Refusal: err.Error()}))
+		return nil, errors.Join(err, say(conn, answer{Refusal: err.Error()}))
 	}
 	if g.Purpose == forPassage {
 		return m.forward(conn, m.hop(m.Rank, g.Towards))
@@ -140,7 +140,7 @@ func (m *meeting) admit(g greeting, socket net.Conn) error {
 }
 
 // forward joins a caller to another rank's door, for as long as the party lasts. It cannot read what passes.
-func (m *meeting) forward(caller *tls.Conn, to int) (kept bool, err error) {
+func (m *meeting) forward(caller *tls.Conn, to int) (use func(), err error) {
 	var onward net.Conn
 	err = fmt.Errorf("rank %d has no known address", to)
 	for _, r := range m.routes(to) {
@@ -149,10 +149,10 @@ func (m *meeting) forward(caller *tls.Conn, to int) (kept bool, err error) {
 		}
 	}
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	if err := say(caller, answer{Card: &m.own}); err != nil {
-		return false, errors.Join(err, onward.Close())
+		return nil, errors.Join(err, onward.Close())
 	}
 	pass := func(from, to net.Conn) func() {
 		return func() {
@@ -161,6 +161,5 @@ func (m *meeting) forward(caller *tls.Conn, to int) (kept bool, err error) {
 		}
 	}
 	back := caller.NetConn()
-	m.party.hold([]net.Conn{back, onward}, pass(back, onward), pass(onward, back))
-	return true, nil
+	return func() { m.party.hold([]net.Conn{back, onward}, pass(back, onward), pass(onward, back)) }, nil
 }

@@ -229,11 +229,10 @@ func (m *meeting) fits(c *card) bool {
 	return c.Rank >= 0 && c.Rank < m.Size && (c.Devices == nil || len(c.Devices) == m.Size)
 }
 
-// keep puts an accepted call to its use, at either end. It reports whether the socket has been taken over.
-func (m *meeting) keep(conn *tls.Conn, g greeting, other *card) (kept bool, err error) {
+// keep ends the set-up of an accepted call, at either end. A link has its own descriptors, so it leaves no use for the socket.
+func (m *meeting) keep(conn *tls.Conn, g greeting, other *card) (use func(), err error) {
 	if g.Purpose == forControl {
-		m.connect(conn, other, g.Forwarded)
-		return true, nil
+		return func() { m.connect(conn, other, g.Forwarded) }, nil
 	}
 	var link collective.Link
 	within := cmp.Or(m.Transport, collective.SharedMemory)
@@ -253,7 +252,7 @@ func (m *meeting) keep(conn *tls.Conn, g greeting, other *card) (kept bool, err 
 		link.RDMA = m.device(other, g.Forwarded)
 		m.update(func() { m.links[other.Rank] = link })
 	}
-	return false, err
+	return nil, err
 }
 
 func (m *meeting) connect(conn *tls.Conn, other *card, forwarded bool) {

@@ -212,7 +212,7 @@ func TestOtherUserIsRefused(t *testing.T) {
 	}
 	conn, err := listener.Accept()
 	if err == nil {
-		err = (&meeting{ctx: t.Context()}).attend(conn, func() (bool, error) { return false, nil })
+		err = (&meeting{ctx: t.Context()}).attend(conn, func() (func(), error) { return nil, nil })
 	}
 	checkError(t, err, -1, "belongs to user 65534")
 }

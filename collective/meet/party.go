@@ -182,7 +182,7 @@ func (p *Party) Close() (err error) {
 		}
 		p.end(faultf(p.rank, "has left"))
 		// A socket that is closed with bytes unread drops what it has yet to send, so let the others hang up first.
-		timer := time.AfterFunc(linger, p.shut)
+		timer := time.AfterFunc(p.linger(), p.shut)
 		p.tasks.Wait()
 		timer.Stop()
 		p.shut()

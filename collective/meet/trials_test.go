@@ -101,7 +101,7 @@ func (p part) play() {
 	if p.Leaves {
 		os.Exit(0)
 	}
-	time.Sleep(linger)
+	time.Sleep(2 * heartbeat)
 	before := processorTime()
 	time.Sleep(idleTime)
 	log.Debug().Int64("used", int64(processorTime()-before)).Msg("idled")

@@ -2,6 +2,7 @@ package meet
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"time"
 )
@@ -15,9 +16,15 @@ const (
 	forwardedBeats = 18
 	// startingBeats stands for it until a child's first word. Many processes start slowly on a busy machine.
 	startingBeats = 120
-	// linger bounds the wait for last words to leave.
-	linger = 2 * heartbeat
 )
+
+// linger bounds the wait for last words to leave. After a failure it is short, as some rank may never take them.
+func (p *Party) linger() time.Duration {
+	if errors.Is(context.Cause(p.going), ErrEnded) {
+		return silentBeats * heartbeat
+	}
+	return 2 * heartbeat
+}
 
 // flow is what the watch remembers of a data link.
 type flow struct {
@@ -46,7 +53,7 @@ func (p *Party) watch() {
 			}
 		}
 	}
-	patience, cancel := context.WithTimeout(context.Background(), linger)
+	patience, cancel := context.WithTimeout(context.Background(), p.linger())
 	defer cancel()
 	for q := range p.attached() {
 		select {
