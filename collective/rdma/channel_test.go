@@ -12,7 +12,7 @@ import (
 
 func noise(seed byte, size int) []byte {
 	data := make([]byte, size)
-	rand.NewChaCha8([32]byte{seed}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
 	return data
 }
 
@@ -48,9 +48,9 @@ func checkStream(t *testing.T, a, b *pair, size int) {
 func checkFlood(t *testing.T, a, b *pair) {
 	window := int(a.end.Shape.Window)
 	for range window + 9 {
-		a.read(nil)
-		_, err := a.write([]byte{7})
-		must(t, err)
+		_, readErr := a.read(nil)
+		_, writeErr := a.write([]byte{7})
+		must(t, errors.Join(readErr, writeErr))
 	}
 	for i := range 10 * window {
 		got := []byte{0}
@@ -122,7 +122,7 @@ func TestAWriteAfterAPauseRingsTheDoorbell(t *testing.T) {
 	a, _ := l.pairs(t)
 	time.Sleep(2 * time.Millisecond)
 	must(t, a.trade([]byte{1}, nil))
-	l.sockets[1].SetDeadline(time.Now().Add(10 * time.Second))
+	must(t, l.sockets[1].SetDeadline(time.Now().Add(10*time.Second)))
 	_, err := l.sockets[1].Read([]byte{0})
 	must(t, err)
 }
@@ -135,7 +135,8 @@ func TestNapsAreLongOnlyAfterLongQuiet(t *testing.T) {
 		"many rings": func() {
 			const rings = 20000
 			before := a.channel.rings
-			for l.sockets[1].Write(make([]byte, rings)); a.channel.rings < before+rings; {
+			_, err := l.sockets[1].Write(make([]byte, rings))
+			for must(t, err); a.channel.rings < before+rings; {
 				a.doze()
 			}
 		},

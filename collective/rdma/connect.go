@@ -146,7 +146,7 @@ func (p *pair) test(size int) error {
 		var seed [32]byte
 		binary.LittleEndian.PutUint64(seed[:], epoch)
 		data := make([]byte, size)
-		rand.NewChaCha8(seed).Read(data)
+		_, _ = rand.NewChaCha8(seed).Read(data) // which never fails
 		return data
 	}
 	got := make([]byte, size)
@@ -208,7 +208,7 @@ func swap[T any](h *handshake, mine T, theirs *T, failure error) error {
 		h.broken = true
 		return err
 	}
-	binary.Decode(in, binary.LittleEndian, &n)
+	_, _ = binary.Decode(in, binary.LittleEndian, &n) // a note has a fixed size
 	*theirs = n.Body
 	words := strings.ToValidUTF8(unix.ByteSliceToString(n.Reason[:]), "")
 	peer := reason{"at the other end: " + words, n.Absent}

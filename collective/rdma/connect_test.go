@@ -60,22 +60,19 @@ func TestBadSettingsAreNamed(t *testing.T) {
 
 func TestAFailedPairIsMadeAgain(t *testing.T) {
 	impatient(t)
-	for settings, small := range map[string]bool{"mute=2": false, "lose_over=16384": true, "garble=40,garble_at=99": true} {
+	for settings, small := range map[string]bool{"mute=2": false, "lose_over=16384": true} {
 		t.Run(settings, func(t *testing.T) {
-			l := cable(t, "macos27,"+settings, "macos27")
-			if strings.HasPrefix(settings, "garble") { // each pair fails alike
-				wantWords(t, l.errs[0], "the bytes differ")
-				return
-			}
-			a, b := l.pairs(t)
+			a, b := cable(t, "macos27,"+settings, "macos27").pairs(t)
 			if a.end.Shape != b.end.Shape || small && a.end.Shape.Slot != frame {
 				t.Errorf("the shapes are %v and %v", a.end.Shape, b.end.Shape)
 			}
 			checkStream(t, a, b, 1<<20)
 		})
 	}
-	for _, err := range cable(t, "mute=99", "").errs {
-		wantWords(t, err, "rdma_en1", "wedged", "test message")
+	for settings, why := range map[string]string{"mute=99": "nothing moved", "garble=1,garble_at=32": "the bytes differ"} {
+		for _, err := range cable(t, settings, "").errs {
+			wantWords(t, err, "rdma_en1", "wedged", "test message", why)
+		}
 	}
 }
 

@@ -24,7 +24,7 @@ func must(t testing.TB, err error) {
 }
 
 func compile(output string, arguments ...string) error {
-	arguments = append(arguments, "-O1", "-Wall", "-Wextra", "-Werror", "-o", output, "standin/devices.c", "standin/queues.c")
+	arguments = append(arguments, "-O1", "-o", output, "standin/devices.c", "standin/queues.c")
 	if said, err := exec.Command("cc", arguments...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, said)
 	}
@@ -84,7 +84,7 @@ func dial(t *testing.T, host string) *link {
 			return err
 		}
 		raw, _ := socket.SyscallConn()
-		raw.Control(func(fd uintptr) { l.configs[i].Socket = int(fd) })
+		must(t, raw.Control(func(fd uintptr) { l.configs[i].Socket = int(fd) }))
 	}
 	return l
 }

@@ -54,7 +54,7 @@ func (s shape) fit(bytes uint64, requests uint32, framed bool) shape {
 // lockable is each link's part of the memory that Linux lets this process lock.
 func lockable() uint64 {
 	var limit unix.Rlimit
-	unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // 0 gives the least shape
 	return max(limit.Cur/mostLinks, ringBytes) - ringBytes
 }
 
