@@ -16,6 +16,7 @@ var layers = [][]string{
 	{"engine/nn", "engine/chat", "engine/grammar"},
 	{"engine/model", "engine/dialect"},
 	{"engine/schedule"},
+	{"engine/draft"},
 	{"engine"},
 	{"collective/rdma"},
 	backEnds,

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"exoc/engine/draft"
 	"exoc/engine/kv"
 	"exoc/engine/op"
 	"exoc/engine/schedule"
@@ -24,6 +25,8 @@ type job struct {
 	ended   func(error)
 	// pin, if set, keeps the job's pages after it has ended.
 	pin *PromptCache
+	// text, if set, is the sequence as it is guessed at.
+	text *draft.Text
 
 	// suspect says that it was in a step whose logits were not finite, and has yet to run alone.
 	suspect bool
@@ -36,12 +39,15 @@ type Stats struct {
 	Pages, HeldPages, CachedPages int
 	// These count from the start. Tokens that are read again after a preemption count again.
 	Steps, ReadTokens, DecodedTokens, Preemptions int64
+	// Of the DraftedTokens that steps checked, AcceptedTokens were right. Those count among DecodedTokens.
+	DraftedTokens, AcceptedTokens int64
 }
 
 // batch runs all of a model's jobs together. They join and leave between any two steps.
 type batch struct {
 	engine *Engine
 	pacer  schedule.Pacer
+	drafts *speculation // or nil
 	wake   chan struct{}
 	life   context.Context
 	end    context.CancelCauseFunc
@@ -59,7 +65,7 @@ type batch struct {
 }
 
 func newBatch(e *Engine) *batch {
-	b := &batch{engine: e, pacer: schedule.Pacer{Least: e.LeastChunk}, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	b := &batch{engine: e, drafts: newSpeculation(e), pacer: schedule.Pacer{Least: e.LeastChunk}, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	b.life, b.end = context.WithCancelCause(context.Background())
 	b.stats.Pages = e.limits.Pages
 	go b.run()
@@ -102,8 +108,11 @@ func (b *batch) close() error {
 	<-b.done
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	b.failure = ErrClosed
-	return b.engine.Close()
+	var err error
+	if b.failure = ErrClosed; b.drafts != nil && b.engine.pipeline != nil {
+		err = b.drafts.Close()
+	}
+	return errors.Join(err, b.engine.Close())
 }
 
 func (b *batch) run() {
@@ -169,12 +178,20 @@ func (b *batch) sequencesOf(jobs []*job) []*schedule.Sequence {
 
 // release and finish return true, for the lists that drop the job.
 func (b *batch) release(j *job) bool {
+	b.forget(j)
 	b.engine.scheduler.Release(&j.Sequence)
 	return true
 }
 
+func (b *batch) forget(j *job) {
+	if j.text != nil {
+		b.drafts.Forget(j.text)
+	}
+}
+
 func (b *batch) finish(j *job, err error) bool {
 	if err == nil && j.pin != nil {
+		b.forget(j)
 		b.engine.scheduler.Pin(&j.Sequence)
 		b.pinned = append(b.pinned, j)
 	} else {
@@ -225,6 +242,9 @@ func (b *batch) choose() []*schedule.Sequence {
 }
 
 func (b *batch) step() error {
+	if b.drafts != nil {
+		b.drafts.propose(b.running)
+	}
 	chosen, start := b.choose(), time.Now()
 	b.engine.scheduler.Now = start
 	answers, err := b.engine.Step(b.life, chosen...)
@@ -233,18 +253,12 @@ func (b *batch) step() error {
 		b.makeRoom()
 		return nil
 	case errors.Is(err, op.ErrNotFinite):
-		b.isolate(b.engine.landed.Askers, err)
+		b.isolate(b.engine.landed, err)
 		return nil
 	case err != nil:
 		return err
 	}
-	flight := b.engine.landed
-	b.pacer.Note(flight.Load, time.Since(flight.Began))
-	b.mutex.Lock()
-	b.stats.Steps++
-	b.stats.ReadTokens, b.stats.DecodedTokens = b.stats.ReadTokens+int64(flight.Rows.Read), b.stats.DecodedTokens+int64(flight.Rows.Decoded)
-	b.mutex.Unlock()
-
+	b.note(b.engine.landed)
 	for _, j := range b.waiting {
 		if j.stepped != nil {
 			j.stepped(start)
@@ -254,17 +268,46 @@ func (b *batch) step() error {
 		if j.stepped != nil {
 			j.stepped(start)
 		}
-		for _, a := range answers {
-			if a.Sequence == &j.Sequence {
-				j.suspect = false
-				if err := j.answered(a); err != nil {
-					return b.finish(j, err)
-				}
-			}
-		}
-		return j.Pending() == 0 && b.finish(j, nil)
+		err := b.deliver(j, answers)
+		return (err != nil || j.Pending() == 0) && b.finish(j, err)
 	})
+	if b.drafts != nil {
+		b.drafts.read(b.engine, b.running)
+	}
 	return nil
+}
+
+// note takes the time and the counts of a step.
+func (b *batch) note(f *schedule.Flight) {
+	took, accepted := time.Since(f.Began), 0
+	if b.pacer.Note(f.Load, took); b.drafts != nil && f.Load.Read == 0 {
+		b.drafts.Note(f.Rows.Decoded+f.Drafted, took)
+	}
+	for _, p := range f.Parts {
+		accepted += p.Accepted
+	}
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	s := &b.stats
+	s.Steps, s.ReadTokens, s.DecodedTokens = s.Steps+1, s.ReadTokens+int64(f.Rows.Read), s.DecodedTokens+int64(f.Rows.Decoded+accepted)
+	s.DraftedTokens, s.AcceptedTokens = s.DraftedTokens+int64(f.Drafted), s.AcceptedTokens+int64(accepted)
+}
+
+// deliver gives a job its answers, up to one after which it does not go on.
+func (b *batch) deliver(j *job, answers []Answer) (err error) {
+	for _, a := range answers {
+		if a.Sequence == &j.Sequence && a.Position < len(j.Tokens) && err == nil {
+			j.suspect, err = false, j.answered(a)
+		}
+	}
+	for _, p := range b.engine.landed.Parts {
+		if p.Sequence == &j.Sequence && j.text != nil && p.Position >= j.Prompt {
+			b.engine.Confirm(&j.Sequence)
+			t := &j.text.Tally
+			t.Steps, t.Drafted, t.Accepted = t.Steps+1, t.Drafted+p.Drafted, t.Accepted+min(p.Accepted, len(j.Tokens)-p.Position-p.Rows)
+		}
+	}
+	return err
 }
 
 // makeRoom is for when no job can get a page or a slot. The youngest gives up its own, and waits to be computed again.
@@ -282,8 +325,9 @@ func (b *batch) makeRoom() {
 }
 
 // isolate finds whose logits were not finite, by repeating each one's last row alone, so that only that job fails.
-func (b *batch) isolate(askers []schedule.Asker, err error) {
-	alone := !slices.ContainsFunc(askers, func(a schedule.Asker) bool { return a.Sequence != askers[0].Sequence })
+func (b *batch) isolate(f *schedule.Flight, err error) {
+	askers := f.Askers
+	alone := f.Drafted == 0 && !slices.ContainsFunc(askers, func(a schedule.Asker) bool { return a.Sequence != askers[0].Sequence })
 	b.running = slices.DeleteFunc(b.running, func(j *job) bool {
 		switch {
 		case !slices.ContainsFunc(askers, func(a schedule.Asker) bool { return a.Sequence == &j.Sequence }):

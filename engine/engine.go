@@ -23,6 +23,8 @@ type Engine struct {
 	Bytes int64
 	// Lazy are the programs whose caches the system still counts as free until they are used.
 	Lazy []*op.Program
+	// Speculation, if set, has a Model's replies guess ahead.
+	Speculation *Speculation
 
 	pipeline   Pipeline
 	queue      op.Queue // the runner, if it is one
@@ -32,6 +34,7 @@ type Engine struct {
 	scheduler  *schedule.Scheduler
 	landed     *schedule.Flight // the step that the answers are of
 	answers    []Answer
+	states     [][]float32              // its hidden states, for each tap
 	watched    interface{ Err() error } // the runner, if it can fail between steps
 	failure    error
 }
@@ -126,9 +129,11 @@ func (e *Engine) start(sequences []*schedule.Sequence) error {
 
 // finish waits for the oldest step under way.
 func (e *Engine) finish() error {
+	if err := e.takeStates(); err != nil {
+		return err
+	}
 	choices, err := e.pipeline.Finish()
-	e.scheduler.Chose(choices)
-	if e.landed = e.scheduler.Land(); err != nil {
+	if e.landed = e.scheduler.Land(choices); err != nil {
 		return err
 	}
 	for i, asker := range e.landed.Askers {
@@ -155,6 +160,9 @@ func (e *Engine) checkTokens(tokens []int32) error {
 	}
 	return nil
 }
+
+// Confirm is for a sequence that had Drafts, once the caller has appended the tokens that it wants.
+func (e *Engine) Confirm(q *schedule.Sequence) { e.scheduler.Confirm(q) }
 
 // Keep drops all but a sequence's first tokens. Some of those may have to be computed again. Keeping none frees all its pages.
 func (e *Engine) Keep(q *schedule.Sequence, tokens int) { e.scheduler.Keep(q, tokens) }

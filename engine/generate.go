@@ -44,6 +44,9 @@ func (p *Prepared) Generate(ctx context.Context, choice int, watch func(Event) e
 			}
 		}
 	}
+	if g.text != nil {
+		c.Draft = new(g.text.Tally)
+	}
 	err := cmp.Or(refusal, g.err)
 	if c.PrefillRate, c.DecodeRate = g.rates(); err == nil {
 		c.FinishReason, c.StopString, c.Cache = g.reason, g.stopper.Matched(), g.pin
@@ -107,6 +110,11 @@ func (p *Prepared) newGeneration(ctx context.Context, choice int) *generation {
 	if p.grammar != nil {
 		g.matcher = p.grammar.NewMatcher()
 		g.Mask = g.matcher
+	}
+	if drafts := m.batch.drafts; drafts != nil {
+		if g.text = drafts.NewText(&g.Sequence); g.matcher != nil {
+			g.text.Grammar = rules{g.matcher, m.Tokenizer}
+		}
 	}
 	if r.Keep {
 		g.pin = &PromptCache{batch: m.batch}

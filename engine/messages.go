@@ -62,16 +62,16 @@ func (p *parcel) take(from int, parts ...[]byte) error {
 }
 
 // stepParts returns a step's slices, after their lengths.
-func stepParts(lengths []int32, s *op.Step) [8][]byte {
+func stepParts(lengths []int32, s *op.Step) [9][]byte {
 	return [...][]byte{
 		op.Bytes(lengths), op.Bytes(s.Tokens), op.Bytes(s.Spans), op.Bytes(s.Pages), op.Bytes(s.WindowPages),
-		op.Bytes(s.Draws), op.Bytes(s.Biases), op.Bytes(s.Masks),
+		op.Bytes(s.Draws), op.Bytes(s.Biases), op.Bytes(s.Masks), op.Bytes(s.Trails),
 	}
 }
 
 func (p *parcel) sendStep(group op.Group, to int, step *op.Step) error {
-	var lengths [7]int32
-	for i, n := range [...]int{len(step.Tokens), len(step.Spans), len(step.Pages), len(step.WindowPages), len(step.Draws), len(step.Biases), len(step.Masks)} {
+	var lengths [8]int32
+	for i, n := range [...]int{len(step.Tokens), len(step.Spans), len(step.Pages), len(step.WindowPages), len(step.Draws), len(step.Biases), len(step.Masks), len(step.Trails)} {
 		lengths[i] = int32(n)
 	}
 	parts := stepParts(lengths[:], step)
@@ -79,7 +79,7 @@ func (p *parcel) sendStep(group op.Group, to int, step *op.Step) error {
 }
 
 func (p *parcel) receiveStep(group op.Group, step *op.Step, limits op.Limits) error {
-	var lengths [7]int32
+	var lengths [8]int32
 	if err := group.Await(0); err != nil {
 		return err
 	} else if err := p.receive(group, 0); err != nil {
@@ -88,7 +88,7 @@ func (p *parcel) receiveStep(group op.Group, step *op.Step, limits op.Limits) er
 		return err
 	}
 	pages, draws := limits.Rows*op.CeilDiv(limits.Context, op.PageSize), int(lengths[4])
-	for i, limit := range [...]int{limits.Rows, limits.Rows, pages, pages, limits.Draws, draws * op.MaxBiases, draws * op.MaskWords(maxVocabulary)} {
+	for i, limit := range [...]int{limits.Rows, limits.Rows, pages, pages, limits.Draws, draws * op.MaxBiases, draws * op.MaskWords(maxVocabulary), limits.Rows} {
 		if lengths[i] < 0 || int(lengths[i]) > limit {
 			return fmt.Errorf("rank 0 sent a step of the sizes %v, beyond the limits %+v", lengths, limits)
 		}
@@ -96,7 +96,7 @@ func (p *parcel) receiveStep(group op.Group, step *op.Step, limits op.Limits) er
 	step.Tokens, step.Spans = op.Sized(step.Tokens, int(lengths[0])), op.Sized(step.Spans, int(lengths[1]))
 	step.Pages, step.WindowPages = op.Sized(step.Pages, int(lengths[2])), op.Sized(step.WindowPages, int(lengths[3]))
 	step.Draws, step.Biases = op.Sized(step.Draws, draws), op.Sized(step.Biases, int(lengths[5]))
-	step.Masks = op.Sized(step.Masks, int(lengths[6]))
+	step.Masks, step.Trails = op.Sized(step.Masks, int(lengths[6])), op.Sized(step.Trails, int(lengths[7]))
 	parts := stepParts(nil, step)
 	return p.take(0, parts[:]...)
 }

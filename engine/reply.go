@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"exoc/engine/dialect"
+	"exoc/engine/draft"
 )
 
 // The reasons for which a reply ends.
@@ -53,6 +54,8 @@ type Reply struct {
 	// PrefillRate counts the rest of the prompt up to the first token, and DecodeRate the tokens after it.
 	PrefillRate float64 `json:"prefill_tok_s"`
 	DecodeRate  float64 `json:"decode_tok_s"`
+	// Draft says how speculation went, unless it is off.
+	Draft *draft.Tally `json:"draft,omitempty"`
 	// Cache is set if the request asked to keep it. The caller must close it.
 	Cache *PromptCache `json:"-"`
 }

@@ -35,9 +35,10 @@ typedef struct {
     int32_t row, rows;
 } Bundle;
 
-// All of a sequence's rows, and the slots of its state. `from` is -1 at its start.
+// All of a sequence's rows, and the slots of its state. `from` is -1 at its start. See op.Span.
 typedef struct {
-    int32_t row, rows, from, to;
+    int32_t row, rows, from, to, drafts;
+    const int32_t *trail;
 } Span;
 
 typedef struct {

@@ -9,7 +9,6 @@ package cpu
 import "C"
 
 import (
-	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -72,19 +71,21 @@ func (d *Device) InstructionSet() string { return d.isa.name }
 
 // Load implements op.Device.
 func (d *Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
-	if err := cmp.Or(p.Check(l), p.CheckGroup(g)); err != nil {
+	pool, err := d.newPool()
+	if err != nil {
 		return nil, err
 	}
-	r := &runner{group: g, memory: new(arena)}
-	if err := r.load(ctx, d, p, l); err != nil {
-		_ = r.Close() // the first error says more
+	h := &house{Device: d, pool: pool, memory: new(arena), weights: map[op.Weight]C.Matrix{}}
+	r, err := h.load(ctx, p, l, g, nil)
+	if err != nil {
+		_ = h.close() // the first error says more
 		return nil, err
 	}
 	return r, nil
 }
 
-func (d *Device) newPool(scratch *C.Scratch) (*C.Pool, error) {
-	pool := C.exoc_pool_new(C.int32_t(d.threads), scratch)
+func (d *Device) newPool() (*C.Pool, error) {
+	pool := C.exoc_pool_new(C.int32_t(d.threads))
 	if pool == nil {
 		return nil, fmt.Errorf("the system refused to start %d threads; ask for fewer", d.threads)
 	}

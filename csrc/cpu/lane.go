@@ -14,6 +14,7 @@ type lane struct {
 	limits    op.Limits
 	stretches []stretch
 	step      *C.Step
+	trails    []int32
 	exchanger op.Exchanger
 }
 
@@ -22,7 +23,7 @@ func (l *lowering) newLane(p *op.Program, buffers map[int]*C.float, group op.Gro
 	limits, rows, tables := l.limits, l.limits.Rows, l.limits.Rows*op.CeilDiv(l.limits.Context, op.PageSize)
 	stretches, err := l.stretches(p.Ops)
 	return &lane{
-		limits: l.limits, stretches: stretches,
+		limits: l.limits, stretches: stretches, trails: allocateSlice[int32](l.memory, rows),
 		step: keep(l.memory, []C.Step{{
 			rows:         allocate[C.Row](l.memory, rows),
 			bundles:      allocate[C.Bundle](l.memory, rows),
@@ -47,6 +48,7 @@ func (l *lane) write(step *op.Step) {
 	step.AppendRows(unsafe.Slice((*op.Row)(unsafe.Pointer(l.step.rows)), l.limits.Rows)[:0])
 	copy(unsafe.Slice((*int32)(l.step.pages), len(step.Pages)), step.Pages)
 	copy(unsafe.Slice((*int32)(l.step.window_pages), len(step.WindowPages)), step.WindowPages)
+	trails := l.trails[:copy(l.trails, step.Trails)+1]
 	spans := unsafe.Slice(l.step.spans, len(step.Spans))
 	bundles, row := unsafe.Slice(l.step.bundles, l.limits.Rows)[:0], int32(0)
 	for i, span := range step.Spans {
@@ -54,6 +56,9 @@ func (l *lane) write(step *op.Step) {
 			span.From = -1
 		}
 		spans[i] = C.Span{row: C.int32_t(row), rows: C.int32_t(span.Rows), from: C.int32_t(span.From), to: C.int32_t(span.To)}
+		if len(step.Trails) > 0 {
+			spans[i].drafts, spans[i].trail, trails = C.int32_t(span.Drafts), (*C.int32_t)(&trails[0]), trails[span.Drafts:]
+		}
 		for end := row + span.Rows; row < end; {
 			rows := min(C.BUNDLE_ROWS, end-row)
 			bundles = append(bundles, C.Bundle{row: C.int32_t(row), rows: C.int32_t(rows)})

@@ -26,7 +26,7 @@ func (d *Device) NewProbe(bytes int) (*Probe, error) {
 		p.data[i] = byte(i >> 9) // untouched pages would all be one page of zeros
 	}
 	var err error
-	if p.pool, err = d.newPool(nil); err != nil {
+	if p.pool, err = d.newPool(); err != nil {
 		return nil, errors.Join(err, p.memory.release())
 	}
 	return p, nil

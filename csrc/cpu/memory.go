@@ -130,7 +130,6 @@ func (l *layout) layOutCaches(p *op.Program) {
 	for pages, parts := range groups {
 		l.layOutPages(parts, pages)
 	}
-	l.layOutStates(p)
 }
 
 // layOutPages puts all layers of a page together, so that memory is touched only as pages come into use.
@@ -150,7 +149,7 @@ func (l *layout) layOutPages(parts []pagePart, pages int) {
 	}
 }
 
-// layOutStates does the same for slots.
+// layOutStates puts all layers of a slot together, too.
 func (l *layout) layOutStates(p *op.Program) {
 	stride := int(p.StateBytes() / 4)
 	data := allocateSlice[C.float](l.memory, stride*l.limits.Slots+1)

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"slices"
 	"unsafe"
 
 	"exoc/engine/op"
@@ -19,24 +20,24 @@ func layOut(w op.Weight) C.Matrix {
 	}, C.int32_t(w.Rows.Len()), C.int32_t(w.Columns.Len()))
 }
 
-// packWeights reads the weights into one run of memory, in the order in which a step reads them.
-func packWeights(ctx context.Context, memory *arena, weights []op.Weight, threads int) (map[op.Weight]C.Matrix, error) {
+// pack reads the weights that are new into one run of memory, in the order in which a step reads them.
+func (h *house) pack(ctx context.Context, weights []op.Weight) error {
+	weights = slices.DeleteFunc(weights, func(w op.Weight) bool { _, known := h.weights[w]; return known })
 	offsets, total := make([]int, len(weights)), 0
 	for i, w := range weights {
 		offsets[i], total = total, total+roundUp(int(layOut(w).bytes), alignment)
 	}
-	all := memory.bytes(total + 1)
-	if memory.err != nil {
-		return nil, memory.err
+	all, packed := h.memory.bytes(total+1), h.weights
+	if h.memory.err != nil {
+		return h.memory.err
 	}
-	packed := make(map[op.Weight]C.Matrix, len(weights))
 	for i, w := range weights {
 		m := layOut(w)
 		m.data = (*C.uint8_t)(&all[offsets[i]])
 		packed[w] = m
 	}
 
-	return packed, op.ShareRuns(ctx, weights, C.PANEL, threads, func() op.RunReader {
+	return op.ShareRuns(ctx, weights, C.PANEL, h.threads, func() op.RunReader {
 		var slab op.Slab
 		return func(w op.Weight, panels op.Range) (err error) {
 			for panel := panels.Start; panel < panels.End && err == nil; panel++ {

@@ -37,6 +37,7 @@ struct Pool {
     int32_t call_count;
     const Step *step;
     const ProductOp *expected;
+    const Scratch *scratch;
     Seat seats[];
 };
 
@@ -110,6 +111,7 @@ static bool work(Worker *worker) {
     const Step *step = worker->pool->step;
     const ProductOp *expected = worker->pool->expected;
     worker->expected = NULL, worker->warmed = 0;
+    if (worker->pool->scratch) worker->scratch = worker->pool->scratch + worker->index;
     for (int32_t i = 0; i < count; i++) {
         calls[i].kernel(worker, step, calls[i].op);
         exoc_barrier(worker);
@@ -134,7 +136,9 @@ void exoc_pool_expect(Pool *pool, const ProductOp *product) { pool->expected = p
 
 Worker *exoc_pool_caller(Pool *pool) { return &pool->seats[0].worker; }
 
-Pool *exoc_pool_new(int32_t threads, const Scratch *scratch) {
+void exoc_pool_equip(Pool *pool, const Scratch *scratch) { pool->scratch = scratch; }
+
+Pool *exoc_pool_new(int32_t threads) {
     const size_t bytes = sizeof(Pool) + threads * sizeof(Seat);
     Pool *pool = aligned_alloc(LINE, bytes);
     if (!pool) return NULL;
@@ -142,9 +146,7 @@ Pool *exoc_pool_new(int32_t threads, const Scratch *scratch) {
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->opened, NULL);
     pool->threads = threads;
-    for (int32_t i = 0; i < threads; i++)
-        pool->seats[i].worker =
-            (Worker){.pool = pool, .scratch = scratch ? scratch + i : NULL, .index = i, .count = threads};
+    for (int32_t i = 0; i < threads; i++) pool->seats[i].worker = (Worker){.pool = pool, .index = i, .count = threads};
 
     // Signals belong to Go's threads. A new thread inherits its maker's mask.
     sigset_t all, before;

@@ -30,8 +30,10 @@ typedef struct {
     const void *op;
 } Call;
 
-// Starts threads - 1 threads, or returns NULL. `scratch` has an entry for each thread, or is NULL.
-Pool *exoc_pool_new(int32_t threads, const Scratch *scratch);
+// Starts threads - 1 threads, or returns NULL.
+Pool *exoc_pool_new(int32_t threads);
+// Gives each thread its entry, for the jobs that follow.
+void exoc_pool_equip(Pool *pool, const Scratch *scratch);
 void exoc_pool_free(Pool *pool);
 
 // Runs count > 0 calls, with the caller as thread 0.

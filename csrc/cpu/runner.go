@@ -4,6 +4,7 @@ package cpu
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -12,47 +13,73 @@ import (
 	"exoc/engine/op"
 )
 
+// house is what a runner shares with its guests.
+type house struct {
+	*Device
+	pool    *C.Pool
+	memory  *arena
+	weights map[op.Weight]C.Matrix
+}
+
 // runner is a program loaded on the CPU.
 type runner struct {
+	*house
 	*lane
 	overlap *overlap // if steps may be halved
 	group   op.Group
 	idler   op.Idler // the group, if it is one
-	memory  *arena
-	pool    *C.Pool
+	scratch *C.Scratch
 	sampler *sampler
 	trace   func(op.Event)
+
+	guest, closed bool
+	// These are for a guest that borrows them.
+	heads  []op.Heads
+	caches []C.Cache
 }
 
-func (r *runner) load(ctx context.Context, d *Device, p *op.Program, limits op.Limits) error {
-	weights, err := packWeights(ctx, r.memory, p.Weights(), d.threads)
+func (h *house) load(ctx context.Context, p *op.Program, limits op.Limits, g op.Group, host *runner) (*runner, error) {
+	err := cmp.Or(p.Check(limits), p.CheckGroup(g))
+	if err == nil && host == nil {
+		err = p.CheckHost(limits, nil, limits)
+	} else if err == nil {
+		err = p.CheckHost(limits, &op.Program{Caches: host.heads}, host.limits)
+	}
+	if err == nil {
+		err = h.pack(ctx, p.Weights())
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	l := &lowering{layout: newLayout(p, limits, r.memory), isa: d.isa, weights: weights}
-	l.layOutCaches(p)
-	if r.lane, err = l.newLane(p, l.buffers, r.group); err != nil {
-		return err
+	l := &lowering{layout: newLayout(p, limits, h.memory), isa: h.isa, weights: h.weights}
+	if p.Borrows {
+		l.caches = host.caches
+	} else {
+		l.layOutCaches(p)
 	}
-	if limits.Overlap {
+	l.layOutStates(p)
+	r := &runner{house: h, group: g, guest: host != nil, heads: p.Caches, caches: l.caches, scratch: l.newScratch(h.threads)}
+	if r.lane, err = l.newLane(p, l.buffers, g); err == nil && limits.Overlap {
 		r.overlap = &overlap{lanes: [2]*lane{1: r.lane}}
-		if r.overlap.lanes[0], err = l.newLane(p, l.halfBuffers, r.group); err != nil {
-			return err
-		}
+		r.overlap.lanes[0], err = l.newLane(p, l.halfBuffers, g)
 	}
 	r.sampler = l.sampler
-	r.idler, _ = r.group.(op.Idler)
-	scratch := l.newScratch(d.threads)
-	if r.memory.err != nil {
-		return r.memory.err
+	r.idler, _ = g.(op.Idler)
+	return r, cmp.Or(err, h.memory.err)
+}
+
+// Beside implements op.Host. A guest's memory goes with the first runner's.
+func (r *runner) Beside(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
+	guest, err := r.load(ctx, p, l, g, r)
+	if err != nil {
+		return nil, err
 	}
-	r.pool, err = d.newPool(scratch)
-	return err
+	return guest, nil
 }
 
 // Run implements op.Runner.
 func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
-	if r.pool == nil {
+	if r.closed || r.pool == nil {
 		return nil, errors.New("the program is closed")
 	}
 	if err := step.Check(r.limits); err != nil {
@@ -63,6 +90,7 @@ func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
 			return nil, err
 		}
 	}
+	C.exoc_pool_equip(r.pool, r.scratch)
 	if cut := step.Cut(r.limits); cut > 0 {
 		step, err = r.runHalves(step, cut)
 	} else {
@@ -129,9 +157,16 @@ func (r *runner) note(l *lane, name string, wait bool, start time.Time) {
 
 // Close implements op.Runner.
 func (r *runner) Close() error {
-	if r.pool != nil {
-		C.exoc_pool_free(r.pool)
-		r.pool = nil
+	if r.closed = true; r.guest {
+		return nil
 	}
-	return r.memory.release()
+	return r.close()
+}
+
+func (h *house) close() error {
+	if h.pool != nil {
+		C.exoc_pool_free(h.pool)
+		h.pool = nil
+	}
+	return h.memory.release()
 }

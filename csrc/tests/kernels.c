@@ -49,7 +49,8 @@ static void run_probes(const Device *device) {
 
 static void test_device(const ISA *isa, int threads) {
     Device device = {.isa = isa, .threads = threads, .scratch = calloc(threads, sizeof(Scratch))};
-    EXPECT(device.scratch && (device.pool = exoc_pool_new(threads, device.scratch)), "cannot start the threads");
+    EXPECT(device.scratch && (device.pool = exoc_pool_new(threads)), "cannot start the threads");
+    exoc_pool_equip(device.pool, device.scratch);
     seed = threads;
     test_products(&device);
     test_attention(&device);

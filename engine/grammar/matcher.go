@@ -3,6 +3,7 @@ package grammar
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"exoc/engine/op"
@@ -67,6 +68,25 @@ func (g *Grammar) after(s *state, token int32) *state {
 		return g.end
 	}
 	return dead
+}
+
+// ForcedText returns the text that must come next, up to some bytes.
+func (m *Matcher) ForcedText(most int) string {
+	g := m.grammar
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.tidy()
+	var text []byte
+	for s := g.open(m.state); len(text) < most && !s.complete && len(s.leaves) > 0; s = g.open(g.advance(s, symbol(text[len(text)-1]))) {
+		first := s.leaves[0]
+		if slices.ContainsFunc(s.leaves, func(it item) bool {
+			return it.node.kind == running || it.node.text[it.count] != first.node.text[first.count]
+		}) {
+			break
+		}
+		text = append(text, first.node.text[first.count])
+	}
+	return strings.ToValidUTF8(string(text), "")
 }
 
 func (it item) takesAnyToken() bool {

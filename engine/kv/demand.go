@@ -6,7 +6,7 @@ type Demand struct{ tables, pages, windowPages, slots int }
 // Add counts what a table still has to take, at most, on its way to some length.
 func (p *Pool) Add(d *Demand, t *Table, length int) {
 	window := WindowPages(p.limits, p.window, 1)/p.run - (len(t.Pages) - p.firstSeen(t.length))
-	d.tables, d.pages, d.windowPages = d.tables+1, d.pages+p.lacks(t, length), d.windowPages+min(p.lacks(t, length), window)
+	d.tables, d.pages, d.windowPages = d.tables+1, d.pages+p.lacks(t, length), d.windowPages+max(min(p.lacks(t, length), window), 0)
 	if !t.ownsState() {
 		d.slots++
 	}

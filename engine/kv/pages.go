@@ -80,8 +80,9 @@ type Table struct {
 	Pages, WindowPages []int32
 
 	length       int
-	state, next  *entry // the slot at its end, and the one for its next span if that is another
-	border, mark int    // the last snapshots that it left at the end of a page, and that Mark asked for
+	state, next  *entry   // the slot at its end, and the one for its next span if that is another
+	trail        []*entry // those for the guesses after that span
+	border, mark int      // the last snapshots that it left at the end of a page, and that Mark asked for
 }
 
 // Len returns how many positions are computed.
@@ -121,10 +122,18 @@ func (p *Pool) Settle() {
 
 // Grow readies a table for a span that ends at a position. If it cannot, nothing changes.
 func (p *Pool) Grow(t *Table, end int, care Care) error {
-	lacking := p.lacks(t, end)
-	if lacking > p.free() || p.windows.size > 0 && lacking > p.windows.free() ||
-		p.slots.size > 0 && p.slots.free() == 0 && (care == Preserve || !t.ownsState()) {
+	if p.slots.size > 0 && p.slots.free() == 0 && (care == Preserve || !t.ownsState()) || !p.Reserve(t, end) {
 		return ErrFull
+	}
+	p.chooseSlot(t, care)
+	return nil
+}
+
+// Reserve gives a table the pages for some positions, or else none.
+func (p *Pool) Reserve(t *Table, end int) bool {
+	lacking := p.lacks(t, end)
+	if lacking > p.free() || p.windows.size > 0 && lacking > p.windows.free() {
+		return false
 	}
 	for range lacking {
 		if len(p.empty) == 0 && len(p.pages) < p.limits.Pages/p.run {
@@ -141,8 +150,7 @@ func (p *Pool) Grow(t *Table, end int, care Care) error {
 			next.window.page, t.WindowPages = next, append(t.WindowPages, next.window.number)
 		}
 	}
-	p.chooseSlot(t, care)
-	return nil
+	return true
 }
 
 // lacks returns how many more pages some positions take.

@@ -43,20 +43,28 @@ func (p *Pool) chooseSlot(t *Table, care Care) {
 	if p.slots.size == 0 {
 		return
 	}
-	if t.length%p.size == 0 {
-		if t.border < t.length {
-			p.slots.outdate(p.stateOf(t, t.border))
-		}
-		t.border, care = t.length, max(care, Spare)
+	if p.passBorder(t) {
+		care = max(care, Spare)
 	}
 	if !t.ownsState() || (care >= Tentative || t.state.worth == marked) && p.slots.free() > 0 || care == Spare && p.CanSpare(1) {
 		t.next = p.slots.take()
 	}
 }
 
+// passBorder reports whether a table goes on from the end of a page, whose snapshot then replaces the last.
+func (p *Pool) passBorder(t *Table) bool {
+	if t.length%p.size != 0 {
+		return false
+	} else if t.border < t.length {
+		p.slots.outdate(p.stateOf(t, t.border))
+	}
+	t.border = t.length
+	return true
+}
+
 // Abandon is for a table whose span, for which it grew, does not count after all.
 func (p *Pool) Abandon(t *Table) {
-	if t.next != nil {
+	if p.dropTrail(t, 0); t.next != nil {
 		p.slots.release(t.next)
 		t.next = nil
 	}

@@ -49,8 +49,10 @@ type Model struct {
 	Tokens int
 	// Headless is set, by recording, if the checkpoint has no head. Its logits then mean nothing.
 	Headless bool
-	bare     bool // the checkpoint is an embedding model's, and needs no head
-	layers   []layer
+	// Taps are the layers whose outputs go to a drafter, in order. The last one's are normed, as for the head, and -1 is the embedding.
+	Taps   []int
+	bare   bool // the checkpoint is an embedding model's, and needs no head
+	layers []layer
 }
 
 // New checks a config, and fills in what follows from its other keys.
@@ -132,8 +134,15 @@ func (m *Model) Record(source weights.Source, plan nn.Plan, rank int) (*op.Progr
 		f.record = normedBefore
 	}
 	x := ends.In(g)
+	if g.KeepsRows = slices.Contains(m.Taps, m.Layers-1); slices.Contains(m.Taps, -1) && rank == 0 {
+		g.Tap(x)
+	}
 	for i, module := range g.Layers("model.layers") {
-		x = f.record(g, &m.Config, m.layers[i], module, x)
+		if x = f.record(g, &m.Config, m.layers[i], module, x); i == m.Layers-1 && g.KeepsRows {
+			g.Tap(g.RMSNorm(ends.Norm, x, ends.Epsilon))
+		} else if slices.Contains(m.Taps, i) {
+			g.Tap(x)
+		}
 	}
 	ends.Out(g, x)
 	return g.Program()

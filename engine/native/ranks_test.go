@@ -145,13 +145,13 @@ func lastLogits(t *testing.T, e *engine.Engine, tokens []int32) [][]float32 {
 }
 
 func TestOverlapChangesNoBit(t *testing.T) {
-	plan := func(layers int) nn.Plan {
+	stages := func(layers int) nn.Plan {
 		return nn.Plan{
 			{Layers: op.Range{End: layers - 1}, Shares: []float64{3, 1, 2}, Context: true},
 			{Layers: op.Range{Start: layers - 1, End: layers}, Shares: []float64{1, 2}},
 		}
 	}
-	for _, name := range []string{"deepseek_v3-mlx4", "qwen3_5_moe-bf16", "gpt_oss-bf16"} {
+	for name, plan := range map[string]func(int) nn.Plan{"deepseek_v3-mlx4": stages, "qwen3_5_moe-bf16": uneven(3, true), "gpt_oss-bf16": uneven(2, false)} {
 		t.Run(name, func(t *testing.T) {
 			m, device, limits := readTiny(name), must(cpu.New(1, "")), op.Limits{Rows: 150, Draws: 1, Context: 400, Slots: 8, KV: op.F16}
 			tokens := slices.Repeat(m.tokens, 10)[:limits.Context]

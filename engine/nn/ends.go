@@ -56,3 +56,16 @@ func feeder(plan Plan, stage, rank int) int {
 	before := plan.Ranks(stage - 1)
 	return before.Start + (rank-before.End)%before.Len()
 }
+
+// Tap has the stage's first rank send x to rank 0, for a drafter.
+func (g *Graph) Tap(x Tensor) {
+	if !g.leads() {
+		return
+	}
+	if x.norm.Weight != nil {
+		normed := g.value("tapped", x.value.Width, false)
+		g.emit(op.Normalize{In: x.value, Norm: x.norm, Scale: 1, Out: normed})
+		x.value = normed
+	}
+	g.emit(op.Send{Value: x.value})
+}

@@ -30,6 +30,9 @@ type Block interface {
 // Graph records one rank's program. After an error it records nothing of use, and Program
 // returns that error, so a model need not check each call.
 type Graph struct {
+	// KeepsRows takes all rows through the last layer, and not only those that are drawn.
+	KeepsRows bool
+
 	source      weights.Source
 	plan        Plan
 	rank, stage int
@@ -137,7 +140,7 @@ func (g *Graph) Layers(list string) iter.Seq2[int, string] {
 	}
 }
 
-// lastLayer reports whether the layer being recorded is followed by the head, on this rank.
+// lastLayer reports whether only the head, on this rank, follows the layer being recorded.
 func (g *Graph) lastLayer() bool {
-	return g.stage == len(g.plan)-1 && g.layer == g.plan[g.stage].Layers.End-1
+	return !g.KeepsRows && g.stage == len(g.plan)-1 && g.layer == g.plan[g.stage].Layers.End-1
 }

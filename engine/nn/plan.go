@@ -48,6 +48,11 @@ func (p Plan) Ranks(stage int) (r op.Range) {
 	return r
 }
 
+// Tapper returns the rank that taps a layer's output, or with -1 the embedding.
+func (p Plan) Tapper(layer int) int {
+	return p.Ranks(max(slices.IndexFunc(p, func(s Stage) bool { return s.Layers.Contains(layer) }), 0)).Start
+}
+
 // Size returns the number of ranks.
 func (p Plan) Size() int { return p.Ranks(len(p) - 1).End }
 

@@ -63,6 +63,14 @@ func (r routes) follow(o Op) bool {
 	return true
 }
 
+// CheckHost returns an error if the program Borrows what its host, which may be nil, does not have.
+func (p *Program) CheckHost(l Limits, host *Program, hosts Limits) error {
+	if p.Borrows && (host == nil || !slices.Equal(p.Caches, host.Caches) || len(p.Latents) > 0 || l != hosts) {
+		return errors.New("program: it borrows caches that no host has")
+	}
+	return nil
+}
+
 // CheckGroup returns an error if the program needs a group and has none.
 func (p *Program) CheckGroup(g Group) error {
 	if g == nil && p.Exchanges() {

@@ -11,6 +11,12 @@ func (s *Step) Cut(l Limits) int {
 			return 0
 		}
 	}
+	row := 0
+	for _, span := range s.Spans {
+		if row += int(span.Rows); span.Drafts > 0 && row-int(span.Drafts) <= cut {
+			return 0
+		}
+	}
 	if !l.Overlap || cut < leastHalf {
 		return 0
 	}
@@ -36,6 +42,7 @@ func (s *Step) Halve(cut int, first, second *Step) {
 		if head.Rows = min(span.Rows, int32(max(cut-row, 0))); head.Rows > 0 {
 			tail.Position, tail.Rows, tail.From = span.Position+head.Rows, span.Rows-head.Rows, span.To
 		}
+		head.Drafts = 0
 		add(first, head)
 		add(second, tail)
 		table += span.Pages()
@@ -44,5 +51,6 @@ func (s *Step) Halve(cut int, first, second *Step) {
 		d.Row -= int32(cut)
 		second.Draws = append(second.Draws, d)
 	}
+	second.Trails = append(second.Trails, s.Trails...)
 	second.Masks, second.Biases = append(second.Masks, s.Masks...), append(second.Biases, s.Biases...)
 }

@@ -13,6 +13,8 @@ type Program struct {
 	Caches  []Heads  // one KV cache for each attention layer
 	Latents []Latent // one cache for each layer of latent attention
 	States  []int    // the floats that each recurrent op keeps in a slot
+	// Borrows has a guest use its Host's Caches, which must be the same, under the same Limits.
+	Borrows bool
 }
 
 // Limits bound the steps that a loaded program takes, and so fix its memory.
@@ -64,6 +66,14 @@ type Runner interface {
 	// valid until the next call. A row's results never depend on the other rows.
 	Run(*Step) ([]Choice, error)
 	Close() error
+}
+
+// Host is a Runner that can take guests.
+type Host interface {
+	Runner
+	// Beside loads another program, which shares this one's threads and any weights that both have. It is a Host too. Only one
+	// of them runs at a time, though a Queue may have steps under way. Guests are closed first.
+	Beside(ctx context.Context, p *Program, l Limits, g Group) (Runner, error)
 }
 
 // Queue is a Runner that can take a step while the one before it runs, so that the device never waits for the host.

@@ -98,6 +98,9 @@ func (p *Program) StateBytes() (n int64) {
 
 // CacheBytes returns the size of all pages and slots.
 func (p *Program) CacheBytes(l Limits) int64 {
+	if p.Borrows {
+		return p.StateBytes() * int64(l.Slots)
+	}
 	return PageSize*(p.PositionBytes(l.KV)*int64(l.Pages)+p.WindowPositionBytes(l.KV)*int64(l.PagesOf(Heads{Window: 1}))) +
 		p.StateBytes()*int64(l.Slots)
 }

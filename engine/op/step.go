@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // Step is everything that changes between two runs of a program. Its elements hold no
@@ -15,7 +16,9 @@ type Step struct {
 	Pages  []int32 // the spans' page tables, in order
 	// WindowPages is the same for Limits.WindowPages. An entry for positions that no row's window reaches may be any page.
 	WindowPages []int32
-	Draws       []Draw
+	// Trails has a slot for each of the spans' Drafts, in order, if there are slots. It gets the state after that row.
+	Trails []int32
+	Draws  []Draw
 	// Masks has MaskWords for each draw that is Masked, in order. Token t may be chosen if bit t%32 of word t/32 is set.
 	Masks []uint32
 	// Biases has those of each draw, in order. Each Logit is added to its token's, after the penalties.
@@ -31,6 +34,8 @@ type Span struct {
 	// Recurrent ops start from the state in slot From, or at position 0 from zeros, and leave theirs in slot To, which may be
 	// the same. No other span of the step names that To. So keeping a snapshot is only a matter of going on in another slot.
 	From, To int32
+	// Drafts is how many of the last rows may turn out wrong. To gets the state before those. They follow a generated row.
+	Drafts int32
 }
 
 // Pages returns the length of the span's page table.
@@ -130,7 +135,7 @@ var ErrNotFinite = errors.New("the model computed numbers that are not finite, s
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
 	s.Tokens, s.Spans, s.Pages, s.Draws = s.Tokens[:0], s.Spans[:0], s.Pages[:0], s.Draws[:0]
-	s.WindowPages, s.Masks, s.Biases = s.WindowPages[:0], s.Masks[:0], s.Biases[:0]
+	s.WindowPages, s.Trails, s.Masks, s.Biases = s.WindowPages[:0], s.Trails[:0], s.Masks[:0], s.Biases[:0]
 }
 
 // RowsOf returns how many rows a value has in the step.
@@ -156,12 +161,18 @@ func (s *Step) AppendRows(rows []Row) []Row {
 
 // Check returns an error unless native code can run the step without leaving its memory. A program that samples also needs Sample.CheckStep.
 func (s *Step) Check(l Limits) error {
-	rows, pages := 0, 0
+	rows, pages, drafts := 0, 0, 0
 	for _, span := range s.Spans {
 		if span.Position < 0 || span.Rows < 1 || int(span.Position)+int(span.Rows) > min(l.Context, math.MaxInt32) {
 			return fmt.Errorf("step: span %+v is outside a context of %d", span, l.Context)
 		}
-		rows, pages = rows+int(span.Rows), pages+span.Pages()
+		if span.Drafts < 0 || span.Drafts >= span.Rows || span.Drafts > 0 && span.Position+span.Rows-span.Drafts <= span.Prompt {
+			return fmt.Errorf("step: the drafts of span %+v do not follow a generated row", span)
+		}
+		rows, pages, drafts = rows+int(span.Rows), pages+span.Pages(), drafts+int(span.Drafts)
+	}
+	if len(s.Trails) != drafts*min(l.Slots, 1) {
+		return fmt.Errorf("step: %d trails for %d drafts, with %d slots", len(s.Trails), drafts, l.Slots)
 	}
 	if rows != len(s.Tokens) || pages != len(s.Pages) {
 		return fmt.Errorf("step: %d tokens and %d pages, but its spans need %d and %d", len(s.Tokens), len(s.Pages), rows, pages)
@@ -210,6 +221,12 @@ func (s *Step) checkRuns(run int32) error {
 }
 
 func (s *Step) checkSlots(slots int) error {
+	for i, slot := range s.Trails {
+		named := func(span Span) bool { return span.To == slot || span.From == slot && span.Position > 0 }
+		if slot < 0 || int(slot) >= slots || slices.Contains(s.Trails[:i], slot) || slices.ContainsFunc(s.Spans, named) {
+			return fmt.Errorf("step: the trail's slot %d is taken, or not among the %d", slot, slots)
+		}
+	}
 	for i := 0; i < len(s.Spans) && slots > 0; i++ {
 		span := s.Spans[i]
 		if min(span.From, span.To) < 0 || int(max(span.From, span.To)) >= slots {

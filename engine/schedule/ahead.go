@@ -21,9 +21,9 @@ type guess struct {
 	biases []op.Candidate
 }
 
-// Ahead returns the chained step that will follow the one under way, or nil if a sequence has other work or needs a mask, or slots are short.
+// Ahead returns the chained step that will follow the one under way, or nil if a sequence has other work, drafts or a mask, or slots are short.
 func (s *Scheduler) Ahead(sequences []*Sequence) *op.Step {
-	if slices.ContainsFunc(sequences, func(q *Sequence) bool { return q.unstarted() > 0 || q.Mask != nil }) {
+	if slices.ContainsFunc(sequences, func(q *Sequence) bool { return q.unstarted() > 0 || q.Mask != nil || len(q.Drafts)+len(q.tried) > 0 }) {
 		return nil
 	}
 	askers := s.flights[0].Askers
@@ -37,10 +37,10 @@ func (s *Scheduler) Ahead(sequences []*Sequence) *op.Step {
 			s.pool.Grow(&q.table, position+1, kv.Preserve) != nil {
 			continue
 		}
-		draw := s.addDraw(q, len(s.guesses), -1)
+		draw := s.addDraw(q, len(s.guesses), -1, nil)
 		s.guesses = append(s.guesses, guess{Asker: Asker{q, position}, source: source, prompt: q.Prompt, draw: draw, biases: q.Biases})
 		s.step.Tokens = append(s.step.Tokens, int32(source))
-		s.addSpan(q, position, position+1)
+		s.AppendSpan(&s.step, q, op.Range{Start: position, End: position + 1})
 	}
 	if len(s.guesses) == 0 {
 		return nil
@@ -48,8 +48,8 @@ func (s *Scheduler) Ahead(sequences []*Sequence) *op.Step {
 	return &s.step
 }
 
-// Chose notes the choices of the step before the one ahead, which has none if it failed.
-func (s *Scheduler) Chose(choices []op.Choice) {
+// chose notes the choices of the step before the one ahead, which has none if it failed.
+func (s *Scheduler) chose(choices []op.Choice) {
 	for i := range s.guesses {
 		if s.guesses[i].token = -1; choices != nil {
 			s.guesses[i].token = choices[s.guesses[i].source].Token
@@ -62,7 +62,7 @@ func (s *Scheduler) Adopt(sequences []*Sequence) bool {
 	f, right := s.board(), 0
 	for _, g := range s.guesses {
 		if q := g.Sequence; slices.Contains(sequences, q) && g.holds() {
-			s.advance(q, g.Position+1)
+			s.advance(Part{Sequence: q, Row: len(f.Askers), Position: g.Position, Rows: 1})
 			right++
 		} else if q != nil {
 			s.pool.Abandon(&q.table)

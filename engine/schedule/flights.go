@@ -21,13 +21,23 @@ type Flight struct {
 	// Load is what its time depends on: the size of a group, if it decodes, and the largest chunk under way with it.
 	Load Rows
 
-	parts []part
+	// Drafted counts the rows of guesses, which Rows does not.
+	Drafted int
+	Parts   []Part
 }
 
-// part is a sequence's rows in a flight.
-type part struct {
-	sequence *Sequence
-	rows     int
+// Part is a sequence's rows in a flight.
+type Part struct {
+	Sequence *Sequence
+	// Its Rows start at a Row of the step, and at a Position. Those that were Drafted follow, and after landing some are Accepted.
+	Row, Position, Rows, Drafted, Accepted int
+
+	draw int // before the first guess
+}
+
+// OldestRows returns all the rows of the oldest step under way.
+func (s *Scheduler) OldestRows() int {
+	return s.flights[0].Rows.Decoded + s.flights[0].Rows.Read + s.flights[0].Drafted
 }
 
 // UnderWay returns how many steps have started and not landed.
@@ -65,7 +75,7 @@ func (s *Scheduler) boarding() *Flight { return s.flights[s.underWay] }
 
 func (s *Scheduler) board() *Flight {
 	f := s.boarding()
-	*f = Flight{Askers: f.Askers[:0], parts: f.parts[:0], Began: s.Now}
+	*f = Flight{Askers: f.Askers[:0], Parts: f.Parts[:0], Began: s.Now}
 	return f
 }
 
@@ -78,12 +88,14 @@ func (s *Scheduler) takeOff(rows Rows, group int) {
 	s.underWay++
 }
 
-// Land counts the rows of the oldest step under way as computed. The flight is valid until the next starts.
-func (s *Scheduler) Land() *Flight {
+// Land counts the rows of the oldest step under way as computed. It has no choices if it failed. The flight is valid until the next starts.
+func (s *Scheduler) Land(choices []op.Choice) *Flight {
+	s.chose(choices)
 	f := s.flights[0]
 	s.flights, s.underWay = append(slices.Delete(s.flights, 0, 1), f), s.underWay-1
-	for _, p := range f.parts {
-		p.sequence.underWay -= p.rows
+	for i, p := range f.Parts {
+		p.Sequence.underWay -= p.Rows
+		f.judge(&f.Parts[i], choices)
 	}
 	return f
 }
@@ -91,13 +103,13 @@ func (s *Scheduler) Land() *Flight {
 // recall has a sequence take no part in the steps under way. They still write its pages, but before any later step does.
 func (s *Scheduler) recall(q *Sequence) {
 	for _, f := range s.flights[:s.underWay] {
-		f.parts = slices.DeleteFunc(f.parts, func(p part) bool { return p.sequence == q })
+		f.Parts = slices.DeleteFunc(f.Parts, func(p Part) bool { return p.Sequence == q })
 		for i, a := range f.Askers {
 			if a.Sequence == q {
 				f.Askers[i].Sequence = nil
 			}
 		}
 	}
-	q.underWay = 0
+	q.underWay, q.tried, q.Drafts = 0, q.tried[:0], q.Drafts[:0]
 	s.forget(q)
 }

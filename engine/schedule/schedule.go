@@ -31,9 +31,12 @@ type Sequence struct {
 	Limit int
 	// Reuses lets it take the positions before DrawFrom from the cache, and has it leave snapshots for others.
 	Reuses bool
+	// Drafts go with its next step, as far as there is room, if it is Ready. See Confirm.
+	Drafts []Draft
 
 	table    kv.Table
-	underWay int // of the table's positions
+	underWay int     // of the table's positions
+	tried    []int32 // the drafts of its last step
 	reused   int
 	furthest int // that it has itself computed to
 	branch   int // where it leaves a cached text
@@ -139,11 +142,11 @@ func (s *Scheduler) Next(sequences []*Sequence) (_ *op.Step, full error) {
 		}
 	}
 	fill(true, s.Group(decoders), s.limits.Rows)
-	decoded := len(s.step.Tokens)
-	if fill(false, s.limits.Rows, min(decoded+s.chunk(pending), s.limits.Rows)); len(s.step.Tokens) == 0 {
+	decoded, read := len(s.step.Spans), len(s.step.Tokens)
+	if fill(false, s.limits.Rows, min(read+s.chunk(pending), s.limits.Rows)); len(s.step.Tokens) == 0 {
 		return nil, full
 	}
-	s.takeOff(Rows{decoded, len(s.step.Tokens) - decoded}, s.Group(decoders))
+	s.takeOff(Rows{decoded, len(s.step.Tokens) - read}, s.Group(decoders))
 	return &s.step, nil
 }
 
@@ -181,38 +184,45 @@ func (s *Scheduler) add(q *Sequence, rows int) error {
 		if position+1 < len(q.Tokens) {
 			given = q.Tokens[position+1]
 		}
-		s.addDraw(q, len(s.step.Tokens)+position-start, given)
+		s.addDraw(q, len(s.step.Tokens)+position-start, given, q.Mask)
 		f.Askers = append(f.Askers, Asker{q, position})
 	}
-	s.step.Tokens = append(s.step.Tokens, q.Tokens[start:end]...)
-	s.addSpan(q, start, end)
-	s.advance(q, end)
+	p := Part{Sequence: q, Row: len(s.step.Tokens), Position: start, Rows: end - start, draw: len(s.step.Draws) - 1}
+	if s.step.Tokens = append(s.step.Tokens, q.Tokens[start:end]...); q.Ready() && silent == 0 {
+		drafts := s.fitDrafts(q, rows)
+		s.addDrafts(q, drafts)
+		p.Drafted, q.Drafts = len(drafts), q.Drafts[:0]
+	}
+	s.AppendSpan(&s.step, q, op.Range{Start: start, End: end + p.Drafted})
+	s.step.Spans[len(s.step.Spans)-1].Drafts = int32(p.Drafted)
+	s.advance(p)
 	return nil
 }
 
-func (s *Scheduler) addDraw(q *Sequence, row int, given int32) op.Draw {
+func (s *Scheduler) addDraw(q *Sequence, row int, given int32, mask Masker) op.Draw {
 	d := op.Draw{Sampling: q.Sampling, Row: int32(row), Given: given, Report: q.Report, Export: q.Export}
 	if given < 0 {
-		if s.step.Biases, d.Biases = append(s.step.Biases, q.Biases...), int32(len(q.Biases)); q.Mask != nil {
-			s.step.Masks, d.Masked = q.Mask.AppendMask(s.step.Masks)
+		if s.step.Biases, d.Biases = append(s.step.Biases, q.Biases...), int32(len(q.Biases)); mask != nil {
+			s.step.Masks, d.Masked = mask.AppendMask(s.step.Masks)
 		}
 	}
 	s.step.Draws = append(s.step.Draws, d)
 	return d
 }
 
-func (s *Scheduler) addSpan(q *Sequence, start, end int) {
-	span := op.Span{Position: int32(start), Rows: int32(end - start), Prompt: int32(q.Prompt)}
+// AppendSpan gives a step some positions for which a sequence has pages, with their tables.
+func (s *Scheduler) AppendSpan(step *op.Step, q *Sequence, positions op.Range) {
+	span := op.Span{Position: int32(positions.Start), Rows: int32(positions.Len()), Prompt: int32(q.Prompt)}
 	span.From, span.To = q.table.Slots()
-	s.step.Spans = append(s.step.Spans, span)
-	s.pool.AppendTables(&s.step, &q.table, span.Pages())
+	step.Spans = append(step.Spans, span)
+	s.pool.AppendTables(step, &q.table, span.Pages())
 }
 
-func (s *Scheduler) advance(q *Sequence, end int) {
-	start, f := q.started(), s.boarding()
-	f.parts, q.underWay = append(f.parts, part{q, end - start}), q.underWay+end-start
-	s.pool.Note(&q.table, q.Tokens[start:end])
-	s.mark(q, start)
+func (s *Scheduler) advance(p Part) {
+	q, end, f := p.Sequence, p.Position+p.Rows, s.boarding()
+	f.Parts, q.underWay = append(f.Parts, p), q.underWay+p.Rows
+	s.pool.Note(&q.table, q.Tokens[p.Position:end])
+	s.mark(q, p.Position)
 	q.furthest = max(q.furthest, end)
 }
 

@@ -80,7 +80,7 @@ func (w *world) next(t *rapid.T) {
 		t.Fatal(err)
 	}
 
-	askers := w.Land().Askers
+	askers := w.Land(nil).Askers
 	var draws []op.Draw
 	var wantAskers []Asker
 	prompting := false
@@ -129,7 +129,7 @@ func TestAWarmStepAllocatesNothing(t *testing.T) {
 	sequences := []*Sequence{q}
 	for q.Pending() > 0 {
 		_, _ = s.Next(sequences)
-		s.Land()
+		s.Land(nil)
 	}
 	q.Prompt, q.DrawFrom, q.Limit, q.Reuses = 100, 0, 4096, true
 	decode := func() {
@@ -138,7 +138,7 @@ func TestAWarmStepAllocatesNothing(t *testing.T) {
 			if step, err := s.Next(sequences); step == nil {
 				t.Fatal(err)
 			}
-			s.Land()
+			s.Land(nil)
 		}
 	}
 	// The first pass gives each page the room for its snapshots.

@@ -3,10 +3,15 @@
 
 #include "elements.h"
 
-// Returns a span's part of the state at its start, and sets where that part goes.
-static const float *open_state(const State *s, const Span *span, size_t offset, size_t count, float **to) {
-    *to = s->data + span->to * s->stride + offset;
-    return span->from < 0 ? memset(*to, 0, count * sizeof **to) : s->data + span->from * s->stride + offset;
+// Where part of a span's state goes after one of its rows.
+static float *state_after(const State *s, const Span *span, int row, size_t offset) {
+    const int draft = row - (span->row + span->rows - span->drafts);
+    return s->data + (draft < 0 ? span->to : span->trail[draft]) * s->stride + offset;
+}
+
+static const float *state_before(const State *s, const Span *span, size_t offset, size_t count) {
+    if (span->from >= 0) return s->data + span->from * s->stride + offset;
+    return memset(state_after(s, span, span->row, offset), 0, count * sizeof(float));
 }
 
 // A task is a run of channels of one span.
@@ -19,8 +24,7 @@ static void convolve(Worker *worker, const Step *step, const void *arguments) {
         const Span *span = &step->spans[task / runs];
         const size_t first = task % runs * RUN, count = MIN(RUN, width - first);
         const float *inputs[TAPS];
-        float *kept[TAPS - 1];
-        for (int i = 0; i < TAPS - 1; i++) inputs[i] = open_state(&op->state, span, i * width + first, count, &kept[i]);
+        for (int i = 0; i < TAPS - 1; i++) inputs[i] = state_before(&op->state, span, i * width + first, count);
         for (int r = span->row; r < span->row + span->rows; r++) {
             inputs[TAPS - 1] = row_of(&op->in, r) + first;
             float *out = row_of(&op->out, r) + first;
@@ -30,8 +34,10 @@ static void convolve(Worker *worker, const Step *step, const void *arguments) {
                 store(out + c, sum * sigmoid(sum));
             }
             UNROLLED (i, TAPS - 1) inputs[i] = inputs[i + 1];
+            for (int i = 0; i < TAPS - 1 && r + 1 >= span->row + span->rows - span->drafts; i++)
+                inputs[i] =
+                    memmove(state_after(&op->state, span, r, i * width + first), inputs[i], count * sizeof(float));
         }
-        for (int i = 0; i < TAPS - 1; i++) memmove(kept[i], inputs[i], count * sizeof(float));
     }
 }
 
@@ -86,15 +92,17 @@ static void delta(Worker *worker, const Step *step, const void *arguments) {
     TASKS (task, worker, op->value_heads * step->span_count) {
         const Span *span = &step->spans[task % step->span_count];
         const int head = task / step->span_count, column = head * size, values = 2 * op->key_heads * keys + column;
-        float *to;
-        const float *from = open_state(&op->state, span, (size_t)column * keys, size * keys, &to);
-        for (int first = span->row, end = first + span->rows; first < end; first += ROWS, from = to) {
+        const float *states[1 + ROWS] = {state_before(&op->state, span, (size_t)column * keys, size * keys)};
+        for (int first = span->row, end = first + span->rows; first < end; first += ROWS, states[0] = states[ROWS]) {
             const int count = MIN(ROWS, end - first);
             DeltaRow rows[ROWS];
-            for (int r = 0; r < count; r++) prepare_delta(&rows[r], op, first + r, head);
+            for (int r = 0; r < count; r++) {
+                prepare_delta(&rows[r], op, first + r, head);
+                states[1 + r] = state_after(&op->state, span, first + r, (size_t)column * keys);
+            }
             for (int c = 0; c < size; c += PANEL)
                 for (int r = 0; r < count; r++)
-                    delta_panel(&rows[r], keys, (r ? to : from) + c * keys, to + c * keys,
+                    delta_panel(&rows[r], keys, states[r] + c * keys, (float *)states[1 + r] + c * keys,
                                 row_of(&op->qkv, first + r) + values + c, row_of(&op->out, first + r) + column + c);
             for (int r = first; r < first + count; r++) {
                 float *out = row_of(&op->out, r) + column;

@@ -30,8 +30,9 @@ type reader struct {
 }
 
 const (
-	storySlots = 3 // for each reader
-	storyRows  = 130
+	storySlots  = 3 + storyDrafts // for each reader
+	storyDrafts = 3
+	storyRows   = 130
 )
 
 // tell holds a story to the reference. Then it must give the same bits in other chunks, pages and slots, among neighbours, and
@@ -120,5 +121,21 @@ func (s suite) read(b *chapter, q *reader, rows, window int) *chapter {
 			b.results = append(b.results, q.results[q.done]...)
 		}
 	}
+	if drafts := min(rows-1, q.done-q.prompt-1, storyDrafts); len(q.results) == q.length && drafts > 0 && s.IntN(2) == 0 {
+		s.draft(b, q, 1+s.IntN(drafts))
+	}
 	return b
+}
+
+// draft makes the last rows of a reader's span drafts, and goes on from any of them.
+func (s suite) draft(b *chapter, q *reader, drafts int) {
+	span := &b.step.Spans[len(b.step.Spans)-1]
+	trail := slices.DeleteFunc(fill(storySlots, func(i int) int32 { return int32(q.firstSlot + i) }), func(slot int32) bool {
+		return slot == span.From || slot == span.To || int(slot) == q.keptSlot
+	})[:drafts]
+	span.Drafts, b.step.Trails = int32(drafts), append(b.step.Trails, trail...)
+	accepted := s.IntN(drafts + 1)
+	if q.done -= drafts - accepted; accepted > 0 {
+		q.slot = int(trail[accepted-1])
+	}
 }

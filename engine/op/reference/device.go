@@ -3,6 +3,7 @@
 package reference
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -35,7 +36,16 @@ type runner struct {
 
 // Load implements op.Device.
 func (d Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
-	if err := p.Check(l); err != nil {
+	return d.load(ctx, p, l, g, new(runner))
+}
+
+// Beside implements op.Host.
+func (r *runner) Beside(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
+	return r.load(ctx, p, l, g, r)
+}
+
+func (d Device) load(ctx context.Context, p *op.Program, l op.Limits, g op.Group, host *runner) (op.Runner, error) {
+	if err := cmp.Or(p.Check(l), p.CheckHost(l, host.program, host.limits)); err != nil {
 		return nil, err
 	}
 	slots := l.Pages * op.PageSize
@@ -58,6 +68,9 @@ func (d Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group
 	}
 	for _, h := range p.Caches {
 		r.caches = append(r.caches, make([]float32, l.PagesOf(h)*op.PageSize*2*h.KV()*h.Size))
+	}
+	if p.Borrows {
+		r.caches = host.caches
 	}
 	for _, latent := range p.Latents {
 		r.latents = append(r.latents, make([]float32, slots/latent.Deal.Stride()*latent.Width()))

@@ -8,13 +8,18 @@ import (
 
 // scan visits each row, in order, with its sequence's state.
 func (r *runner) scan(index int, visit func(row int, state []float32)) {
-	row, size := 0, r.program.States[index]
+	row, size, trails := 0, r.program.States[index], r.step.Trails
 	for _, span := range r.step.Spans {
 		state := part(r.states[index], int(span.To), size)
 		if copy(state, part(r.states[index], int(span.From), size)); span.Position == 0 {
 			clear(state)
 		}
 		for end := row + int(span.Rows); row < end; row++ {
+			if row >= end-int(span.Drafts) {
+				next := part(r.states[index], int(trails[0]), size)
+				copy(next, state)
+				state, trails = next, trails[1:]
+			}
 			visit(row, state)
 		}
 	}

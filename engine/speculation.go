@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"slices"
+
+	"exoc/engine/draft"
+	"exoc/engine/grammar"
+	"exoc/engine/op"
+	"exoc/engine/schedule"
+	"exoc/engine/token"
+)
+
+// Speculation says how a Model guesses ahead. The zero value uses lookup alone.
+type Speculation struct {
+	// Drafter, if set, is asked when lookup has little to say. The model closes it.
+	Drafter draft.Drafter
+	// Failed is told if the drafter fails. Replies go on without it.
+	Failed func(error)
+	// A draft.Reader's hidden states come through Group, from the ranks in Taps, in rows of some Width.
+	Group op.Group
+	Taps  []int
+	Width int
+}
+
+// takeStates receives those of the oldest step under way. They come before its choices.
+func (e *Engine) takeStates() error {
+	s := e.Speculation
+	if s == nil {
+		return nil
+	}
+	e.states = slices.Grow(e.states[:0], len(s.Taps))[:len(s.Taps)]
+	for i, rank := range s.Taps {
+		e.states[i] = op.Sized(e.states[i], e.scheduler.OldestRows()*s.Width)
+		if err := s.Group.Receive(rank, op.Bytes(e.states[i])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// speculation is the batch's side of it.
+type speculation struct {
+	*draft.Speculator
+	texts  []*draft.Text
+	rows   []draft.Rows
+	states [][]float32
+}
+
+func newSpeculation(e *Engine) *speculation {
+	if e.Speculation == nil {
+		return nil
+	}
+	s := &speculation{Speculator: draft.New(e.Speculation.Drafter, e.scheduler, e.limits, e.vocabulary)}
+	s.Failed = e.Speculation.Failed
+	return s
+}
+
+func (s *speculation) propose(running []*job) {
+	s.texts = s.texts[:0]
+	for _, j := range running {
+		if j.text != nil && !j.suspect {
+			s.texts = append(s.texts, j.text)
+		}
+	}
+	s.Propose(s.texts)
+	clear(s.texts)
+}
+
+// read gives the drafter the rows of a flight that stand, for the jobs that go on.
+func (s *speculation) read(e *Engine, running []*job) {
+	s.rows, s.states = s.rows[:0], s.states[:0]
+	for _, j := range running {
+		i := slices.IndexFunc(e.landed.Parts, func(p schedule.Part) bool { return p.Sequence == &j.Sequence })
+		if i < 0 || j.text == nil || len(e.states) == 0 {
+			continue
+		}
+		p, width := e.landed.Parts[i], e.Speculation.Width
+		rows := p.Rows + p.Accepted
+		for _, all := range e.states {
+			s.states = append(s.states, all[p.Row*width:][:rows*width])
+		}
+		s.rows = append(s.rows, draft.Rows{Text: j.text, Positions: op.Range{End: rows}.Plus(p.Position), States: s.states[len(s.states)-len(e.states):]})
+	}
+	s.Read(s.rows)
+	clear(s.rows)
+}
+
+// rules is a matcher as a draft.Grammar.
+type rules struct {
+	*grammar.Matcher
+	tokenizer *token.Tokenizer
+}
+
+func (r rules) After(token int32) draft.Grammar {
+	if r.Matcher = r.Clone(); r.Accept(token) != nil {
+		return nil
+	}
+	return r
+}
+
+func (r rules) Forced() []int32 {
+	const mostBytes = 8 * draft.MaxDepth
+	tokens, _ := r.tokenizer.Encode(r.ForcedText(mostBytes)) // with an error there is only no guess
+	return tokens
+}
