@@ -25,8 +25,9 @@ type job struct {
 	ended   func(error)
 	// pin, if set, keeps the job's pages after it has ended.
 	pin *PromptCache
-	// text, if set, is the sequence as it is guessed at.
-	text *draft.Text
+	// text, if set, is the sequence as it is guessed at. A plain one is only read, since others may share its pages.
+	text  *draft.Text
+	plain bool
 
 	// suspect says that it was in a step whose logits were not finite, and has yet to run alone.
 	suspect bool

@@ -44,7 +44,7 @@ func (p *Prepared) Generate(ctx context.Context, choice int, watch func(Event) e
 			}
 		}
 	}
-	if g.text != nil {
+	if g.text != nil && !g.plain {
 		c.Draft = new(g.text.Tally)
 	}
 	err := cmp.Or(refusal, g.err)
@@ -112,7 +112,7 @@ func (p *Prepared) newGeneration(ctx context.Context, choice int) *generation {
 		g.Mask = g.matcher
 	}
 	if drafts := m.batch.drafts; drafts != nil {
-		if g.text = drafts.NewText(&g.Sequence); g.matcher != nil {
+		if g.text, g.plain = drafts.NewText(&g.Sequence), r.Plain; g.matcher != nil {
 			g.text.Grammar = rules{g.matcher, m.Tokenizer}
 		}
 	}

@@ -128,6 +128,7 @@ func (h *hasher) Submit(step *op.Step, chained bool) error {
 }
 
 func (h *hasher) readSpans(step *op.Step, rows []op.Row) error {
+	trails := step.Trails
 	for _, span := range step.Spans {
 		row, end := rows[0], span.Position+span.Rows
 		for position := max(span.Position-int32(h.window)+1, 0); position < end && h.WindowPages > 0; position++ {
@@ -140,7 +141,10 @@ func (h *hasher) readSpans(step *op.Step, rows []op.Row) error {
 		} else if span.Position > 0 && h.slots[span.From] != h.history(step, row, span.Position) {
 			return fmt.Errorf("span %+v starts from another text's state", span)
 		}
-		h.slots[span.To] = h.history(step, row, end)
+		h.slots[span.To] = h.history(step, row, end-span.Drafts)
+		for position := end - span.Drafts; position < end; position++ {
+			h.slots[trails[0]], trails = h.history(step, row, position+1), trails[1:]
+		}
 	}
 	return nil
 }

@@ -97,6 +97,8 @@ type Request struct {
 	Keep bool
 	// Fresh computes the whole prompt, whatever is cached.
 	Fresh bool
+	// Plain turns speculation off for this reply.
+	Plain bool
 
 	// Stream, if set, gets the reply's text as it comes, in whole characters. Watch gets each Event.
 	// Both run in the caller's goroutine, and hold up no other request. An error ends the reply.

@@ -16,6 +16,8 @@ type Speculation struct {
 	Drafter draft.Drafter
 	// Failed is told if the drafter fails. Replies go on without it.
 	Failed func(error)
+	// Depth, if above 0, is how many guesses each step checks. Otherwise that follows what they gain and cost.
+	Depth int
 	// A draft.Reader's hidden states come through Group, from the ranks in Taps, in rows of some Width.
 	Group op.Group
 	Taps  []int
@@ -51,14 +53,14 @@ func newSpeculation(e *Engine) *speculation {
 		return nil
 	}
 	s := &speculation{Speculator: draft.New(e.Speculation.Drafter, e.scheduler, e.limits, e.vocabulary)}
-	s.Failed = e.Speculation.Failed
+	s.Failed, s.Depth = e.Speculation.Failed, e.Speculation.Depth
 	return s
 }
 
 func (s *speculation) propose(running []*job) {
 	s.texts = s.texts[:0]
 	for _, j := range running {
-		if j.text != nil && !j.suspect {
+		if j.text != nil && !j.plain && !j.suspect {
 			s.texts = append(s.texts, j.text)
 		}
 	}

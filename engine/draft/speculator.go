@@ -14,6 +14,8 @@ import (
 type Speculator struct {
 	// Failed is told why a drafter is asked no more.
 	Failed func(error)
+	// Depth, if above 0, has it check that many guesses wherever it can get them, whatever that costs.
+	Depth int
 
 	drafter    Drafter // or nil
 	failed     bool
@@ -88,7 +90,7 @@ func (s *Speculator) Propose(texts []*Text) {
 			s.round = append(s.round, t)
 		}
 	}
-	spare := min(s.rows-len(s.round), MaxDepth)
+	spare := min(s.rows-len(s.round), cmp.Or(s.Depth, MaxDepth), MaxDepth)
 	for _, t := range s.round {
 		if t.length > 0 && t.length < len(t.Tokens) {
 			t.odds.learn(t.guesses, t.Tokens[t.length:])
@@ -127,7 +129,7 @@ func (s *Speculator) consult() {
 	}
 	_, without := s.rank()
 	rate := s.rateWithDrafter(chance / float64(len(s.asked)))
-	if rate > without {
+	if rate > without || s.Depth > 0 {
 		s.idle, s.patience = 0, leastPatience
 	} else if !s.probes(without) {
 		return
@@ -150,7 +152,7 @@ func (s *Speculator) consult() {
 		rows += len(s.asked)
 		price := max(rate, without) * (s.calls[1]/float64(len(s.asked)) + s.costs.of(rows+1) - s.costs.of(rows))
 		s.asked = slices.DeleteFunc(s.asked, func(t *Text) bool {
-			return len(t.guesses) <= call || t.Room() == 0 || rows >= s.rows || t.reach()*t.odds.chance(anyDrafted) < price ||
+			return len(t.guesses) <= call || t.Room() == 0 || rows >= s.rows || s.Depth == 0 && t.reach()*t.odds.chance(anyDrafted) < price ||
 				slices.ContainsFunc(t.guesses, s.invalid)
 		})
 	}
@@ -209,7 +211,7 @@ func (s *Speculator) rank() (count int, rate float64) {
 	for i, g := range s.ranked[:max(min(len(s.ranked), s.rows-rows), 0)] {
 		const leastRowCost = 1.01 // so that noise never makes a row look free
 		tokens, cost = tokens+g.reach, max(cost*leastRowCost, s.costs.of(rows+i+1))
-		if tokens/cost > rate {
+		if tokens/cost > rate || s.Depth > 0 {
 			count, rate = i+1, tokens/cost
 		}
 	}
