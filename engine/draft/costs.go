@@ -30,26 +30,33 @@ func (c *costs) known(rows int) bool {
 
 // of returns the cost of some rows, in units of the level.
 func (c *costs) of(rows int) float64 {
-	below, above := min(rows, len(c.factors)), rows
-	for below > 0 && !c.known(below) {
-		below--
-	}
-	for above < len(c.factors) && !c.known(above) {
-		above++
+	below, above := c.nearest(rows, -1), c.nearest(rows, 1)
+	if above == 0 { // so it goes on as from the fewest that are known
+		below, above = c.nearest(1, 1), below
 	}
 	switch {
-	case below == rows:
+	case below == rows || above == rows:
 		return c.factors[rows].value
-	case below > 0 && c.known(above):
-		low, high := c.factors[below].value, c.factors[above].value
-		return low + (high-low)*float64(rows-below)/float64(above-below)
-	case below > 0:
+	case above == 0:
+		return hope(rows)
+	case below == above:
 		return c.factors[below].value * hope(rows) / hope(below)
-	case c.known(above): // here too it errs towards trying, or a text that always drafts would never learn what it could save
+	case below == 0: // here too it errs towards trying, or a text that always drafts would never learn what it could save
 		return c.factors[above].value * math.Sqrt(float64(rows)/float64(above))
 	default:
-		return hope(rows)
+		low, high := c.factors[below].value, c.factors[above].value
+		return low + max(high-low, 0)*float64(rows-below)/float64(above-below)
 	}
+}
+
+// nearest returns the first known count from one on, in a direction, or 0.
+func (c *costs) nearest(rows, way int) int {
+	for ; rows > 0 && (way < 0 || rows < len(c.factors)); rows += way {
+		if c.known(rows) {
+			return rows
+		}
+	}
+	return 0
 }
 
 func (c *costs) note(rows int, took time.Duration) {
