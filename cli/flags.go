@@ -44,7 +44,8 @@ func loadFlags() []cli.Flag {
 		&cli.IntFlag{Name: "chunk", DefaultText: "256 on a CPU, 512 on a GPU", Usage: "read a prompt `N` tokens at a time"},
 		&cli.StringFlag{Name: "quantize", Usage: "round a float model to `BITS` as it loads: q4 or q8"},
 		&cli.StringFlag{Name: "kv", Value: "f16", Usage: "`TYPE` of the KV cache: f16, q8 or f32"},
-		&cli.StringFlag{Name: "draft", Value: "off", Usage: "speculative decoding `MODE`: only off so far"},
+		&cli.StringFlag{Name: "draft", Value: "auto", Usage: "`HOW` to guess ahead, which changes only speed: auto, off, lookup, self, or a drafter's name"},
+		&cli.IntFlag{Name: "draft-depth", DefaultText: "as many as pay", Usage: "check `N` guesses in each step that has them"},
 	}
 }
 
@@ -55,18 +56,18 @@ func workFlags() []cli.Flag {
 
 // loadOptions reads loadFlags or workFlags.
 func loadOptions(c *cli.Context) (o native.Options, err error) {
-	for _, name := range []string{"shards", "stages", "threads", "context", "chunk"} {
+	for _, name := range []string{"shards", "stages", "threads", "context", "chunk", "draft-depth"} {
 		if err := positive(c, name); err != nil {
 			return o, err
 		}
 	}
-	if draft := strings.ToLower(c.String("draft")); draft != "off" && draft != "auto" {
-		return o, fmt.Errorf("--draft %s is not supported: there are no drafters yet; use --draft off", draft)
+	if c.String("draft") == "" {
+		return o, errors.New("--draft is empty; use auto, off, lookup, self or a drafter's name")
 	}
 	o = native.Options{
 		Split: c.String("split"), Transport: c.String("transport"), Device: c.String("device"), Threads: c.Int("threads"),
 		Context: c.Int("context"), Chunk: c.Int("chunk"), Quantize: c.String("quantize"), KV: c.String("kv"),
-		Stages: c.Int("stages"), Payload: c.String("payload"), Trace: c.String("trace"),
+		Stages: c.Int("stages"), Payload: c.String("payload"), Trace: c.String("trace"), Draft: c.String("draft"), DraftDepth: c.Int("draft-depth"),
 	}
 	if c.IsSet("trace") && o.Trace == "" {
 		return o, errors.New("--trace is empty; name a file, or leave it out")

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"exoc/engine"
+	"exoc/engine/native"
 )
 
 // defaultWindow is llama.cpp's, so that figures compare.
@@ -35,7 +36,14 @@ func perplexity(c *cli.Context) error {
 		text, err = readFile(c, c.Args().Get(1))
 		return err
 	}
-	return withModel(c, loadOptions, input, func(model *engine.Model) error {
+	options := func(c *cli.Context) (native.Options, error) {
+		o, err := loadOptions(c)
+		if err != nil {
+			return o, err
+		}
+		return o.WithoutDrafts()
+	}
+	return withModel(c, options, input, func(model *engine.Model) error {
 		window, logged := cmp.Or(c.Int("context"), min(defaultWindow, model.Context())), time.Now()
 		result, err := model.Perplexity(c.Context, strings.TrimSuffix(text, "\n"), window, func(done, windows int, soFar engine.Perplexity) {
 			if time.Since(logged) > 5*time.Second {

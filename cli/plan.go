@@ -49,6 +49,11 @@ func describeSurvey(s *native.Survey) string {
 	if s.Places > 0 {
 		facts = append(facts, fmt.Sprintf("places\tfor the ends of %d texts, running or cached", s.Places))
 	}
+	if drafter := "draft\t" + s.Draft; s.DraftWeights > 0 {
+		facts = append(facts, fmt.Sprintf("%s, which adds %s of weights to rank 0", drafter, size(s.DraftWeights)))
+	} else {
+		facts = append(facts, drafter)
+	}
 	if split := "split\t" + s.Split; s.Stages > 1 && s.Stages < len(s.Ranks) {
 		facts = append(facts, fmt.Sprintf("%s, in a pipeline of %d stages", split, s.Stages))
 	} else if len(s.Ranks) > 1 {

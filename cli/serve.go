@@ -44,8 +44,10 @@ func serve(c *cli.Context) error {
 		return errors.New("--drain must be above 0, such as 30s")
 	}
 	return asRank(c, options, func(options native.Options) error {
-		if _, err := options.Complete(); err != nil {
+		if whole, err := options.Complete(); err != nil {
 			return err
+		} else if !c.Args().Present() && whole.Draft != whole.WithoutDrafter().Draft {
+			return errors.New("a drafter is for one model; name it: exoc serve MODEL")
 		} else if !c.Args().Present() && options.Launch != nil {
 			return errors.New("the ranks of a launch serve one model; name it: exoc serve MODEL")
 		} else if !c.Args().Present() && options.Trace != "" {

@@ -66,6 +66,8 @@ var batchMetrics = []batchMetric{
 	newBatchMetric(counter, "steps_total", "Steps of the batch.", func(s engine.Stats) int64 { return s.Steps }),
 	newBatchMetric(counter, "prefill_tokens_total", "Tokens that were read in chunks.", func(s engine.Stats) int64 { return s.ReadTokens }),
 	newBatchMetric(counter, "decode_tokens_total", "Generated tokens that were computed.", func(s engine.Stats) int64 { return s.DecodedTokens }),
+	newBatchMetric(counter, "drafted_tokens_total", "Guessed tokens that steps checked.", func(s engine.Stats) int64 { return s.DraftedTokens }),
+	newBatchMetric(counter, "accepted_tokens_total", "Guessed tokens that were right.", func(s engine.Stats) int64 { return s.AcceptedTokens }),
 	newBatchMetric(counter, "preemptions_total", "Times that a reply gave up its pages.", func(s engine.Stats) int64 { return s.Preemptions }),
 	newBatchMetric(gauge, "replies_running", "Replies in the batch.", func(s engine.Stats) int64 { return int64(s.Running) }),
 	newBatchMetric(gauge, "replies_waiting", "Replies that wait for pages, or for a place.", func(s engine.Stats) int64 { return int64(s.Waiting) }),

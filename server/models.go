@@ -126,7 +126,11 @@ func (m *Models) load(e, failed *entry) {
 
 // loadInRoom unloads idle models sooner than give this one a short context.
 func (m *Models) loadInRoom(e *entry) (*engine.Model, error) {
-	for o := m.options; ; {
+	o := m.options
+	if m.first == nil || e.name != m.first.name {
+		o = o.WithoutDrafter()
+	}
+	for {
 		others := m.loaded()
 		o.Promised, o.Roomy = 0, false
 		for _, other := range others {

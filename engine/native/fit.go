@@ -11,6 +11,7 @@ import (
 
 	"exoc/csrc/cpu"
 	"exoc/csrc/gpu"
+	"exoc/engine/draft"
 	"exoc/engine/kv"
 	"exoc/engine/op"
 )
@@ -26,6 +27,8 @@ const (
 	roomyTokens = 32768
 	// keptPlaces are for the prefix cache, beyond those of running sequences. Together, all may take leastPlacesBytes, however small the model.
 	keptPlaces, leastPlacesBytes = 2, 512 << 20
+	// trailSlots hold the recurrent states after a step's guesses, one for each.
+	trailSlots = 8
 )
 
 // budget is one memory, and the ranks that draw on it.
@@ -36,10 +39,12 @@ type budget struct {
 	pinned   bool
 	programs []*op.Program
 	seats    []Seat
+	drafter  *draft.Recipe // if the first of them is rank 0, and has one
 }
 
 // budgets returns the memory of each machine and of each GPU. A unified GPU draws on both.
-func budgets(programs []*op.Program, seats []Seat, free map[int]int64) (all []*budget) {
+func (l layout) budgets(free map[int]int64) (all []*budget) {
+	programs, seats := l.programs, l.seats
 	known := map[any]*budget{}
 	find := func(key any, place string, free int64) *budget {
 		if known[key] == nil {
@@ -51,6 +56,9 @@ func budgets(programs []*op.Program, seats []Seat, free map[int]int64) (all []*b
 	for rank, seat := range seats {
 		take := func(b *budget) {
 			b.programs, b.seats, b.pinned = append(b.programs, programs[rank]), append(b.seats, seat), b.pinned || seat.GPU != nil
+			if rank == 0 {
+				b.drafter = l.drafter
+			}
 		}
 		place, v := "", seat.GPU
 		if apart(seats) {
@@ -69,16 +77,37 @@ func budgets(programs []*op.Program, seats []Seat, free map[int]int64) (all []*b
 
 func (b *budget) need(limits op.Limits) (bytes int64, err error) {
 	for i, p := range b.programs {
-		if v := b.seats[i].GPU; v != nil {
-			n, err := gpu.Bytes(v.Features, p, limits)
-			if bytes += n; err != nil {
-				return 0, err
-			}
-			continue
+		n, err := b.seats[i].bytes(p, limits)
+		if bytes += n; err != nil {
+			return 0, err
 		}
-		bytes += p.WeightBytes() + p.CacheBytes(limits) + cpu.WorkBytes(p, limits, b.seats[i].Threads)
 	}
-	return bytes, nil
+	if b.drafter == nil {
+		return bytes, nil
+	}
+	for _, p := range b.drafter.Programs {
+		n, err := b.seats[0].bytes(p, b.drafter.Limits(limits))
+		if bytes += n - p.WeightBytes(); err != nil {
+			return 0, err
+		}
+	}
+	return bytes + addedWeights(b.programs[0], b.drafter), nil
+}
+
+func (s Seat) bytes(p *op.Program, limits op.Limits) (int64, error) {
+	if s.GPU != nil {
+		return gpu.Bytes(s.GPU.Features, p, limits)
+	}
+	return p.WeightBytes() + p.CacheBytes(limits) + cpu.WorkBytes(p, limits, s.Threads), nil
+}
+
+// addedWeights returns the size of those of a drafter that its host does not have.
+func addedWeights(host *op.Program, drafter *draft.Recipe) int64 {
+	all := op.Program{Ops: slices.Clone(host.Ops)}
+	for _, p := range drafter.Programs {
+		all.Ops = append(all.Ops, p.Ops...)
+	}
+	return all.WeightBytes() - host.WeightBytes()
 }
 
 // sizer turns the two sizes that memory may limit into Limits. One is the tokens of the cache. The other is its places,
@@ -141,10 +170,11 @@ func pageRun(programs []*op.Program) int {
 	return run
 }
 
-// fit returns the limits under which the programs fit in their seats' memory.
-func fit(programs []*op.Program, seats []Seat, modelContext int, o Options, free map[int]int64, overlap bool) (op.Limits, error) {
+// fit sets the limits under which the programs fit in their seats' memory.
+func (l *layout) fit(modelContext int, o Options, free map[int]int64, overlap bool) error {
+	programs, seats, budgets := l.programs, l.seats, l.budgets(free)
 	if o.Context > modelContext {
-		return op.Limits{}, fmt.Errorf("a context of %d is beyond the model's own %d; ask for no more than that", o.Context, modelContext)
+		return fmt.Errorf("a context of %d is beyond the model's own %d; ask for no more than that", o.Context, modelContext)
 	}
 	chunk := gpuChunk
 	if slices.ContainsFunc(seats, Seat.onCPU) {
@@ -164,13 +194,17 @@ func fit(programs []*op.Program, seats []Seat, modelContext int, o Options, free
 	}
 	tokens := cmp.Or(o.Cache, max(longest, min(o.Sequences*op.PageSize*op.CeilDiv(longest, op.PageSize), roomyTokens)))
 	places := s.places(programs, tokens)
-	for _, b := range budgets(programs, seats, free) {
+	for _, b := range budgets {
 		need, err := b.need(s.limits(least, 1))
 		if err != nil {
-			return op.Limits{}, err
+			return err
 		} else if need > b.free {
-			return op.Limits{}, fmt.Errorf("%w%s: the model needs %s with room for %d tokens, but %s is free; use a smaller or quantized model, or a smaller context",
-				ErrNoRoom, b.place, size(need), least, size(b.free))
+			who := "the model"
+			if b.drafter != nil {
+				who += ", with its drafter,"
+			}
+			return fmt.Errorf("%w%s: %s needs %s with room for %d tokens, but %s is free; use a smaller or quantized model, or a smaller context",
+				ErrNoRoom, b.place, who, size(need), least, size(b.free))
 		}
 		spare := b.free - need
 		if b.pinned { // nobody asked for more, so other programs keep half of what is left
@@ -187,7 +221,25 @@ func fit(programs []*op.Program, seats []Seat, modelContext int, o Options, free
 		})
 		tokens = most(least, tokens, op.PageSize, func(tokens int) bool { return fits(tokens, places, spare) })
 	}
-	return s.limits(tokens, places), nil
+	if l.limits = s.limits(tokens, places); s.recurrent && o.Draft != draftOff {
+		l.trails = trails(budgets, l.limits, max(trailSlots, o.DraftDepth))
+		l.limits.Slots += l.trails
+	}
+	return nil
+}
+
+// trails returns how many of some more slots fit in half of what is left.
+func trails(budgets []*budget, limits op.Limits, slots int) int {
+	for _, b := range budgets {
+		need, _ := b.need(limits) // fit has seen the error
+		slots = most(0, slots, 1, func(slots int) bool {
+			more := limits
+			more.Slots += slots
+			bytes, err := b.need(more)
+			return err == nil && bytes <= (need+b.free)/2
+		})
+	}
+	return slots
 }
 
 // most returns high if that fits, or else the last to fit of the numbers that go up from low in strides.
@@ -198,14 +250,21 @@ func most(low, high, stride int, fits func(int) bool) int {
 	return low + stride*sort.Search((high-low)/stride, func(i int) bool { return !fits(low + (i+1)*stride) })
 }
 
-// footprint returns the memory of programs that fit, and those of them whose caches take theirs only as they fill.
-func footprint(programs []*op.Program, seats []Seat, limits op.Limits) (bytes int64, lazy []*op.Program) {
-	bytes, _ = (&budget{programs: programs, seats: seats}).need(limits) // fit has seen the error
-	for rank, p := range programs {
-		if seats[rank].onCPU() {
+// footprint returns the memory of some ranks that fit, and those of their programs whose caches take theirs only as they fill.
+func (l layout) footprint(ranks op.Range) (bytes int64, lazy []*op.Program) {
+	b := budget{programs: l.programs[ranks.Start:ranks.End], seats: l.seats[ranks.Start:ranks.End]}
+	if ranks.Start == 0 {
+		b.drafter = l.drafter
+	}
+	for i, p := range b.programs {
+		if b.seats[i].onCPU() {
 			lazy = append(lazy, p)
 		}
 	}
+	if b.seats[0].onCPU() {
+		lazy = withDrafter(lazy, b.drafter)
+	}
+	bytes, _ = b.need(l.limits) // fit has seen the error
 	return bytes, lazy
 }
 

@@ -50,7 +50,7 @@ func TestFit(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got, err := fit([]*op.Program{program, program}, make([]Seat, 2), 8192, o, map[int]int64{0: tc.free}, false)
+		got, err := fitted([]*op.Program{program, program}, make([]Seat, 2), 8192, o, map[int]int64{0: tc.free})
 		if got.Context != tc.context || got.Pages != tc.pages || errors.Is(err, ErrNoRoom) != (tc.refusal != "") ||
 			err != nil && !strings.Contains(err.Error(), tc.refusal) {
 			t.Errorf("%s: got %+v and %v, want a context of %d in %d pages, or %q", tc.name, got, err, tc.context, tc.pages, tc.refusal)
@@ -85,7 +85,7 @@ func TestFitSizesEachGroup(t *testing.T) {
 		{"but fewer are not", hybrid, Options{}, 16 + 127, 0, 0, 0},
 	} {
 		o, _ := tc.o.Complete()
-		got, err := fit(tc.programs, make([]Seat, 2), 1<<17, o, map[int]int64{0: tc.freeMiB*mib + 2*rankOverhead}, false)
+		got, err := fitted(tc.programs, make([]Seat, 2), 1<<17, o, map[int]int64{0: tc.freeMiB*mib + 2*rankOverhead})
 		if got.Pages != tc.pages || got.WindowPages != tc.windowPages || got.Slots != tc.slots || errors.Is(err, ErrNoRoom) != (tc.pages == 0) {
 			t.Errorf("%s: got %+v and %v, want %d pages, %d window pages and %d slots", tc.name, got, err, tc.pages, tc.windowPages, tc.slots)
 		}
@@ -116,9 +116,16 @@ func TestFitOnGPUs(t *testing.T) {
 		{"a rank on the CPU keeps chunks short", []Seat{card(0, 1<<40, false), {}}, 0, rankOverhead*2 + 256*mib, 1024, 256, ""},
 	} {
 		o, _ := Options{Context: tc.asked}.Complete()
-		got, err := fit(slices.Repeat([]*op.Program{program}, len(tc.seats)), tc.seats, 1<<17, o, map[int]int64{0: tc.machine}, false)
+		got, err := fitted(slices.Repeat([]*op.Program{program}, len(tc.seats)), tc.seats, 1<<17, o, map[int]int64{0: tc.machine})
 		if got.Context != tc.context || got.Rows != tc.rows || (err != nil) != (tc.refusal != "") || err != nil && !strings.Contains(err.Error(), tc.refusal) {
 			t.Errorf("%s: got %+v and %v, want a context of %d and %d rows, or %q", tc.name, got, err, tc.context, tc.rows, tc.refusal)
 		}
 	}
+}
+
+func fitted(programs []*op.Program, seats []Seat, modelContext int, o Options, free map[int]int64) (op.Limits, error) {
+	l := layout{programs: programs, seats: seats}
+	o.Draft = draftOff
+	err := l.fit(modelContext, o, free, false)
+	return l.limits, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"exoc/engine/draft"
 	"exoc/engine/model"
 	"exoc/engine/native/gpus"
 	"exoc/engine/nn"
@@ -25,6 +26,9 @@ type layout struct {
 	programs []*op.Program
 	seats    []Seat
 	limits   op.Limits
+	// drafter, if set, is beside rank 0. crowdedOut is the default one, if it is left out for lack of room.
+	drafter, crowdedOut *draft.Recipe
+	trails              int // of the slots
 	// exchanges and reads are the times for a token by which the split was chosen, if it was.
 	exchanges, reads time.Duration
 }
@@ -49,6 +53,9 @@ func (l layout) explain(log *zerolog.Logger, o Options, modelContext int) {
 	if o.Split == splitContext && l.split() != splitContext {
 		log.Info().Msg("no shard would repeat another's cache, so the context is not split")
 	}
+	if l.crowdedOut != nil {
+		log.Info().Msgf("only lookup guesses ahead, since memory has no room for the drafter %s beside the model and its context", l.crowdedOut.Name)
+	}
 	if o.Context+o.Cache == 0 && l.limits.Context < modelContext {
 		log.Info().Int("context", l.limits.Context).Int("model_context", modelContext).Msg("memory limits the context")
 	}
@@ -59,17 +66,18 @@ type seater func(ctx context.Context, trials []gpus.Trial, accept func([]Seat) e
 
 // planner finds a model's layout.
 type planner struct {
-	o      Options
-	source weights.Source
-	m      *model.Model
+	o       Options
+	source  weights.Source
+	m       *model.Model
+	drafter *draft.Recipe // or nil
 	// free has each machine's bytes, by its lowest rank.
 	free     map[int]int64
 	network  network
 	recorded map[string][]*op.Program
 }
 
-func newPlanner(source weights.Source, m *model.Model, o Options) *planner {
-	return &planner{o: o, source: source, m: m, free: map[int]int64{}, recorded: map[string][]*op.Program{}}
+func newPlanner(source weights.Source, m *model.Model, o Options, drafter *draft.Recipe) *planner {
+	return &planner{o: o, source: source, m: m, drafter: drafter, free: map[int]int64{}, recorded: map[string][]*op.Program{}}
 }
 
 func record(source weights.Source, m *model.Model, quantizeBits int, plan nn.Plan, rank int) (*op.Program, error) {
@@ -80,7 +88,8 @@ func record(source weights.Source, m *model.Model, quantizeBits int, plan nn.Pla
 }
 
 func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {
-	key := fmt.Sprint(plan)
+	p.m.Taps = tapsOf(p.drafter)
+	key := fmt.Sprint(plan, p.m.Taps)
 	if p.recorded[key] == nil {
 		programs = make([]*op.Program, plan.Size())
 		for rank := range programs {
@@ -114,10 +123,10 @@ func (p *planner) lay(ctx context.Context) (layout, error) {
 func (p *planner) settle(ctx context.Context, seat seater) (l layout, err error) {
 	guess := make([]Seat, p.o.Shards)
 	checked, err := p.record(p.plan(guess, p.o.stages(guess), p.o.Split == splitContext))
-	for err == nil {
+	for checked = withDrafter(checked, p.drafter); err == nil; {
 		trials := gpus.TrialsOf(p.o.kvType(), checked...)
 		_, err = seat(ctx, trials, func(seats []Seat) (err error) {
-			l, err = p.arrange(seats)
+			l, err = p.accommodate(seats)
 			return err
 		})
 		if checked = slices.Concat(checked, l.programs); allOnCPU(l.seats) || len(gpus.TrialsOf(p.o.kvType(), checked...)) == len(trials) {
@@ -125,6 +134,22 @@ func (p *planner) settle(ctx context.Context, seat seater) (l layout, err error)
 		}
 	}
 	return l, err
+}
+
+// accommodate is arrange, but a drafter that nobody asked for must not cost the model its place, or a useful context.
+func (p *planner) accommodate(seats []Seat) (layout, error) {
+	l, err := p.arrange(seats)
+	if p.drafter == nil || p.o.Draft != auto || err == nil && l.limits.Context >= min(p.m.Context, roomyTokens) {
+		return l, err
+	}
+	alone := *p
+	alone.drafter = nil
+	other, otherErr := alone.arrange(seats)
+	if err == nil && (otherErr != nil || other.limits.Context <= l.limits.Context) {
+		return l, nil
+	}
+	other.crowdedOut = p.drafter
+	return other, otherErr
 }
 
 // arrange chooses a split for some seats, and fits it in their memory.
@@ -153,7 +178,7 @@ func (p *planner) arrange(seats []Seat) (l layout, err error) {
 }
 
 func (p *planner) try(seats []Seat, stages []op.Range, byContext bool) (l layout, err error) {
-	l = layout{plan: p.plan(seats, stages, byContext), seats: seats}
+	l = layout{plan: p.plan(seats, stages, byContext), seats: seats, drafter: p.drafter}
 	if p.o.Payload == "bf16" && !slices.ContainsFunc(l.plan, func(s nn.Stage) bool { return s.Payload == op.BF16 }) {
 		if !apart(seats) {
 			return l, errPayloadHere
@@ -162,7 +187,7 @@ func (p *planner) try(seats []Seat, stages []op.Range, byContext bool) (l layout
 	}
 	if l.programs, err = p.record(l.plan); err == nil {
 		overlap := slices.ContainsFunc(stages, func(r op.Range) bool { return apart(seats[r.Start:r.End]) })
-		l.limits, err = fit(l.programs, seats, p.m.Context, p.o, p.free, overlap)
+		err = l.fit(p.m.Context, p.o, p.free, overlap)
 	}
 	return l, err
 }

@@ -89,7 +89,7 @@ func TestLayouts(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		p := newPlanner(m.source, m.Model, o)
+		p := newPlanner(m.source, m.Model, o, nil)
 		p.network = slices.Repeat(network{slices.Repeat([]collective.LinkInfo{tc.link}, ranks)}, ranks)
 		for _, s := range tc.seats {
 			p.free[s.Machine] = 1 << 40

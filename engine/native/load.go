@@ -21,10 +21,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"exoc/engine"
+	"exoc/engine/draft"
 	"exoc/engine/hub"
 	"exoc/engine/internal/modeldir"
 	"exoc/engine/model"
 	"exoc/engine/op"
+	"exoc/engine/token"
 	"exoc/engine/weights"
 )
 
@@ -51,7 +53,7 @@ func Load(ctx context.Context, name string, o Options) (*engine.Model, error) {
 	}
 	defer m.close()
 	if !o.Launch.Leads() { // it needs no tokenizer
-		_, err := start(ctx, m, o)
+		_, err := start(ctx, m, o, nil)
 		return nil, err
 	}
 	file := m.source.(*weights.Checkpoint)
@@ -64,13 +66,23 @@ func Load(ctx context.Context, name string, o Options) (*engine.Model, error) {
 		err = fmt.Errorf("%s: the tokenizer has %d tokens and the weights %d; they are not of one model", file.Path, size, m.Vocabulary)
 	} else {
 		m.Tokens = min(size, m.Vocabulary)
-		loaded, err = start(ctx, m, o)
+		loaded, err = startDrafting(ctx, m, o, text.Tokenizer)
 	}
 	if err != nil {
 		return nil, errors.Join(err, text.Close())
 	}
 	text.EmbedsOnly = m.Headless
 	return engine.NewModel(text, loaded.Engine), nil
+}
+
+func startDrafting(ctx context.Context, m opened, o Options, tokenizer *token.Tokenizer) (*Loaded, error) {
+	d := drafting{o: o, m: m, tokenizer: tokenizer}
+	defer d.close()
+	recipe, err := d.recipe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return start(ctx, m, d.o, recipe)
 }
 
 // sameVocabulary allows for a few added tokens that never got rows, and for rows that are only padding.
@@ -87,14 +99,18 @@ type Loaded struct {
 	Programs []*op.Program
 }
 
-// LoadEngine is Load without the tokenizer and the template.
+// LoadEngine is Load without the tokenizer and the template, and so without speculation.
 func LoadEngine(ctx context.Context, name string, o Options) (*Loaded, error) {
+	o, err := o.WithoutDrafts()
+	if err != nil {
+		return nil, err
+	}
 	m, o, err := open(ctx, name, o)
 	if err != nil {
 		return nil, err
 	}
 	defer m.close()
-	return start(ctx, m, o)
+	return start(ctx, m, o, nil)
 }
 
 // withHub is Complete, for options that are to find a model.
@@ -118,7 +134,7 @@ func open(ctx context.Context, name string, o Options) (m opened, _ Options, err
 }
 
 // start plans a model, and loads rank 0 here while the others load theirs. On one of those it serves.
-func start(ctx context.Context, m opened, o Options) (*Loaded, error) {
+func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Loaded, error) {
 	began := time.Now()
 	if file, ok := m.source.(*weights.Checkpoint); ok {
 		file.Metadata = nil // its copy of the vocabulary is tens of megabytes
@@ -131,7 +147,7 @@ func start(ctx context.Context, m opened, o Options) (*Loaded, error) {
 			return nil, o.Launch.serve(ctx, m, o)
 		}
 	}
-	l, err := newPlanner(m.source, m.Model, o).lay(ctx)
+	l, err := newPlanner(m.source, m.Model, o, drafter).lay(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +156,9 @@ func start(ctx context.Context, m opened, o Options) (*Loaded, error) {
 	jobs := make([]job, o.Shards)
 	o.Threads = 0 // for the report: those of the ranks on this one's cores
 	for rank, seat := range l.seats {
-		jobs[rank] = job{Tokens: m.Tokens, QuantizeBits: o.quantizeBits(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != ""}
+		jobs[rank] = job{
+			Tokens: m.Tokens, Taps: tapsOf(l.drafter), QuantizeBits: o.quantizeBits(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != "",
+		}
 		if o.Launch == nil {
 			jobs[rank].Origin = m.origin
 		}
@@ -148,18 +166,22 @@ func start(ctx context.Context, m opened, o Options) (*Loaded, error) {
 			o.Threads += seat.Threads
 		}
 	}
-	runner, err := startTeam(ctx, o, jobs, l)
+	runner, own, err := startTeam(ctx, o, jobs, l)
 	if err != nil {
 		return nil, err
 	}
+	speculation, err := l.loadDrafter(ctx, o, own, m.Hidden)
+	if err != nil {
+		return nil, errors.Join(err, runner.Close())
+	}
 	zerolog.Ctx(ctx).Debug().Str("devices", fmt.Sprint(l.seats)).Str("split", l.split()).Int("stages", len(l.plan)).Str("transport", o.Transport).
-		Int("threads", o.Threads).Int("context", l.limits.Context).Stringer("took", time.Since(began)).Msg("loaded")
+		Int("threads", o.Threads).Int("context", l.limits.Context).Str("draft", l.drafterName(o)).Stringer("took", time.Since(began)).Msg("loaded")
 	e := engine.NewEngine(runner, l.limits, m.Tokens)
 	if e.LeastChunk = leastGPUChunk; slices.ContainsFunc(l.seats, Seat.onCPU) {
 		e.LeastChunk = leastCPUChunk
 	}
-	e.Batch = cmp.Or(o.Sequences, e.Batch)
+	e.Batch, e.Speculation = cmp.Or(o.Sequences, e.Batch), speculation
 	e.SetWindow(window(l.programs))
-	e.Bytes, e.Lazy = footprint(l.programs, l.seats, l.limits)
+	e.Bytes, e.Lazy = l.footprint(op.Range{End: o.Shards})
 	return &Loaded{e, o, l.seats, l.programs}, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"exoc/collective"
 	"exoc/csrc/cpu"
+	"exoc/engine/draft"
 	"exoc/engine/hub"
 	"exoc/engine/nn"
 	"exoc/engine/op"
@@ -46,6 +47,11 @@ type Options struct {
 	Quantize string
 	// KV is how keys and values are stored: "f16", "q8" or "f32".
 	KV string
+	// Draft says what guesses a reply's next tokens, which changes only its speed. The default, "auto", is "lookup" and
+	// then the model's own MTP layer. "self" adds a 4-bit copy of the model to lookup, and a model's name adds that. "off" guesses nothing.
+	Draft string
+	// DraftDepth, if not 0, has a step check so many guesses wherever there are any, whatever that costs.
+	DraftDepth int
 	// Sequences is how many run at once. By default 32 do, in a cache that is sized for one. With windowed or
 	// recurrent layers each also takes memory of its own, so fewer may, but at least one for each whole context in the Cache.
 	Sequences int
@@ -140,7 +146,7 @@ func (o Options) Complete() (Options, error) {
 		choose("split", &o.Split, auto, splitTensor, splitContext, splitPipeline),
 		choose("payload", &o.Payload, "f32", "bf16"),
 		choose("transport", &o.Transport, auto, string(collective.SharedMemory), string(collective.TCP), string(collective.RDMA)),
-		checkDevices(&o.Device, o.Shards),
+		checkDevices(&o.Device, o.Shards), o.checkDraft(),
 		choose("quantization", &o.Quantize, "none", "q4", "q8"),
 		choose("KV type", &o.KV, "f16", "q8", "f32"))
 	if err = cmp.Or(err, o.checkSplit()); err != nil {
@@ -162,6 +168,17 @@ func (o Options) Complete() (Options, error) {
 		return o, fmt.Errorf("there are %d shares for %d shards; give one for each", len(o.Shares), o.Shards)
 	}
 	return o, nn.TensorPlan(0, o.Shares).Check(0)
+}
+
+// checkDraft puts a mode in its plain form.
+func (o *Options) checkDraft() error {
+	if mode := strings.ToLower(cmp.Or(o.Draft, auto)); slices.Contains(draftModes, mode) {
+		o.Draft = mode
+	}
+	if o.Draft == draftOff && o.DraftDepth != 0 {
+		return errors.New("there is a draft depth, but the draft is off; leave one out")
+	}
+	return within("guesses a step", o.DraftDepth, draft.MaxDepth)
 }
 
 // checkSplit refuses what completed options ask for together, and cannot have.

@@ -22,7 +22,10 @@ type Shape struct {
 
 // LoadRandom loads a shape.
 func LoadRandom(ctx context.Context, shape Shape, o Options) (*Loaded, error) {
-	o, err := o.Complete()
+	o, err := o.WithoutDrafts()
+	if err == nil {
+		o, err = o.Complete()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +33,7 @@ func LoadRandom(ctx context.Context, shape Shape, o Options) (*Loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, m, o)
+	return start(ctx, m, o, nil)
 }
 
 func (s *Shape) model() (*model.Model, error) {

@@ -22,6 +22,7 @@ type order struct {
 type job struct {
 	Origin               origin
 	Tokens, QuantizeBits int
+	Taps                 []int
 	Plan                 nn.Plan
 	Limits               op.Limits
 	Rank                 int
@@ -96,49 +97,58 @@ func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
 
 // follow loads a rank's share, and replays steps until the party ends or something fails.
 func (j job) follow(ctx context.Context, party *meet.Party, m opened) error {
-	m.Tokens = j.Tokens
+	m.Tokens, m.Taps = j.Tokens, j.Taps
 	program, err := record(m.source, m.Model, j.QuantizeBits, j.Plan, j.Rank)
 	if err != nil {
 		return err
 	}
-	runner, events, err := j.load(ctx, program, party)
+	own, err := j.load(ctx, program, party)
 	if m.close(); err != nil {
 		return err
 	}
 	if err = party.Tell(0, "loaded"); err == nil {
 		if j.Traced {
-			go events.serve(party)
+			go own.events.serve(party)
 		}
-		err = party.Blame(engine.Follow(runner, party.Group(), j.Plan, j.Limits))
+		err = party.Blame(engine.Follow(own.Runner, party.Group(), j.Plan, j.Limits))
 	}
-	return errors.Join(err, runner.Close())
+	return errors.Join(err, own.Close())
+}
+
+// rank is a job that is loaded.
+type rank struct {
+	op.Runner
+	group  op.Group  // or nil
+	events *eventLog // or nil
 }
 
 // load first tunes the rank's stage, while no rank is busy with anything else. A rank alone has no party.
-func (j job) load(ctx context.Context, program *op.Program, party *meet.Party) (runner op.Runner, events *eventLog, err error) {
-	var group op.Group
+func (j job) load(ctx context.Context, program *op.Program, party *meet.Party) (r rank, err error) {
 	if party != nil {
-		group = party.Group()
+		r.group = party.Group()
 		for stage := range j.Plan {
 			if ranks := j.Plan.Ranks(stage); ranks.Contains(j.Rank) && ranks.Len() > 1 {
 				if err := party.Group().Tune(ranks); err != nil {
-					return nil, nil, party.Blame(err)
+					return r, party.Blame(err)
 				}
 			}
 		}
 	}
+	if j.Rank == 0 && len(j.Taps) > 0 {
+		r.group = &op.Mailbox{Group: r.group}
+	}
 	device, err := j.Seat.Open()
 	if err != nil {
-		return nil, nil, err
+		return r, err
 	}
-	if runner, err = device.Load(ctx, program, j.Limits, group); err != nil || !j.Traced {
-		return runner, nil, err
+	if r.Runner, err = device.Load(ctx, program, j.Limits, r.group); err != nil || !j.Traced {
+		return r, err
 	}
-	traced, ok := runner.(op.Traced)
+	traced, ok := r.Runner.(op.Traced)
 	if !ok {
-		return nil, nil, errors.Join(errors.New("the device "+j.Seat.String()+" cannot be traced; leave the trace out"), runner.Close())
+		return r, errors.Join(errors.New("the device "+j.Seat.String()+" cannot be traced; leave the trace out"), r.Close())
 	}
-	events = &eventLog{rank: j.Rank}
-	traced.Trace(events.add)
-	return runner, events, nil
+	r.events = &eventLog{rank: j.Rank}
+	traced.Trace(r.events.add)
+	return r, nil
 }

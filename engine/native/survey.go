@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"exoc/engine/hub"
 	"exoc/engine/kv"
 	"exoc/engine/model"
 	"exoc/engine/nn"
@@ -32,6 +33,9 @@ type Survey struct {
 	ModelContext int `json:"model_context"`
 	// Places is how many texts' windows and states are kept, running or cached, or 0 if those are no limit.
 	Places int `json:"places"`
+	// Draft is "off", "lookup" or the kind of drafter. Rank 0 counts its memory, of which DraftWeights are the weights that it adds.
+	Draft        string `json:"draft"`
+	DraftWeights int64  `json:"draft_weight_bytes"`
 	// Split is "tensor", "context" or "pipeline", as in Options, in a pipeline of so many Stages.
 	Split  string      `json:"split"`
 	Stages int         `json:"stages"`
@@ -66,23 +70,22 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	} else if o.Launch != nil {
 		return nil, errors.New("a plan is for this machine alone; leave the launch out")
 	}
-	remote, path, err := o.Hub.Browse(ctx, name)
-	var file *weights.Checkpoint
-	if err == nil && remote != nil {
-		file, err = weights.OpenFS(remote, path)
-	} else if err == nil {
-		file, err = weights.Open(path)
-	}
+	file, err := browse(ctx, o.Hub, name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	file.KeepHeaders()
 	m, err := model.Open(file)
 	if err != nil {
 		return nil, err
 	}
-	planner := newPlanner(file, m, o)
+	d := drafting{o: o, m: opened{source: file, Model: m}}
+	defer d.close()
+	drafter, err := d.recipe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	planner := newPlanner(file, m, d.o, drafter)
 	whole, err := planner.record(nn.TensorPlan(m.Layers, []float64{1})) // ranks may hold copies, so their shares do not add up to the model
 	if err != nil {
 		return nil, err
@@ -98,10 +101,24 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	return s, nil
 }
 
+// browse opens a model's headers, wherever they are.
+func browse(ctx context.Context, h *hub.Hub, name string) (file *weights.Checkpoint, err error) {
+	remote, path, err := h.Browse(ctx, name)
+	if err == nil && remote != nil {
+		file, err = weights.OpenFS(remote, path)
+	} else if err == nil {
+		file, err = weights.Open(path)
+	}
+	if err == nil {
+		file.KeepHeaders()
+	}
+	return file, err
+}
+
 // place fills in what depends on this machine.
 func (s *Survey) place(ctx context.Context, planner *planner) error {
 	l, err := planner.lay(ctx)
-	programs, seats, limits := l.programs, l.seats, l.limits
+	programs, seats := l.programs, l.seats
 	s.Free, s.Split, s.Stages = planner.free[0]+planner.o.Promised, l.split(), len(l.plan)
 	if s.Fits = err == nil; errors.Is(err, ErrNoRoom) {
 		const boundless = 1 << 60
@@ -109,13 +126,14 @@ func (s *Survey) place(ctx context.Context, planner *planner) error {
 		for _, seat := range slices.DeleteFunc(slices.Clone(seats), Seat.onCPU) {
 			seat.GPU.Info.Free = boundless
 		}
-		limits, err = fit(programs, seats, s.ModelContext, planner.o, map[int]int64{0: boundless}, false)
+		err = l.fit(s.ModelContext, planner.o, map[int]int64{0: boundless}, false)
 	}
 	if err != nil {
 		return err
 	}
-	s.Context, s.Cache = limits.Context, limits.Pages*op.PageSize
-	if s.Places = limits.Slots / 2; limits.WindowPages > 0 {
+	limits := l.limits
+	s.Context, s.Cache, s.Draft = limits.Context, limits.Pages*op.PageSize, l.drafterName(planner.o)
+	if s.Places = (limits.Slots - l.trails) / 2; limits.WindowPages > 0 {
 		s.Places = most(1, limits.WindowPages, 1, func(n int) bool { return kv.WindowPages(limits, s.Window, n) <= limits.WindowPages })
 	}
 	for _, stage := range l.plan {
@@ -126,7 +144,14 @@ func (s *Survey) place(ctx context.Context, planner *planner) error {
 				Device: seats[rank].String(), FirstLayer: stage.Layers.Start, Layers: stage.Layers.Len(),
 				Weights: p.WeightBytes(), Token: p.PositionBytes(limits.KV), Cache: p.CacheBytes(limits),
 			}
-			r.Total, _ = footprint(programs[rank:rank+1], seats[rank:rank+1], limits)
+			if rank == 0 && l.drafter != nil {
+				s.DraftWeights = addedWeights(p, l.drafter)
+				r.Weights += s.DraftWeights
+				for _, guest := range l.drafter.Programs {
+					r.Cache += guest.CacheBytes(l.drafter.Limits(limits))
+				}
+			}
+			r.Total, _ = l.footprint(op.Range{Start: rank, End: rank + 1})
 			r.Work = r.Total - r.Weights - r.Cache
 			s.Ranks, s.Total = append(s.Ranks, r), s.Total+r.Total
 		}

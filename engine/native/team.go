@@ -20,13 +20,14 @@ type crew interface {
 // team is rank 0 with its crew.
 type team struct {
 	engine.Pipeline
+	own   rank
 	party *meet.Party
 	crew  crew
 	trace *trace // or nil
 }
 
-// startTeam gives the other ranks their jobs, loads the first job's program, and returns a runner for them all.
-func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runner, err error) {
+// startTeam gives the other ranks their jobs, loads the first job's program, and returns a runner for them all, and rank 0's own.
+func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runner, own rank, err error) {
 	t := new(team)
 	defer func() {
 		if err != nil {
@@ -35,7 +36,7 @@ func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runne
 	}()
 	if o.Trace != "" {
 		if t.trace, err = createTrace(ctx, o.Trace); err != nil {
-			return nil, err
+			return nil, own, err
 		}
 	}
 	switch {
@@ -44,7 +45,7 @@ func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runne
 	case len(jobs) > 1:
 		c, err := startChildren(ctx, len(jobs), o.transport())
 		if err != nil {
-			return nil, err
+			return nil, own, err
 		}
 		t.party, t.crew = c.party, c
 	default:
@@ -52,31 +53,30 @@ func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runne
 	}
 	tied, release := tie(ctx, t.party)
 	if err = t.load(tied, jobs, l); !release() { // too late: the team is failing, loaded or not
-		return nil, context.Cause(ctx)
+		return nil, own, context.Cause(ctx)
 	} else if err != nil {
-		return nil, t.crew.blame(err)
+		return nil, own, t.crew.blame(err)
 	}
-	return t, nil
+	return t, t.own, nil
 }
 
-func (t *team) load(ctx context.Context, jobs []job, l layout) error {
+func (t *team) load(ctx context.Context, jobs []job, l layout) (err error) {
 	for _, j := range jobs[1:] {
 		if err := t.party.Tell(j.Rank, order{Job: &j}); err != nil {
 			return err
 		}
 	}
-	own, events, err := jobs[0].load(ctx, l.programs[0], t.party)
-	if err != nil {
+	if t.own, err = jobs[0].load(ctx, l.programs[0], t.party); err != nil {
 		return err
 	}
-	t.Pipeline = engine.Lead(own, t.party.Group(), l.plan)
+	t.Pipeline = engine.Lead(t.own.Runner, t.party.Group(), l.plan)
 	for _, j := range jobs[1:] {
 		if err := t.party.Hear(ctx, j.Rank, new(any)); err != nil {
 			return err
 		}
 	}
 	if t.trace != nil {
-		t.trace.start(events, t.party, l.seats)
+		t.trace.start(t.own.events, t.party, l.seats)
 	}
 	return context.Cause(ctx)
 }
@@ -106,16 +106,16 @@ func (t *team) Close() error {
 }
 
 // loadAlone leaves a runner as it is, but for a trace to close with it.
-func loadAlone(ctx context.Context, j job, l layout, t *trace) (op.Runner, error) {
-	runner, events, err := j.load(ctx, l.programs[0], nil)
+func loadAlone(ctx context.Context, j job, l layout, t *trace) (op.Runner, rank, error) {
+	own, err := j.load(ctx, l.programs[0], nil)
 	if err != nil || t == nil {
-		return runner, err
+		return own.Runner, own, err
 	}
-	t.start(events, nil, l.seats)
-	if queue, ok := runner.(op.Queue); ok {
-		return tracedQueue{queue, t}, nil
+	t.start(own.events, nil, l.seats)
+	if queue, ok := own.Runner.(op.Queue); ok {
+		return tracedQueue{queue, t}, own, nil
 	}
-	return tracedRunner{runner, t}, nil
+	return tracedRunner{own.Runner, t}, own, nil
 }
 
 type tracedRunner struct {
@@ -131,3 +131,17 @@ type tracedQueue struct {
 }
 
 func (q tracedQueue) Close() error { return tracedRunner{q.Queue, q.trace}.Close() }
+
+// tracedHost has its guests add to its events, if it has any.
+type tracedHost struct {
+	op.Host
+	events *eventLog
+}
+
+func (h tracedHost) Beside(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
+	guest, err := h.Host.Beside(ctx, p, l, g)
+	if traced, ok := guest.(op.Traced); ok && h.events != nil {
+		traced.Trace(h.events.add)
+	}
+	return guest, err
+}
