@@ -20,7 +20,7 @@ func (l *lowering) lowerDelta(o op.Delta) launcher {
 		key_heads: C.uint(o.KeyHeads), group: C.uint(o.Group), cyclic: flag(o.Cyclic), in_stride: C.uint(stride(o.QKV)),
 		gates_stride: C.uint(stride(o.Gates)), gates_start: C.uint(o.GatesStart()), epsilon: C.float(o.Norm.Epsilon),
 	})
-	pointers := regions(l.step.header, l.step.spans, l.buffers[o.QKV.Buffer], l.buffers[o.Gates.Buffer],
+	pointers := regions(l.step.header, l.step.rows, l.step.spans, l.buffers[o.QKV.Buffer], l.buffers[o.Gates.Buffer],
 		l.floats(o.Decays), l.floats(o.StepBiases), l.floats(o.Norm.Weight), l.states[o.State], l.buffers[o.Out.Buffer])
 	return func(s shape) []launch {
 		return []launch{{kernel: k, groups: [3]int{o.ValueHeads(), s.spans, 1}, arguments: a, regions: pointers, madds: stateMadds * s.rows() * o.StateSize()}}

@@ -175,7 +175,7 @@ func (r *runner) writeSpans(m message, step *op.Step, narrow int) int {
 	if r.limits.Slots == 0 {
 		return 0
 	}
-	places := r.places
+	places, trails := r.places, step.Trails
 	for i, span := range step.Spans {
 		own, tiled := places[:span.Rows], 0
 		for _, place := range own {
@@ -183,8 +183,11 @@ func (r *runner) writeSpans(m message, step *op.Step, narrow int) int {
 				tiled++
 			}
 		}
+		for _, place := range own[span.Rows-span.Drafts:] {
+			m.rows[place].trail, trails = C.uint(trails[0]), trails[1:]
+		}
 		m.spans[i] = C.Span{
-			position: C.uint(span.Position), rows: C.uint(span.Rows), from: C.uint(span.From), to: C.uint(span.To),
+			position: C.uint(span.Position), rows: C.uint(span.Rows), drafts: C.uint(span.Drafts), from: C.uint(span.From), to: C.uint(span.To),
 			tiled_rows: C.uint(tiled), first_tiled: C.uint(own[0]), first_narrow: C.uint(own[min(tiled, len(own)-1)]),
 		}
 		places = places[span.Rows:]

@@ -66,12 +66,12 @@ typedef struct {
     unsigned position, prompt, table;
     unsigned slot, window_slot; // where the pages, and those of windowed caches, keep its position
     unsigned origin;            // its place before the reordering
-    unsigned span;
+    unsigned span, trail;       // the latter of a draft
 } Row;
 
 // An op.Span. The reordering parts its first rows, if they are tiled, from the rest.
 typedef struct {
-    unsigned position, rows, from, to;
+    unsigned position, rows, drafts, from, to;
     unsigned tiled_rows, first_tiled, first_narrow;
 } Span;
 

@@ -109,3 +109,8 @@ INLINE float row_inverse_rms(device const float *row, uint width, float epsilon,
 
 // Where the reordering put row i of a span.
 INLINE uint row_of(Span s, uint i) { return i < s.tiled_rows ? s.first_tiled + i : s.first_narrow + i - s.tiled_rows; }
+
+// The slot for the state after row i of a span, which is a draft or the last row before them.
+INLINE ulong slot_after(Span s, device const Row *rows, uint i) {
+    return i + s.drafts < s.rows ? s.to : rows[row_of(s, i)].trail;
+}

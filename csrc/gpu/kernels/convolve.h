@@ -1,7 +1,7 @@
 // op.Convolve. The grid is quads of channels by rows. A slot holds [KEPT][channel], the oldest first.
 //
 // The thread of a span's first row also takes the others that see the state, and writes the new one.
-// So no thread reads what another writes, even if the two slots are the same.
+// So no thread reads what another writes, even if the two slots are the same. A draft's thread writes its trail.
 
 enum { KEPT = TAPS - 1 };
 
@@ -13,7 +13,7 @@ KERNEL(convolve, COPY_THREADS, ConvolveArguments, device const Step *step, devic
     const uint column = 4 * (GROUP.x * COPY_THREADS + THREAD);
     if (GROUP.y >= step->counts[COUNT_ROWS] || column >= a.width) return;
     const Span span = spans[rows[GROUP.y].span];
-    const uint first = rows[GROUP.y].position - span.position;
+    const uint first = rows[GROUP.y].position - span.position, sure = span.rows - span.drafts;
     if (first && first < KEPT) return;
 
     float seen[TAPS][4] = {}, taps[TAPS][4];
@@ -36,11 +36,15 @@ KERNEL(convolve, COPY_THREADS, ConvolveArguments, device const Step *step, devic
         store_quad(out + ulong(row_of(span, i)) * a.width, column, sums);
         UNROLL
         for (uint j = 0; j < 4 * KEPT; j++) seen[j / 4][j % 4] = seen[j / 4 + 1][j % 4];
+        if (i + (first ? 0 : 1) < sure) continue;
+        device float *kept = states + slot_after(span, rows, i) * KEPT * a.width;
+        UNROLL
+        for (uint t = 0; t < KEPT; t++) store_quad(kept + t * a.width, column, seen[t]);
     }
-    if (first) return;
+    if (first || sure <= KEPT) return;
     UNROLL
     for (uint t = 0; t < KEPT; t++) {
-        if (span.rows > KEPT) load_quad(seen[t], in + ulong(row_of(span, span.rows - KEPT + t)) * a.in_stride, column);
+        load_quad(seen[t], in + ulong(row_of(span, sure - KEPT + t)) * a.in_stride, column);
         store_quad(states + (ulong(span.to) * KEPT + t) * a.width, column, seen[t]);
     }
 }

@@ -72,9 +72,9 @@ INLINE void finish_row(device float *out, threadgroup const Staged *s, device co
     store_quad(out, 4 * lane, x);
 }
 
-KERNEL(delta, DELTA_THREADS, DeltaArguments, device const Step *step, device const Span *spans, device const float *qkv,
-       device const float *gates, device const float *decays, device const float *step_biases, device const float *norm,
-       device float4 *states, device float *out) {
+KERNEL(delta, DELTA_THREADS, DeltaArguments, device const Step *step, device const Row *rows, device const Span *spans,
+       device const float *qkv, device const float *gates, device const float *decays, device const float *step_biases,
+       device const float *norm, device float4 *states, device float *out) {
     SHARED Staged staged[STAGED];
     admit_next();
     await_previous();
@@ -107,7 +107,13 @@ KERNEL(delta, DELTA_THREADS, DeltaArguments, device const Step *step, device con
             if (lane == 0) staged[i].beta = beta, staged[i].decay = decay;
         }
         barrier();
-        for (uint i = 0; i < count; i++) advance_state(state, staged + i, THREAD);
+        for (uint i = 0; i < count; i++) {
+            advance_state(state, staged + i, THREAD);
+            if (first + i + 1 + span.drafts < span.rows) continue;
+            device float4 *kept = states + slot_after(span, rows, first + i) * slot_quads;
+            UNROLL
+            for (uint j = 0; j < OWN_KEYS; j++) kept[j * DELTA_THREADS] = quad_of(state + 4 * j);
+        }
         barrier();
         for (uint i = THREAD / LANES; i < count; i += DELTA_THREADS / LANES) {
             const ulong row = row_of(span, first + i);
@@ -115,6 +121,4 @@ KERNEL(delta, DELTA_THREADS, DeltaArguments, device const Step *step, device con
                        gates + row * a.gates_stride + head * VALUE_SIZE, norm, a.epsilon, lane);
         }
     }
-    UNROLL
-    for (uint i = 0; i < OWN_KEYS; i++) states[span.to * slot_quads + i * DELTA_THREADS] = quad_of(state + 4 * i);
 }

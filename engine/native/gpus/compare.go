@@ -24,7 +24,8 @@ const (
 // both kinds. Together they meet every kernel of a product, and two sections of attention.
 var trialSteps = []int{70, 63, 1, 2, 4, 8, 16}
 
-const trialPrompt = 130
+// Each step of several generated rows ends in up to trialDrafts, and the next goes on from one of its slots.
+const trialPrompt, trialDrafts = 130, 3
 
 var trialSamplings = []op.Sampling{
 	{}, {Temperature: 0.1}, {Temperature: 0.2, TopK: 20, TopP: 0.7}, {Temperature: 0.1, MinP: 0.2, RepeatPenalty: 1.5, FrequencyPenalty: 0.1},
@@ -78,19 +79,29 @@ func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err er
 			pages = append(pages, first*run+i)
 		}
 	}
-	limits := op.Limits{Rows: slices.Max(trialSteps), Draws: len(trialSamplings), Context: context, Pages: len(pages), KV: t.KV, Slots: 2, PageRun: t.Dealt}
+	limits := op.Limits{
+		Rows: slices.Max(trialSteps), Draws: len(trialSamplings), Context: context, Pages: len(pages), KV: t.KV, Slots: 2 + 2*trialDrafts, PageRun: t.Dealt,
+	}
 	runner, err := device.Load(ctx, builders[t.Op](t), limits, p)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, runner.Close()) }()
-	position := 0
+	position, slot := 0, int32(0)
 	for n, rows := range trialSteps {
-		span := op.Span{Position: int32(position), Rows: int32(rows), Prompt: trialPrompt, From: int32(n / 2 % 2), To: int32((n + 1) / 2 % 2)}
+		span := op.Span{Position: int32(position), Rows: int32(rows), Prompt: trialPrompt, From: slot, To: int32((n + 1) / 2 % 2)}
+		if position > trialPrompt {
+			span.Drafts = min(span.Rows-1, trialDrafts)
+		}
 		step := op.Step{Spans: []op.Span{span}, Pages: pages[:span.Pages()]}
 		for ; len(step.Tokens) < rows; position++ {
 			step.Tokens = append(step.Tokens, int32(position))
 		}
+		for i := range span.Drafts {
+			step.Trails = append(step.Trails, 2+int32(n%2)*trialDrafts+i)
+		}
+		accepted := min((n+1)%trialDrafts, len(step.Trails))
+		position, slot = position-len(step.Trails)+accepted, append([]int32{span.To}, step.Trails...)[accepted]
 		for i, s := range trialSamplings {
 			step.Draws = append(step.Draws, op.Draw{Sampling: s, Row: int32(max(rows-1-i, 0)), Given: -1, Report: -1})
 		}
