@@ -49,7 +49,6 @@ func (q *queue) Record(launches []driver.Launch) (driver.Batch, error) {
 			return nil, fmt.Errorf("launch %d (%s): %w", i, k.name, err)
 		}
 	}
-	q.recorded = true
 	return r.batch, nil
 }
 

@@ -21,8 +21,8 @@ func (q *queue) Allocate(bytes int64, _ driver.Place) (driver.Buffer, error) {
 	switch {
 	case q.handle == 0:
 		return nil, errClosed
-	case q.recorded:
-		return nil, errors.New("a Metal queue takes no buffer after its first batch")
+	case len(q.running) > 0:
+		return nil, errors.New("a Metal queue takes no buffer while a batch is under way")
 	}
 	return use(q.device, func() (driver.Buffer, error) {
 		handle, err := q.device.allocate(bytes)
@@ -30,7 +30,9 @@ func (q *queue) Allocate(bytes int64, _ driver.Place) (driver.Buffer, error) {
 			return nil, fmt.Errorf("allocate %s on %s: %w", size(bytes), q.device.info.Name, err)
 		}
 		b := &buffer{q, handle, unsafe.Slice((*byte)(q.device.Contents(handle)), bytes)}
-		q.buffers = append(q.buffers, b)
+		q.residency.stop()
+		q.residency.giveBack(q.handle)
+		q.buffers, q.residency = append(q.buffers, b), nil // the next Submit makes a set with this one too
 		return b, nil
 	})
 }

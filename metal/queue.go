@@ -19,8 +19,7 @@ type queue struct {
 	device    *device
 	handle    mtlCommandQueue
 	buffers   []*buffer
-	recorded  bool
-	residency *residency         // from the first Submit, where the device has sets
+	residency *residency         // from the first Submit after an Allocate, where the device has sets
 	running   []mtlCommandBuffer // oldest first
 }
 

@@ -241,7 +241,7 @@ func TestAllocateKeepsToTheLimits(t *testing.T) {
 	fail(t, b.Write(-1, nil), "outside a buffer")
 	succeed(t, q.Submit(record(t, q, launch(compile(t, d, "work"), 0, driver.Region{Buffer: empty}))))
 	_, err := q.Allocate(1, driver.OnDevice)
-	fail(t, err, "no buffer after its first batch")
+	fail(t, err, "no buffer while a batch is under way")
 }
 
 func TestRecordRefusesWhatMetalWouldNotReport(t *testing.T) {
@@ -280,10 +280,12 @@ func TestResidencyIsHeldOnlyWhereThereAreSets(t *testing.T) {
 		d, r := open(t, standin.Options{Profile: profiles[i]})
 		q, batch := loaded(t, d)
 		succeed(t, errors.Join(q.Submit(batch), q.Submit(batch), q.Wait(patience), q.Wait(patience)))
+		allocate(t, q, 4) // which needs another set
+		succeed(t, errors.Join(q.Submit(batch), q.Wait(patience)))
 		held := r.Sent("addResidencySet:") - r.Sent("endResidency")
 		succeed(t, q.Close())
-		if ended := r.Sent("endResidency"); held != want || ended != want {
-			t.Errorf("%s: %d sets were held and %d given back, want %d", profiles[i].Name, held, ended, want)
+		if ended := r.Sent("endResidency"); held != want || ended != 2*want {
+			t.Errorf("%s: %d sets were held and %d given back, want %d and %d", profiles[i].Name, held, ended, want, 2*want)
 		}
 	}
 }

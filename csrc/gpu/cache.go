@@ -35,13 +35,17 @@ func (l *lowering) cacheKernel(e entry, c cache, constants ...any) *kernel {
 	return l.use(e.with(append(constants, "SIZE", c.paddedSize(), "ROPE", c.rope, "DEALT_AMONG", c.Deal.Ranks, "KV_TYPE", uint8(l.limits.KV))...))
 }
 
-func (l *lowering) layOutCaches(p *op.Program) {
-	for _, h := range p.Caches {
+func (l *lowering) layOutCaches(p *op.Program, lent []cache) {
+	for i, h := range p.Caches {
 		c := cache{Heads: h, tables: l.step.pages}
 		if l.limits.Windowed(h) {
 			c.tables = l.step.windowPages
 		}
-		c.region = l.device.reserve(l.limits.PagesOf(h) * h.KV() * 2 * op.PageSize * l.limits.KV.HeadBytes(c.paddedSize()))
+		if !p.Borrows {
+			c.region = l.device.reserve(l.limits.PagesOf(h) * h.KV() * 2 * op.PageSize * l.limits.KV.HeadBytes(c.paddedSize()))
+		} else if lent != nil {
+			c.region = lent[i].region
+		}
 		l.caches = append(l.caches, c)
 	}
 	for _, latent := range p.Latents {

@@ -88,9 +88,16 @@ func (d *Device) Info() driver.Info { return d.info }
 // RoundsPrompts reports whether prompt rows are multiplied in halves, under some limits.
 func (d *Device) RoundsPrompts(l op.Limits) bool { return d.options.Tiles && l.KV != op.F32 }
 
-// Bytes returns the memory that a program would take, on a GPU and for its messages.
-func Bytes(f Features, p *op.Program, l op.Limits) (int64, error) {
-	lowered, err := (&Device{info: driver.Info{MaxBuffer: math.MaxInt64}, options: Options{Features: f}}).lower(p, l)
+// Bytes returns the memory that a program would take, on a GPU and for its messages. For a guest, name the programs
+// that are loaded before it: their weights do not count, nor do caches that it borrows.
+func Bytes(f Features, p *op.Program, l op.Limits, beside ...*op.Program) (int64, error) {
+	lent := loan{matrices: map[op.Weight]matrix{}}
+	for _, other := range beside {
+		for _, w := range other.Weights() {
+			lent.matrices[w] = matrix{region: new(driver.Region)}
+		}
+	}
+	lowered, err := (&Device{info: driver.Info{MaxBuffer: math.MaxInt64}, options: Options{Features: f}}).lower(p, l, lent)
 	if err != nil {
 		return 0, err
 	}
@@ -100,7 +107,7 @@ func Bytes(f Features, p *op.Program, l op.Limits) (int64, error) {
 // Sources returns every kernel that a program needs, and those that Measure does.
 func Sources(dialect driver.Dialect, f Features, p *op.Program, l op.Limits) (all []driver.Source, err error) {
 	d := &Device{dialect: dialect, options: Options{Features: f}}
-	lowered, err := d.lower(p, l)
+	lowered, err := d.lower(p, l, loan{})
 	if err != nil {
 		return nil, err
 	}
@@ -110,24 +117,12 @@ func Sources(dialect driver.Dialect, f Features, p *op.Program, l op.Limits) (al
 	return all, nil
 }
 
-// Load implements op.Device. A program that needs no other rank gives an op.Queue.
+// Load implements op.Device. It gives an op.Host, which is an op.Queue if the program needs no other rank.
 func (d *Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
-	if err := p.CheckGroup(g); err != nil {
+	if err := p.CheckHost(l, nil, l); err != nil {
 		return nil, err
 	}
-	lowered, err := d.lower(p, l)
-	if err != nil {
-		return nil, err
-	}
-	r := &runner{lowering: lowered, group: g, legs: map[legKey]leg{}}
-	if err := r.load(ctx); err != nil {
-		_ = r.Close() // the first error says more
-		return nil, err
-	}
-	if !p.Exchanges() && r.sampler != nil {
-		return queue{r}, nil
-	}
-	return r, nil
+	return d.admit(ctx, &runner{house: &house{timeout: d.options.Timeout, packed: map[op.Weight]matrix{}}, group: g}, p, l, loan{})
 }
 
 // checkLimits holds what kernels count in 32 bits, or along a grid's shorter sides.

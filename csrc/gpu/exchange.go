@@ -18,13 +18,59 @@ import (
 // The plain way ends the batch there, waits, exchanges, and submits the rest. A Sum or a Trade in a step of narrow
 // rows can instead be fenced: a kernel in the middle of the batch waits for the host. If that gives
 // up, the step goes on in the plain way.
+//
+// Unless a step is halved, the GPU passes two kinds, each with mail of its own. Receives that come before any other
+// exchange are made before the step starts. A Send is made at the next stop, which for a program's last is at once.
 type exchange struct {
 	op.Op
 	leave, enter launcher // the plain way's
 	fenced       launcher // nil if it cannot be
+	passes       bool
 }
 
-func (l *lowering) lowerExchange(o op.Op) *exchange {
+// addressed returns op i of a program, with values whose buffers are the keys of its mail.
+func addressed(i int, o op.Op) op.Op {
+	switch o := o.(type) {
+	case op.Send:
+		o.Value.Buffer = -1 - i
+		return o
+	case op.Receive:
+		o.Value.Buffer = -1 - i
+		return o
+	default:
+		return o
+	}
+}
+
+func bothWays(o op.Op) bool {
+	leaving, entering := op.Carried(o)
+	return leaving != nil && entering != nil
+}
+
+func (l *lowering) lowerSend(o, mailed op.Send) *exchange {
+	mail := l.mail[mailed.Value.Buffer]
+	e := &exchange{Op: mailed, leave: l.transferAt(mail, transferKernel, o.Value, true), enter: inTurn(), passes: true}
+	if l.fences { // the next stop may be within the batch
+		e.fenced = l.transferAt(mail, liveTransferKernel, o.Value, true)
+	}
+	return e
+}
+
+func (l *lowering) lowerReceive(o, mailed op.Receive) *exchange {
+	e := &exchange{Op: mailed, leave: inTurn(), enter: l.transferAt(l.mail[mailed.Value.Buffer], transferKernel, o.Value, false)}
+	if e.passes = l.early == len(l.stretches)-1; e.passes {
+		l.early++
+	}
+	return e
+}
+
+func (l *lowering) lowerExchange(i int, o op.Op) *exchange {
+	switch o := o.(type) {
+	case op.Send:
+		return l.lowerSend(o, addressed(i, o).(op.Send))
+	case op.Receive:
+		return l.lowerReceive(o, addressed(i, o).(op.Receive))
+	}
 	leaving, entering := op.Carried(o)
 	for _, v := range entering {
 		if trade, ok := o.(op.Trade); ok && !fills(trade, v) {
@@ -32,7 +78,7 @@ func (l *lowering) lowerExchange(o op.Op) *exchange {
 		}
 	}
 	e := &exchange{Op: o, leave: l.transfer(transferKernel, true, leaving...), enter: l.transfer(transferKernel, false, entering...)}
-	if leaving != nil && entering != nil && l.options.Fence {
+	if l.fences {
 		meet := []launch{{
 			kernel: l.use(meetKernel.with()), groups: [3]int{1, 1, 1}, regions: regions(l.step.header, l.signals),
 			arguments: arguments(C.MeetArguments{exchange: C.uint(len(l.stretches))}),
@@ -85,6 +131,14 @@ func (r *runner) exchange(n int, s shape, step *op.Step) error {
 	return err
 }
 
+// exchanges makes those after one and up to another.
+func (r *runner) exchanges(made, last int, s shape, step *op.Step) (err error) {
+	for n := made + 1; n <= last && err == nil; n++ {
+		err = r.exchange(n, s, step)
+	}
+	return err
+}
+
 // fence decides which steps are fenced. One that expires costs its whole wait, as when two ranks share a
 // GPU or another is slow, so each expiry in a row doubles the steps until the next try.
 type fence struct {
@@ -103,31 +157,37 @@ func (f *fence) try(s shape) bool {
 
 func load(word *C.uint) int { return int(atomic.LoadUint32((*uint32)(unsafe.Pointer(word)))) }
 
-// serve makes the fenced exchanges of a leg that was submitted, and waits for its end.
+// serve makes the exchanges within a leg that was submitted, and waits for its end.
 // It returns the exchange at which the GPU gave up, which has been made all the same, or 0.
 func (r *runner) serve(key legKey, to int, step *op.Step) (expired int, err error) {
 	const longestPause = 4096
-	for n := key.from + 1; n <= to; n++ {
+	made, met := max(key.from, r.early), false
+	for n := made + 1; n <= to; n++ {
+		if r.stretches[n-1].exchange.passes {
+			continue
+		}
 		if arrived, err := r.arrival(n); err != nil {
 			return 0, err
 		} else if !arrived {
 			break
 		}
-		if err := r.exchange(n, key.shape, step); err != nil {
+		if err := r.exchanges(made, n, key.shape, step); err != nil {
 			return 0, err
 		}
+		made, met = n, true
 		C.exoc_gpu_signal(&r.fence.signals.released, C.uint(n))
 	}
-	if err := r.await(r.submitted); err != nil || key.from == to {
+	if err := r.await(r.submitted); err != nil {
 		return 0, err
 	}
-	if expired = load(&r.fence.signals.expired); expired == 0 {
-		r.fence.pause = 0
-	} else {
+	if expired = load(&r.fence.signals.expired); met && expired != 0 {
 		r.fence.pause = min(2*r.fence.pause+1, longestPause)
 		r.fence.rest = r.fence.pause
+		return expired, nil
+	} else if met {
+		r.fence.pause = 0
 	}
-	return expired, nil
+	return 0, r.exchanges(made, to, key.shape, step)
 }
 
 // arrival waits until the GPU has come to an exchange, or has ended without.
@@ -146,8 +206,8 @@ func (r *runner) arrival(n int) (arrived bool, err error) {
 		}
 		if ended {
 			return false, nil
-		} else if err := r.poll(patience, waited); err != nil {
-			return false, err
+		} else if r.poll(patience, waited); r.broken != nil {
+			return false, r.broken
 		}
 	}
 }

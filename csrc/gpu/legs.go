@@ -1,10 +1,7 @@
 package gpu
 
 import (
-	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"exoc/csrc/gpu/driver"
 	"exoc/engine/op"
@@ -17,7 +14,7 @@ const (
 	mostShapes = 256
 )
 
-// leg is the launches that go to the GPU before the host must wait for it: stretches that fences join.
+// leg is the launches that go to the GPU before the host must wait for it: stretches that fences and passing exchanges join.
 type leg struct {
 	batches []driver.Batch
 	to      int // its last stretch
@@ -27,6 +24,7 @@ type legKey struct {
 	shape
 	from  int  // its first stretch
 	opens bool // it starts by copying the step
+	joins bool // it goes on past the exchanges that let it
 }
 
 // launches lists a leg.
@@ -45,6 +43,9 @@ func (l *lowering) launches(key legKey) (all []launch, to int) {
 		e := l.stretches[to].exchange
 		if e != nil && key.fenced && e.fenced != nil {
 			add(e.fenced)
+			continue
+		} else if e != nil && key.joins && e.passes {
+			add(inTurn(e.leave, e.enter))
 			continue
 		} else if e != nil {
 			add(e.leave)
@@ -113,29 +114,4 @@ func (r *runner) submit(key legKey, step *op.Step) (to int, err error) {
 		r.submitted++
 	}
 	return l.to, nil
-}
-
-// await waits until so many batches have ended.
-func (r *runner) await(batches int) error {
-	for r.ended < batches {
-		if err := r.poll(r.options.Timeout, r.options.Timeout); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// poll waits a while for the oldest batch. It fails if that goes on, and the caller has by then waited the whole timeout.
-func (r *runner) poll(patience, waited time.Duration) error {
-	err := r.queue.Wait(patience)
-	switch {
-	case !errors.Is(err, driver.ErrRunning):
-		r.ended++
-		r.tracer.ended(r.ended)
-		return err
-	case waited < r.options.Timeout:
-		return nil
-	default:
-		return fmt.Errorf("%w after %v; if no other program is holding it, restart the machine, or use --device cpu", err, r.options.Timeout)
-	}
 }

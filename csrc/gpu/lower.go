@@ -46,7 +46,7 @@ type lowering struct {
 	limits       op.Limits
 	device, host arena
 	kernels      []*kernel
-	weights      []op.Weight
+	weights      []op.Weight // that it must pack
 	matrices     map[op.Weight]matrix
 	constants    []constant
 
@@ -63,6 +63,8 @@ type lowering struct {
 
 	begin     launcher
 	stretches []stretch
+	early     int  // how many exchanges are made before a step starts
+	fences    bool // some may be fenced
 	sampler   *sampler
 }
 
@@ -85,7 +87,13 @@ type constant struct {
 	data   []byte
 }
 
-func (d *Device) lower(p *op.Program, limits op.Limits) (*lowering, error) {
+// loan is what a guest need not lay out.
+type loan struct {
+	matrices map[op.Weight]matrix
+	caches   []cache // nil if the program will not run
+}
+
+func (d *Device) lower(p *op.Program, limits op.Limits, lent loan) (*lowering, error) {
 	if err := p.Check(limits); err != nil {
 		return nil, err
 	}
@@ -93,12 +101,12 @@ func (d *Device) lower(p *op.Program, limits op.Limits) (*lowering, error) {
 		return nil, err
 	}
 	l := &lowering{
-		Device: d, limits: limits, weights: p.Weights(), matrices: map[op.Weight]matrix{}, stretches: make([]stretch, 1),
+		Device: d, limits: limits, matrices: map[op.Weight]matrix{}, stretches: make([]stretch, 1), fences: d.options.Fence && slices.ContainsFunc(p.Ops, bothWays),
 		device: arena{place: driver.OnDevice, maxBuffer: d.info.MaxBuffer}, host: arena{place: driver.OnHost, maxBuffer: d.info.MaxBuffer},
 	}
-	l.layOut(p)
-	for _, o := range p.Ops {
-		if err := l.add(o); err != nil {
+	l.layOut(p, lent)
+	for i, o := range p.Ops {
+		if err := l.add(i, o); err != nil {
 			return nil, err
 		}
 	}
@@ -111,25 +119,30 @@ func (d *Device) lower(p *op.Program, limits op.Limits) (*lowering, error) {
 	return l, nil
 }
 
-func (l *lowering) layOut(p *op.Program) {
+func (l *lowering) layOut(p *op.Program, lent loan) {
 	l.nothing, l.step = l.device.reserve(0), l.layOutStep()
 	l.buffers, l.mail = l.layOutValues(p, l.limits)
 	l.signals = l.host.reserve(C.sizeof_Signals)
-	l.layOutCaches(p)
+	l.layOutCaches(p, lent.caches)
 	for _, floats := range p.States {
 		l.states = append(l.states, l.device.reserve(4*floats*l.limits.Slots))
 	}
-	for _, w := range l.weights {
-		layout := layOut(w)
-		l.matrices[w] = matrix{layout, l.device.reserve(4 * panelCount(w) * int(layout.panel_words))}
+	for _, w := range p.Weights() {
+		m := matrix{layOut(w), lent.matrices[w].region}
+		if m.region == nil {
+			m.region, l.weights = l.device.reserve(4*panelCount(w)*int(m.layout.panel_words)), append(l.weights, w)
+		}
+		l.matrices[w] = m
 	}
 }
 
 func (l *lowering) layOutValues(p *op.Program, limits op.Limits) (buffers, mail map[int]*driver.Region) {
 	kept, mailed := map[int]int{}, map[int]int{}
-	for _, o := range p.Ops {
+	for i, o := range p.Ops {
 		for _, v := range o.Values() {
 			kept[v.Buffer] = max(kept[v.Buffer], 4*roundUp(limits.RowsOf(v), C.NARROW_ROWS)*stride(v))
+		}
+		for _, v := range addressed(i, o).Values() {
 			if op.Exchanges(o) {
 				mailed[v.Buffer] = max(mailed[v.Buffer], 4*limits.RowsOf(v)*v.Width)
 			}
@@ -138,7 +151,7 @@ func (l *lowering) layOutValues(p *op.Program, limits op.Limits) (buffers, mail 
 	return l.device.reserveEach(kept), l.host.reserveEach(mailed)
 }
 
-func (l *lowering) add(o op.Op) (err error) {
+func (l *lowering) add(i int, o op.Op) (err error) {
 	var next launcher
 	switch o := o.(type) {
 	case op.Embed:
@@ -180,7 +193,7 @@ func (l *lowering) add(o op.Op) (err error) {
 	case op.Sample:
 		next = l.lowerSample(o)
 	case op.Sum, op.Send, op.Receive, op.Trade:
-		l.stretches[len(l.stretches)-1].exchange = l.lowerExchange(o)
+		l.stretches[len(l.stretches)-1].exchange = l.lowerExchange(i, o)
 		l.stretches = append(l.stretches, stretch{})
 		l.sorted = op.Routing{} // the other half of a step may use the tasks meanwhile
 		return nil

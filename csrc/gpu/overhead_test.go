@@ -128,6 +128,20 @@ func TestATokenIsOneBatchOfSevenLaunchesALayer(t *testing.T) {
 	}
 }
 
+func TestAGuestTakesNoMemoryForWhatItShares(t *testing.T) {
+	l, p, features := new(ledger), llama(hollow{weights.Random{Format: q4}}, 2, 256), gpu.Features{Tiles: true, Fence: true}
+	host, guest := load(t, newDevice(t, l, gpu.Options{}), p, longLimits, nil).(op.Host), *p
+	alone, shared := l.bytes, p.WeightBytes()
+	for _, guest.Borrows = range []bool{false, true} {
+		before := l.bytes
+		must(host.Beside(t.Context(), &guest, longLimits, nil))
+		if got, want := l.bytes-before, must(gpu.Bytes(features, &guest, longLimits, p)); got != want || got > alone-shared {
+			t.Errorf("a guest that shares %d of %d bytes takes %d, and %d were planned", shared, alone, got, want)
+		}
+		shared += p.CacheBytes(longLimits)
+	}
+}
+
 func TestLongStepsAreCutForTheWatchdog(t *testing.T) {
 	l := new(ledger)
 	runner := load(t, newDevice(t, l, gpu.Options{}), llama(hollow{weights.Random{Format: q4}}, 24, 1024), longLimits, nil)

@@ -4,30 +4,31 @@ package gpu
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"golang.org/x/sync/errgroup"
 
-	"exoc/csrc/gpu/driver"
 	"exoc/engine/op"
 )
 
 // runner is a program loaded on a GPU.
 type runner struct {
 	*lowering
+	*house
+	guest    bool
+	heads    []op.Heads // for a guest that borrows them
 	group    op.Group
-	queue    driver.Queue
 	messages [slots]message
 	legs     map[legKey]leg
 	fence    fence
-	tracer   tracer
 
 	exchanger, spareExchanger op.Exchanger
 	halves                    [2]op.Step
 
-	submitted, ended   int // batches
 	started, collected int // steps
 	flights            [slots]flight
 	failure            error
@@ -43,9 +44,32 @@ type flight struct {
 	draws   []op.Draw
 }
 
+// admit loads a program into a runner that has its house and group.
+func (d *Device) admit(ctx context.Context, r *runner, p *op.Program, l op.Limits, lent loan) (_ op.Runner, err error) {
+	if err := p.CheckGroup(r.group); err != nil {
+		return nil, err
+	}
+	if r.lowering, err = d.lower(p, l, lent); err != nil {
+		return nil, err
+	}
+	r.heads, r.legs = p.Caches, map[legKey]leg{}
+	if err := r.load(ctx); err != nil {
+		_ = r.Close() // the first error says more
+		return nil, err
+	}
+	maps.Copy(r.packed, r.matrices)
+	r.constants, r.weights, r.matrices = nil, nil, nil
+	if !p.Exchanges() && r.sampler != nil {
+		return queue{r}, nil
+	}
+	return r, nil
+}
+
 func (r *runner) load(ctx context.Context) (err error) {
-	if r.queue, err = r.driver.NewQueue(); err != nil {
-		return err
+	if !r.guest {
+		if r.queue, err = r.driver.NewQueue(); err != nil {
+			return err
+		}
 	}
 	for _, a := range []*arena{&r.device, &r.host} {
 		if err := a.allocate(r.queue); err != nil {
@@ -58,7 +82,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 		}
 	}
 	if r.sampler != nil {
-		if err := r.sampler.load(ctx, r.options.Host, r.limits, r.group); err != nil {
+		if err := r.sampler.load(ctx, r.house, r.options.Host, r.limits, r.group); err != nil {
 			return err
 		}
 	}
@@ -71,8 +95,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 
 	work, ctx := errgroup.WithContext(ctx)
 	work.SetLimit(r.options.Threads + 1)
-	weights, matrices := r.weights, r.matrices
-	work.Go(func() error { return packWeights(ctx, weights, matrices, r.options.Threads) })
+	work.Go(func() error { return packWeights(ctx, r.weights, r.matrices, r.options.Threads) })
 	for _, k := range r.kernels {
 		work.Go(func() (err error) {
 			if err = context.Cause(ctx); err == nil {
@@ -81,7 +104,6 @@ func (r *runner) load(ctx context.Context) (err error) {
 			return err
 		})
 	}
-	r.constants, r.weights, r.matrices = nil, nil, nil
 	return work.Wait()
 }
 
@@ -124,8 +146,8 @@ func (r *runner) check(step *op.Step, chained bool) error {
 
 // start returns once the GPU has all of a step, which is after its last exchange.
 func (r *runner) start(step *op.Step, chained bool) error {
-	if r.failure != nil {
-		return r.failure
+	if err := cmp.Or(r.failure, r.broken); err != nil {
+		return err
 	}
 	if err := r.check(step, chained); err != nil {
 		return err
@@ -149,8 +171,11 @@ func (r *runner) start(step *op.Step, chained bool) error {
 }
 
 func (r *runner) advance(s shape, step *op.Step) error {
-	s.fenced = len(r.stretches) > 1 && r.fence.try(s)
-	for key, last := (legKey{shape: s, opens: true}), len(r.stretches)-1; ; {
+	if err := r.exchanges(0, r.early, s, step); err != nil {
+		return err
+	}
+	s.fenced = r.fences && r.fence.try(s)
+	for key, last := (legKey{shape: s, opens: true, joins: true}), len(r.stretches)-1; ; {
 		to, err := r.submit(key, step)
 		if err != nil || key.from == last {
 			return err
@@ -190,15 +215,11 @@ func (r *runner) collect() ([]op.Choice, error) {
 }
 
 // Close implements op.Runner.
-func (r *runner) Close() (err error) {
-	if r.sampler != nil && r.sampler.host != nil {
-		err = r.sampler.host.Close()
+func (r *runner) Close() error {
+	if r.sampler, r.failure = nil, errClosed; r.guest {
+		return nil
 	}
-	if r.queue != nil {
-		err = errors.Join(err, r.queue.Close())
-	}
-	r.queue, r.sampler, r.failure = nil, nil, errors.New("the program is closed")
-	return err
+	return r.close()
 }
 
 // queue is a runner whose steps need nothing of the host, so that one can start before the last has ended.

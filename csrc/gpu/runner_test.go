@@ -63,6 +63,7 @@ type counter struct {
 	sums   int
 	before func(sum int) error
 	sent   []float32
+	calls  []float32 // the first number of each Send, and 0 for each Sum
 }
 
 func (c *counter) Receive(_ int, data []byte) error {
@@ -74,12 +75,13 @@ func (c *counter) Sum(_ op.Range, data []float32, _ int, _ op.Float) error {
 	for i := range data {
 		data[i]++
 	}
-	c.sums++
+	c.sums, c.calls = c.sums+1, append(c.calls, 0)
 	return c.before(c.sums)
 }
 
 func (c *counter) Send(_ int, data []byte) error {
 	c.sent = slices.Clone(unsafe.Slice((*float32)(unsafe.Pointer(&data[0])), len(data)/4))
+	c.calls = append(c.calls, c.sent[0])
 	return nil
 }
 
@@ -105,14 +107,14 @@ func (q countingQueue) Submit(b driver.Batch) error {
 	return q.Queue.Submit(b)
 }
 
-// Each round doubles x on the GPU and adds 1 on the host, so one that is skipped or repeated shows.
+// Each round doubles x on the GPU and adds 1 on the host, so one that is skipped or repeated shows. It taps x between the two.
 func doubling(rounds int) *op.Program {
 	x, y := op.Value{Width: 1}, op.Value{Buffer: 1, Width: 1}
 	one := op.Whole(identity{})
 	p := &op.Program{Ops: []op.Op{op.Receive{Value: x}}}
 	for range rounds {
 		p.Ops = append(p.Ops, op.Product{In: x, Linears: []op.Linear{{Weight: one}}, Out: y},
-			op.Product{In: y, Linears: []op.Linear{{Weight: one}}, Finish: op.Add, Out: x}, op.Sum{Value: x, Ranks: op.Range{End: 2}})
+			op.Product{In: y, Linears: []op.Linear{{Weight: one}}, Finish: op.Add, Out: x}, op.Send{Value: x}, op.Sum{Value: x, Ranks: op.Range{End: 2}})
 	}
 	p.Ops = append(p.Ops, op.Send{Value: x})
 	return p
@@ -140,24 +142,24 @@ func TestAFenceThatExpiresLosesNothing(t *testing.T) {
 		}
 		runner := load(t, newDevice(t, books, gpu.Options{}), doubling(rounds), op.Limits{Rows: 2, Draws: 1, Context: 32, Pages: 1}, peer)
 		run := func() (batches int) {
-			books.batches, peer.sums = 0, 0
-			if must(runner.Run(stepAt(0, 2, 0))); !slices.Equal(peer.sent, []float32{15, 15}) || peer.sums != rounds {
-				t.Fatalf("with sum %d late, %d sums give %v, want 15", late, peer.sums, peer.sent)
+			books.batches, peer.sums, peer.calls = 0, 0, nil
+			if must(runner.Run(stepAt(0, 2, 0))); !slices.Equal(peer.sent, []float32{15, 15}) || !slices.Equal(peer.calls, []float32{0, 0, 2, 0, 6, 0, 14, 0, 15}) {
+				t.Fatalf("with sum %d late, the calls %v give %v, want 15", late, peer.calls, peer.sent)
 			}
 			return books.batches
 		}
 		for _, late = range []int{1, 3, rounds} {
 			slow := late
 			late = 0
-			for tries := 0; run() != 2; tries++ { // one to open the step, and one from the Receive to the Send
+			for tries := 0; run() != 1; tries++ {
 				if tries == 10000 {
 					t.Fatal("no step is ever fenced")
 				}
 			}
-			if late = slow; run() < 3+rounds-late {
+			if late = slow; run() < 2+rounds-late {
 				t.Errorf("the fence outlasted sum %d", late)
 			}
-			if late = 0; run() != 2+rounds {
+			if late = 0; run() != 1+rounds {
 				t.Error("the step after an expiry was fenced too")
 			}
 		}

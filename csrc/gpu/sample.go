@@ -127,14 +127,14 @@ func (r *relay) Receive(_ int, data []byte) error {
 	return nil
 }
 
-func (s *sampler) load(ctx context.Context, host op.Device, limits op.Limits, group op.Group) (err error) {
+func (s *sampler) load(ctx context.Context, h *house, host op.Device, limits op.Limits, group op.Group) (err error) {
 	if !s.shared() {
 		limits = op.Limits{Rows: 1, Draws: limits.Draws, Context: 1, Pages: 1}
 		s.scoring = op.Step{Tokens: []int32{0}, Spans: []op.Span{{Rows: 1}}, Pages: []int32{0}}
 	}
 	limits.Overlap = false
 	s.relay.Group, s.exports = group, make([]float32, limits.Draws*s.op.State.Width)
-	s.host, err = host.Load(ctx, &op.Program{Ops: []op.Op{op.Receive{Value: s.op.Logits}, s.op}}, limits, &s.relay)
+	s.host, err = h.loadSampler(ctx, host, &op.Program{Ops: []op.Op{op.Receive{Value: s.op.Logits}, s.op}}, limits, &s.relay)
 	return err
 }
 

@@ -74,12 +74,12 @@ type Driver interface {
 // Kernel is a driver's own handle.
 type Kernel any
 
-// Queue has the memory and the work of one loaded program. One goroutine uses it at a time.
+// Queue has the memory and the work of one loaded program and its guests. One goroutine uses it at a time.
 //
 // Launches run in order, within a batch and from one to the next, and each sees what those before it
 // wrote. A kernel may start early, but then touches nothing but weights until it calls await_previous.
 type Queue interface {
-	// Allocate returns memory with any contents, which lasts until Close. It is not called after Record.
+	// Allocate returns memory with any contents, which lasts until Close. Every batch has been waited for.
 	Allocate(bytes int64, place Place) (Buffer, error)
 	// Record prepares launches to be submitted any number of times. It keeps none of the slices.
 	Record([]Launch) (Batch, error)
@@ -104,7 +104,7 @@ const (
 
 // Buffer is memory that kernels address.
 type Buffer interface {
-	// Write copies data in, before the queue's first Submit. It is safe for concurrent use.
+	// Write copies data in, when all the queue's batches have been waited for. It is safe for concurrent use.
 	Write(offset int64, data []byte) error
 	// Bytes returns the memory of a buffer OnHost.
 	Bytes() []byte

@@ -43,7 +43,6 @@ func (q *queue) Record(launches []driver.Launch) (driver.Batch, error) {
 		}
 		b.launches = append(b.launches, launch{kernel.Kernel, l.Groups, l.Threads, slices.Clone(l.Arguments), regions})
 	}
-	q.recorded = true
 	return b, nil
 }
 

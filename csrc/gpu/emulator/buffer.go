@@ -20,8 +20,8 @@ func (q *queue) Allocate(bytes int64, place driver.Place) (driver.Buffer, error)
 	switch {
 	case q.closed.Load():
 		return nil, errClosed
-	case q.recorded:
-		return nil, errors.New("emulator: Allocate after Record")
+	case q.pending > 0:
+		return nil, errors.New("emulator: Allocate while a batch is under way")
 	case place > driver.OnHost:
 		return nil, fmt.Errorf("emulator: there is no place %d", place)
 	case bytes < 1 || bytes > g.options.MaxBuffer:
@@ -57,8 +57,8 @@ func (b *buffer) Write(offset int64, data []byte) error {
 	switch {
 	case b.owner.closed.Load():
 		return errClosed
-	case b.owner.started.Load():
-		return errors.New("emulator: Write after the queue's first Submit")
+	case b.owner.pending > 0:
+		return errors.New("emulator: Write while a batch is under way")
 	}
 	to, err := b.slice(offset, int64(len(data)))
 	copy(to, data)

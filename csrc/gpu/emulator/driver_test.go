@@ -116,15 +116,17 @@ func TestRulesAreEnforced(t *testing.T) {
 		"needs a launch":         func(r *rig) error { return second(r.queue.Record(nil)) },
 		"the most 3072":          func(r *rig) error { return second(r.queue.Allocate(3073, driver.OnDevice)) },
 		"with 2048 free":         func(r *rig) error { return second(r.queue.Allocate(2049, driver.OnDevice)) },
-		"Allocate after Record":  func(r *rig) error { r.record(); return second(r.queue.Allocate(1, driver.OnDevice)) },
 		"2 bytes at offset 2047": func(r *rig) error { return r.buffer.Write(2047, []byte{1, 2}) },
-		"Write after":            func(r *rig) error { return errors.Join(r.queue.Submit(r.record()), r.buffer.Write(0, nil)) },
+		"Write while":            func(r *rig) error { return errors.Join(r.queue.Submit(r.record()), r.buffer.Write(0, nil)) },
 		"no batch submitted":     func(r *rig) error { return r.queue.Wait(0) },
 		"batch is not this":      func(r *rig) error { return r.queue.Submit(newRig(t, d, sumBody).record()) },
 		"the batch was released": func(r *rig) error { b := r.record(); b.Release(); return r.queue.Submit(b) },
 		"released twice":         func(r *rig) error { b := r.record(); b.Release(); b.Release(); return r.queue.Close() },
 		"with 1 queues open":     func(r *rig) error { return r.gpu.Close() },
 		"used after Close":       func(r *rig) error { b := r.record(); return errors.Join(r.queue.Close(), r.queue.Submit(b)) },
+		"Allocate while": func(r *rig) error {
+			return errors.Join(r.queue.Submit(r.record()), second(r.queue.Allocate(1, driver.OnDevice)))
+		},
 		"its text disagrees": func(r *rig) error {
 			return second(r.gpu.Compile(driver.Source{Name: "probe", Text: d.Prelude + d.Fence, Threads: 32}))
 		},

@@ -21,9 +21,8 @@ type queue struct {
 	timer   *time.Timer
 	pending int // batches not waited for
 
-	recorded        bool
-	started, closed atomic.Bool
-	misuse          error
+	closed atomic.Bool
+	misuse error
 }
 
 func newQueue(g *gpu) *queue {
@@ -54,7 +53,6 @@ func (q *queue) Submit(submitted driver.Batch) error {
 	case q.pending == driver.MaxSubmitted:
 		return fmt.Errorf("emulator: %d batches are submitted and not waited for, which is the most", q.pending)
 	}
-	q.started.Store(true)
 	q.pending++
 	b.running.Add(1)
 	q.work <- b

@@ -81,6 +81,7 @@ var parts = []struct {
 	{"damaged logits", testDamagedLogits},
 	{"damaged weights", testDamagedWeights},
 	{"model", testModel},
+	{"guests", testGuests},
 	{"allocations", testAllocations},
 	{"bad programs", testBadPrograms},
 	{"bad steps", testBadSteps},
