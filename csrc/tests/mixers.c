@@ -42,11 +42,12 @@ static void test_latent(const Device *device, int type, int size, int rope, int 
     free_all();
 }
 
-enum { ROWS = 19, FIRST_ROWS = 2 };
+enum { ROWS = 20, SLOTS = 4 };
 
-// One sequence in two steps, the second into another slot.
+// One sequence in two steps. The first ends in two drafts, and the second goes on from between them, into another slot.
 static void run_in_two(const Device *device, KernelName kernel, const void *op) {
-    const Span spans[] = {{0, FIRST_ROWS, -1, 1}, {FIRST_ROWS, ROWS - FIRST_ROWS, 1, 0}};
+    const Span spans[] = {{.rows = 3, .from = -1, .to = 1, .drafts = 2, .trail = (int32_t[]){3, 2}},
+                          {.row = 2, .rows = ROWS - 2, .from = 3, .to = 0}};
     for (int i = 0; i < 2; i++) run(device, kernel, &(Step){.span_count = 1, .spans = &spans[i]}, op);
 }
 
@@ -54,7 +55,7 @@ static void test_convolve(const Device *device, int width) {
     const ConvolveOp op = {.in = random_value(ROWS, width + 1),
                            .out = random_value(ROWS, width),
                            .weights = random_floats(TAPS * width),
-                           .state = {random_floats(2 * (TAPS - 1) * width), (TAPS - 1) * width}};
+                           .state = {random_floats(SLOTS * (TAPS - 1) * width), (TAPS - 1) * width}};
     run_in_two(device, KERNEL_CONVOLVE, &op);
     for (int i = 0; i < ROWS * width; i++) {
         double sum = 0;
@@ -83,7 +84,7 @@ static void test_delta(const Device *device, int keys, int size) {
                         .decays = (float[]){-0.1f, -0.5f},
                         .step_biases = random_floats(2),
                         .norm = {random_floats(size), 1e4f},
-                        .state = {random_floats(4 * keys * size), 2 * keys * size}};
+                        .state = {random_floats(SLOTS * 2 * keys * size), 2 * keys * size}};
     run_in_two(device, KERNEL_DELTA, &op);
     for (int c = 0; c < 2 * size; c++) {
         float column[MAX_DELTA_HEAD] = {0};

@@ -163,9 +163,7 @@ func window(programs []*op.Program) (positions int) {
 func pageRun(programs []*op.Program) int {
 	run := 1
 	for _, p := range programs {
-		for stride := run; run%max(p.PageRun(), 1) != 0; {
-			run += stride
-		}
+		run = op.LeastMultiple(run, max(p.PageRun(), 1))
 	}
 	return run
 }
