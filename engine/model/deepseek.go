@@ -8,7 +8,8 @@ var deepSeekV3 = family{
 		Context: 4096, Epsilon: 1e-6, Rope: nn.RopeConfig{Theta: 1e4}, QueryRank: new(1536), Rank: 512, Plain: 128, Turned: 64, ValueSize: 128,
 		Experts: 256, Chosen: 8, ExpertInner: 2048, SharedExperts: 1, DenseLayers: 3, Renormalize: true, RoutedScale: 2.5, Groups: 8, KeptGroups: 4,
 	},
-	layer: deepSeekLayer,
+	mtpLayer: "full_attention",
+	layer:    deepSeekLayer,
 }
 
 func deepSeekLayer(c *Config, i int) layer {

@@ -8,6 +8,7 @@ var glm4MoE = family{
 		KVHeads: 8, Context: 131072, Epsilon: 1e-5, Rope: nn.RopeConfig{Theta: 1e4, Partial: 0.5},
 		Experts: 128, Chosen: 8, ExpertInner: 1408, SharedExperts: 1, DenseLayers: 1, Renormalize: true,
 	},
+	mtpLayer: "full_attention",
 	layer: func(c *Config, i int) layer {
 		a := c.attention(i)
 		if c.HeadNorms {
@@ -23,5 +24,6 @@ var glm4MoELite = family{
 		Context: 202752, Epsilon: 1e-5, Rope: nn.RopeConfig{Theta: 1e4}, QueryRank: new(768), Rank: 512, Plain: 192, Turned: 64, ValueSize: 256,
 		Experts: 64, Chosen: 4, ExpertInner: 1536, SharedExperts: 1, DenseLayers: 1, Renormalize: true, RoutedScale: 1.8,
 	},
-	layer: deepSeekLayer,
+	mtpLayer: "full_attention",
+	layer:    deepSeekLayer,
 }

@@ -27,6 +27,10 @@ type family struct {
 	scalesEmbedding bool
 	// ties lets a checkpoint with no head use its embedding, unless the config says otherwise.
 	ties bool
+	// mtpLayer is the layer type of its layer for multi-token prediction, if it publishes one.
+	mtpLayer string
+	// mtpApart gives that layer a head of its own, and hidden states that are not normed.
+	mtpApart bool
 }
 
 var families = map[string]family{
@@ -49,7 +53,8 @@ type Model struct {
 	Tokens int
 	// Headless is set, by recording, if the checkpoint has no head. Its logits then mean nothing.
 	Headless bool
-	// Taps are the layers whose outputs go to a drafter, in order. The last one's are normed, as for the head, and -1 is the embedding.
+	// Taps are the layers whose outputs go to a drafter, in order. The last one's are normed, as for the head, unless the family's MTP layer takes them bare,
+	// and -1 is the embedding.
 	Taps   []int
 	bare   bool // the checkpoint is an embedding model's, and needs no head
 	layers []layer
@@ -119,6 +124,27 @@ func (m *Model) Record(source weights.Source, plan nn.Plan, rank int) (*op.Progr
 		return nil, err
 	}
 	g, f := nn.NewGraph(source, plan, rank), families[m.Type]
+	ends := m.ends(g)
+	if f.record == nil {
+		f.record = normedBefore
+	}
+	x := ends.In(g)
+	if g.KeepsRows = slices.Contains(m.Taps, m.Layers-1); slices.Contains(m.Taps, -1) && rank == 0 {
+		g.Tap(x)
+	}
+	for i, module := range g.Layers("model.layers") {
+		if x = f.record(g, &m.Config, m.layers[i], module, x); i == m.Layers-1 && g.KeepsRows && !f.mtpApart {
+			g.Tap(g.RMSNorm(ends.Norm, x, ends.Epsilon))
+		} else if slices.Contains(m.Taps, i) {
+			g.Tap(x)
+		}
+	}
+	ends.Out(g, x)
+	return g.Program()
+}
+
+func (m *Model) ends(g *nn.Graph) nn.Ends {
+	f := families[m.Type]
 	ends := nn.Ends{
 		Embedding: "model.embed_tokens", Norm: "model.norm", Head: "lm_head",
 		Width: m.Hidden, Rows: m.Vocabulary, Tokens: m.Tokens, Epsilon: m.Epsilon, Cap: m.LogitCap,
@@ -130,20 +156,5 @@ func (m *Model) Record(source weights.Source, plan nn.Plan, rank int) (*op.Progr
 	if f.scalesEmbedding {
 		ends.Scale = float32(math.Sqrt(float64(m.Hidden)))
 	}
-	if f.record == nil {
-		f.record = normedBefore
-	}
-	x := ends.In(g)
-	if g.KeepsRows = slices.Contains(m.Taps, m.Layers-1); slices.Contains(m.Taps, -1) && rank == 0 {
-		g.Tap(x)
-	}
-	for i, module := range g.Layers("model.layers") {
-		if x = f.record(g, &m.Config, m.layers[i], module, x); i == m.Layers-1 && g.KeepsRows {
-			g.Tap(g.RMSNorm(ends.Norm, x, ends.Epsilon))
-		} else if slices.Contains(m.Taps, i) {
-			g.Tap(x)
-		}
-	}
-	ends.Out(g, x)
-	return g.Program()
+	return ends
 }

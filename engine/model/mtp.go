@@ -1,6 +1,75 @@
 package model
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"exoc/engine/nn"
+	"exoc/engine/op"
+	"exoc/engine/weights"
+)
 
 // ErrNoMTP means that a checkpoint has no layer that predicts further tokens.
 var ErrNoMTP = errors.New("it has no MTP layer")
+
+// RecordMTP returns the program of the first layer for multi-token prediction, which is in own, between the ends of the model in
+// source. It receives a hidden state for each row, and sends its own for each draw. Both are as the last of Taps.
+func (m *Model) RecordMTP(source, own weights.Source) (*op.Program, error) {
+	f, module := families[m.Type], "model.layers."+strconv.Itoa(m.Layers)
+	has := func(part string) bool { return own.Has(module + part + ".weight") }
+	if f.mtpLayer == "" || !has(".enorm") && !has(".hnorm") && !has(".eh_proj") {
+		return nil, ErrNoMTP
+	}
+	// Few configs describe the layer. It is like the last of its kind, but for its MLP.
+	c, like := m.Config, m.Layers-1
+	for like > 0 && c.full(like) != (f.mtpLayer == "full_attention") {
+		like--
+	}
+	mlp := "dense"
+	if has(".mlp.gate") {
+		mlp = "sparse"
+	}
+	c.LayerTypes, c.MLPTypes, c.Limits, c.SharedLimits = slices.Repeat([]string{f.mtpLayer}, like+1), slices.Repeat([]string{mlp}, like+1), nil, nil
+	l := f.layer(&c, like)
+	if err := errors.Join(l.mixer.Check(c.Hidden), l.mlp.Check(c.Hidden)); err != nil {
+		return nil, fmt.Errorf("the MTP layer: %w", err)
+	}
+
+	g := nn.NewGraph(mtpSource{source, own}, nn.TensorPlan(1, []float64{1}), 0)
+	ends := m.ends(g)
+	ends.Norm = module + ".shared_head.norm"
+	state := g.RMSNorm(module+".hnorm", g.Received(m.Hidden), m.Epsilon)
+	x := g.Fuse(module+".eh_proj", g.RMSNorm(module+".enorm", ends.In(g), m.Epsilon), state)
+	x = normedBefore(g, &c, l, module, x)
+	if f.mtpApart {
+		ends.Head = module + ".lm_head"
+		g.Tap(x)
+	} else {
+		g.Tap(g.RMSNorm(ends.Norm, x, m.Epsilon))
+	}
+	ends.Out(g, x)
+	return g.Program()
+}
+
+// mtpSource has the ends of one checkpoint, and the layers of another.
+type mtpSource struct{ ends, layers weights.Source }
+
+func (s mtpSource) of(name string) weights.Source {
+	if strings.HasPrefix(name, "model.layers.") {
+		return s.layers
+	}
+	return s.ends
+}
+
+func (s mtpSource) Has(name string) bool { return s.of(name).Has(name) }
+
+func (s mtpSource) Matrix(module string, rows, columns int) (op.Matrix, error) {
+	return s.of(module).Matrix(module, rows, columns)
+}
+
+func (s mtpSource) Vector(name string, length int) ([]float32, error) {
+	return s.of(name).Vector(name, length)
+}

@@ -18,6 +18,7 @@ func qwenHybrid(experts, chosen int) family {
 			DeltaKeyHeads: 16, DeltaValueHeads: 32, DeltaKeySize: 128, DeltaValueSize: 128, Taps: 4,
 		},
 		otherLayers: "linear_attention",
+		mtpLayer:    "full_attention",
 		layer:       qwenHybridLayer,
 	}
 }

@@ -63,7 +63,7 @@ func (g *Graph) Tap(x Tensor) {
 		return
 	}
 	if x.norm.Weight != nil {
-		normed := g.value("tapped", x.value.Width, false)
+		normed := g.value("tapped", x.value.Width, x.value.Drawn)
 		g.emit(op.Normalize{In: x.value, Norm: x.norm, Scale: 1, Out: normed})
 		x.value = normed
 	}

@@ -45,6 +45,7 @@ type Checkpoint struct {
 	layout     layout
 	mlx        *mlxSettings
 	files      []fs.File
+	onlyMTP    bool // of a folder's shards, only those of the MTP layer are open
 }
 
 // Open opens a folder of safetensors, or a GGUF file and its other parts.
@@ -52,11 +53,14 @@ func Open(path string) (*Checkpoint, error) { return OpenFS(disk{}, path) }
 
 // OpenFS is Open in any file system whose weight files are io.ReaderAt. It reads only their headers, side by side.
 func OpenFS(fsys fs.FS, name string) (*Checkpoint, error) {
-	info, err := fs.Stat(fsys, name)
+	return (&Checkpoint{Path: name}).open(fsys)
+}
+
+func (c *Checkpoint) open(fsys fs.FS) (*Checkpoint, error) {
+	info, err := fs.Stat(fsys, c.Path)
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{Path: name}
 	if info.IsDir() {
 		err = c.openFolder(fsys)
 	} else {

@@ -36,6 +36,8 @@ type layout struct {
 	layers  string                 // what stands before a layer's number
 	outside []rule                 // for the tensors of no layer
 	inside  func(layer int) []rule // for what follows a layer's number
+	// moved puts some tensors of no layer in one, before all other rules.
+	moved []rule
 	// drafting is the layers that only predict further tokens.
 	drafting op.Range
 	// needless reports whether text generation can do without a tensor.
@@ -79,7 +81,7 @@ func (c *Checkpoint) arrange(l layout, tensors []*tensor) error {
 	var rules []rule
 	current, prefix := -1, ""
 	for _, t := range tensors {
-		layer, rest, inside := cutLayer(t.name, l.layers)
+		layer, rest, inside := cutLayer(move(t.name, l.moved, false), l.layers)
 		t.used = l.needless(t.name) || inside && layer >= l.drafting.Start && layer < l.drafting.End
 		var err error
 		if inside {
@@ -90,11 +92,25 @@ func (c *Checkpoint) arrange(l layout, tensors []*tensor) error {
 		} else {
 			err = c.place(t, "", t.name, l.outside)
 		}
-		if err != nil {
+		if err != nil && !t.used { // the model can do without it, and a drafter will miss it
 			return err
 		}
 	}
 	return nil
+}
+
+// move applies the last rule that fits a name, or with back undoes it.
+func move(name string, rules []rule, back bool) string {
+	result := name
+	for _, r := range rules {
+		if back {
+			r.from, r.to = r.to, r.from
+		}
+		if moved, ok := rewrite(name, r.from, r.to); ok {
+			result = moved
+		}
+	}
+	return result
 }
 
 // place adds what the rules make of a tensor.
@@ -172,7 +188,7 @@ func (c *Checkpoint) fileName(name string) string {
 	}
 	undo(func(r rule) bool { return l.applied[[2]string{r.from, r.to}] })
 	undo(func(r rule) bool { return !inside || c.Metadata != nil && r.view == nil })
-	return prefix + name
+	return move(prefix+name, l.moved, true)
 }
 
 // A view turns a copy of a tensor into a part or another form of it, unless its shape does not allow that.

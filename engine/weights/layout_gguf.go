@@ -69,6 +69,12 @@ var ggufNames = []rule{
 	{"ffn_down_shexp.", "mlp.shared_experts.down_proj.", nil},
 	{"ffn_gate_inp_shexp.", "mlp.shared_expert_gate.", nil},
 	{"mlp.shared_expert_gate.weight", "mlp.shared_expert_gate.weight", oneRow},
+
+	{"nextn.enorm.", "enorm.", nil},
+	{"nextn.hnorm.", "hnorm.", nil},
+	{"nextn.shared_head_head.", "lm_head.", nil},
+	{"nextn.eh_proj.", "eh_proj.", nil},
+	{"nextn.shared_head_norm.", "shared_head.norm.", nil},
 }
 
 // Number returns a key of the file's architecture, or zero. Where it has a value for each layer, that of one layer, with 1 for true.

@@ -3,6 +3,7 @@ package weights
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -73,6 +74,9 @@ var hubNames = []rule{
 	// Qwen3-Next and later.
 	{"mlp.shared_expert.", "mlp.shared_experts.", nil},
 	{"linear_attn.A_log", "linear_attn.decay", negatedExp},
+	// The MTP layer of Step.
+	{"transformer.shared_head.norm.", "shared_head.norm.", nil},
+	{"transformer.shared_head.output.", "lm_head.", nil},
 	// Any family, as transformers holds it in memory.
 	{"mlp.experts.gate_up_proj", "mlp.switch_mlp.gate_up_proj.weight", nil},
 	{"mlp.experts.down_proj", "mlp.switch_mlp.down_proj.weight", nil},
@@ -131,7 +135,7 @@ func hubLayout(config []byte, tensors []*tensor) layout {
 	}
 
 	// MLX adds the one to some families' norms as it converts. It leaves marks on convolutions and experts.
-	body, layers, converted := "model.", "layers", false
+	body, layers, mtp, converted := "model.", "layers", "mtp.", false
 	var head []rule
 	for _, t := range tensors {
 		switch wrappers, module := unwrap(t.name); module {
@@ -139,6 +143,8 @@ func hubLayout(config []byte, tensors []*tensor) layout {
 			body, layers = wrappers, module
 			converted = converted || strings.Contains(t.name, ".switch_mlp.") ||
 				strings.HasSuffix(t.name, ".conv1d.weight") && len(t.shape) == 3 && t.shape[2] == 1
+		case "mtp":
+			mtp = wrappers + "mtp."
 		case "lm_head":
 			head = []rule{{wrappers + "lm_head.", "lm_head.", nil}}
 		}
@@ -150,10 +156,15 @@ func hubLayout(config []byte, tensors []*tensor) layout {
 	if family("gpt_oss") {
 		rules = gptOSSNames
 	}
+	var moved []rule
+	if family("qwen3_next", "qwen3_5") {
+		moved = qwenMTP(mtp, fmt.Sprint(body, layers, ".", keys.Layers, "."))
+	}
 	return layout{
 		layers:   body + layers + ".",
 		outside:  append(head, rule{body + "embed_tokens.", "model.embed_tokens.", nil}, rule{body + "norm.", "model.norm.", nil}),
 		inside:   func(int) []rule { return rules },
+		moved:    moved,
 		drafting: op.Range{Start: keys.Layers, End: keys.Layers + cmp.Or(keys.NextN, keys.MTP)},
 		needless: func(name string) bool {
 			_, module := unwrap(name)

@@ -1,24 +1,43 @@
 package weights
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 )
 
+// A model's first layer for multi-token prediction follows its others. It also has enorm, hnorm, eh_proj, shared_head.norm
+// and perhaps an lm_head.
+
+// qwenMTP moves that of Qwen's releases to its place.
+func qwenMTP(from, to string) []rule {
+	return []rule{
+		{from + "layers.0.", to, nil},
+		{from + "pre_fc_norm_embedding.", to + "enorm.", nil},
+		{from + "pre_fc_norm_hidden.", to + "hnorm.", nil},
+		{from + "fc.", to + "eh_proj.", nil},
+		{from + "norm.", to + "shared_head.norm.", nil},
+	}
+}
+
 // MTPTensors returns a test for the names, in a folder with some config.json, of the tensors that its first MTP layer needs.
+// Its copies of the embedding and the head are not among them.
 func MTPTensors(config []byte) func(name string) bool {
 	var keys struct {
 		Layers int             `json:"num_hidden_layers"`
 		Text   json.RawMessage `json:"text_config"`
 	}
-	_ = cmp.Or(json.Unmarshal(config, &keys), json.Unmarshal(slices.Clone(keys.Text), &keys))
+	_ = json.Unmarshal(config, &keys) // package model says what is wrong with a config
+	_ = json.Unmarshal(slices.Clone(keys.Text), &keys)
 	return func(name string) bool {
 		wrappers, module := unwrap(name)
 		layer, _, inside := cutLayer(name, wrappers+"layers.")
-		return module == "mtp" || inside && layer == keys.Layers
+		copied := strings.Contains(name, "embed_tokens") || strings.Contains(name, "shared_head.head.")
+		return !copied && (module == "mtp" || inside && layer == keys.Layers)
 	}
 }
 
 // OpenMTP is Open for the MTP layer alone. A folder needs only its config.json, its index and the shards that hold MTPTensors.
-func OpenMTP(path string) (*Checkpoint, error) { return Open(path) }
+func OpenMTP(path string) (*Checkpoint, error) {
+	return (&Checkpoint{Path: path, onlyMTP: true}).open(disk{})
+}

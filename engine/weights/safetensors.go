@@ -32,7 +32,7 @@ func (c *Checkpoint) openFolder(fsys fs.FS) (err error) {
 	if c.mlx, err = parseQuantization(c.Config); err != nil {
 		return fmt.Errorf("%s: %w", c.Path, err)
 	}
-	paths, err := shardNames(fsys, c.Path)
+	paths, err := c.shardNames(fsys)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,8 @@ func (c *Checkpoint) openFolder(fsys fs.FS) (err error) {
 }
 
 // shardNames chooses a folder's weight files as transformers does, or else takes all that it has.
-func shardNames(fsys fs.FS, dir string) ([]string, error) {
+func (c *Checkpoint) shardNames(fsys fs.FS) ([]string, error) {
+	dir := c.Path
 	entries, err := fs.ReadDir(fsys, dir)
 	if err != nil {
 		return nil, err
@@ -65,6 +66,10 @@ func shardNames(fsys fs.FS, dir string) ([]string, error) {
 	path := filepath.Join(dir, modeldir.IndexFile)
 	if _, err = readJSON(fsys, path, &index); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
+	}
+	if c.onlyMTP {
+		needed := MTPTensors(c.Config)
+		maps.DeleteFunc(index.Files, func(tensor, _ string) bool { return !needed(tensor) })
 	}
 	names := index.Names()
 	if i := slices.IndexFunc(names, func(name string) bool { return !filepath.IsLocal(name) }); i >= 0 {
