@@ -141,7 +141,7 @@ func (s *session) answer(ctx context.Context, prompt string) error {
 		}
 	}
 	log := zerolog.Ctx(ctx)
-	log.Debug().Int("prompt_tokens", len(reply.PromptTokens)).Int("tokens", len(reply.Tokens)).
+	log.Debug().Int("prompt_tokens", len(reply.PromptTokens)).Int("tokens", len(reply.Tokens)).Interface("draft", reply.Draft).
 		Float64("prefill_tok_s", reply.PrefillRate).Float64("decode_tok_s", reply.DecodeRate).Msg("replied")
 	if reply.FinishReason == engine.FinishLength && len(reply.Tokens) != request.MaxTokens {
 		log.Warn().Int("context", s.model.Context()).Msg("the reply was cut short, because the context is full")

@@ -77,10 +77,10 @@ func (m *messageWriter) message(r engine.Reply) object {
 
 // anthropicUsage leaves the cached tokens out of the input: clients add the three counts up.
 func anthropicUsage(r engine.Reply) object {
-	return object{
+	return withDraft(object{
 		"input_tokens": len(r.PromptTokens) - r.CachedTokens, "cache_read_input_tokens": r.CachedTokens, "cache_creation_input_tokens": 0,
 		"output_tokens": len(r.Tokens), "output_tokens_details": object{"thinking_tokens": r.ReasoningTokens},
-	}
+	}, r)
 }
 
 func (m *messageWriter) stopReason(r engine.Reply) string {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"exoc/engine"
+	"exoc/engine/draft"
 )
 
 // healthRoute alone needs no key.
@@ -46,10 +47,30 @@ func (x *exchange) generationStats(r engine.Reply) object {
 		hit = "exact"
 	}
 	bytes, promised := x.model.Memory()
-	return object{
+	return withDraft(object{
 		"prompt_tps": r.PrefillRate, "generation_tps": r.DecodeRate, "prompt_tokens": len(r.PromptTokens), "generation_tokens": len(r.Tokens),
 		"peak_memory_usage": object{"inBytes": bytes - promised}, "prefix_cache_hit": hit,
+	}, r)
+}
+
+// tallyOf returns nil if speculation is off.
+func tallyOf(replies ...engine.Reply) *draft.Tally {
+	if replies[0].Draft == nil {
+		return nil
 	}
+	var sum draft.Tally
+	for _, r := range replies {
+		sum = sum.Plus(r.Draft)
+	}
+	return &sum
+}
+
+// withDraft adds a field that no vendor's format has, and that their clients pass over.
+func withDraft(usage object, replies ...engine.Reply) object {
+	if tally := tallyOf(replies...); tally != nil {
+		usage["draft"] = tally
+	}
+	return usage
 }
 
 func (x *exchange) prefillProgress(e engine.Event, p *engine.Prepared) object {

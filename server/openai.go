@@ -109,10 +109,14 @@ func openAIUsage(replies []engine.Reply, each int) object {
 		}
 		prompt, cached = prompt+len(choices[0].PromptTokens), cached+least
 	}
-	return object{
-		"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated,
-		"prompt_tokens_details": object{"cached_tokens": cached}, "completion_tokens_details": object{"reasoning_tokens": reasoning},
+	details, tally := object{"reasoning_tokens": reasoning}, tallyOf(replies...)
+	if tally != nil {
+		details["accepted_prediction_tokens"], details["rejected_prediction_tokens"] = tally.Accepted, tally.Drafted-tally.Accepted
 	}
+	return withDraft(object{
+		"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated,
+		"prompt_tokens_details": object{"cached_tokens": cached}, "completion_tokens_details": details,
+	}, replies...)
 }
 
 // prompts is a text, a list of tokens, or a list of either.

@@ -57,11 +57,11 @@ func (w *responseWriter) generate(p *engine.Prepared) (jsontext.Value, error) {
 		return nil, err
 	}
 	response := w.response(w.status())
-	response["output_text"], response["usage"] = reply.Content, object{
+	response["output_text"], response["usage"] = reply.Content, withDraft(object{
 		"input_tokens": len(reply.PromptTokens), "output_tokens": len(reply.Tokens), "total_tokens": len(reply.PromptTokens) + len(reply.Tokens),
 		"input_tokens_details":  object{"cached_tokens": reply.CachedTokens, "cache_write_tokens": 0},
 		"output_tokens_details": object{"reasoning_tokens": reply.ReasoningTokens},
-	}
+	}, reply)
 	if w.cut {
 		response["incomplete_details"] = object{"reason": "max_output_tokens"}
 	} else {

@@ -20,12 +20,12 @@ import (
 
 // Browse is Resolve with no download, and writes nothing. For a model that is not on this machine it returns
 // a file system in which to open path. That reads over the network, by ranges, for as long as ctx lasts.
-func (h *Hub) Browse(ctx context.Context, name string) (remote fs.FS, path string, err error) {
-	path, s, id, err := h.visit(ctx, name, NeedAll)
+func (h *Hub) Browse(ctx context.Context, name string, need Need) (remote fs.FS, path string, err error) {
+	path, s, id, err := h.visit(ctx, name, need)
 	if s == nil {
 		return nil, path, err
 	}
-	chosen, err := selectFiles(slices.Sorted(maps.Keys(s.files)), id.tag, NeedAll, func(path string) ([]byte, error) { return s.read(ctx, path) })
+	chosen, err := selectFiles(slices.Sorted(maps.Keys(s.files)), id.tag, need, nil, func(path string) ([]byte, error) { return s.read(ctx, path) })
 	if err != nil {
 		return nil, "", fmt.Errorf("get %s: %w", id, err)
 	}
@@ -37,7 +37,11 @@ func (h *Hub) Config(ctx context.Context, name string) ([]byte, error) {
 	if path, _, ok := localName(name); ok && hasExtension(path, ".json") {
 		return readConfig(path)
 	}
-	dir, s, id, err := h.visit(ctx, name, NeedTokenizer)
+	need := NeedTokenizer
+	if path, _, _ := h.locate(name, NeedDrafter); path != "" { // which may have no tokenizer
+		need = NeedDrafter
+	}
+	dir, s, id, err := h.visit(ctx, name, need)
 	switch {
 	case err != nil:
 		return nil, err

@@ -21,7 +21,7 @@ func TestBrowseReadsRanges(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s.set(intercept)
-			remote, dir, err := s.open(t).Browse(t.Context(), testRepo)
+			remote, dir, err := s.open(t).Browse(t.Context(), testRepo, NeedAll)
 			must(t, err)
 			entries, err := fs.ReadDir(remote, dir)
 			must(t, err)

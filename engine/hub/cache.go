@@ -33,6 +33,7 @@ type entry struct {
 	GGUF    string `json:"gguf,omitempty"` // the first part; empty for a safetensors folder
 	Commit  string `json:"commit"`
 	Weights bool   `json:"weights"`
+	Drafter bool   `json:"drafter,omitempty"` // it has the weights of NeedDrafter, if not all
 	Files   []file `json:"files"`
 }
 

@@ -372,3 +372,33 @@ func TestRivalsDownloadOnce(t *testing.T) {
 	rivals.Wait()
 	equal(t, "ranges", len(s.seen("/cdn/")), 21)
 }
+
+func TestADrafterTakesOnlyItsOwnFiles(t *testing.T) {
+	block := tree{configFile: "{}", weightsFile: "x"}
+	for name, tc := range map[string]struct {
+		repo, want tree
+		tensor     string
+	}{
+		"with no tokenizer":        {block, block, "b"},
+		"one shard of a model":     {sharded, sharded.without("m-1.safetensors"), "b"},
+		"a model that has no such": {sharded, sharded, "z"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStandIn(t, tc.repo)
+			h := s.open(t)
+			h.DraftTensors = func([]byte) func(string) bool { return func(name string) bool { return name == tc.tensor } }
+			dir := resolve(t, h, testRepo, NeedDrafter)
+			equal(t, "files", readTree(t, dir), tc.want)
+			s.set(nil)
+			_, err := h.Config(t.Context(), testRepo)
+			must(t, err)
+			equal(t, "cached path", resolve(t, h, testRepo, NeedDrafter), dir)
+			equal(t, "requests when cached", len(s.seen("")), 0)
+			models, err := h.List()
+			must(t, err)
+			if equal(t, "state", models[0].State, StateDrafter); tc.repo[tokenizerFile] != "" {
+				equal(t, "as a whole model", readTree(t, resolve(t, h, testRepo, NeedAll)), tc.repo)
+			}
+		})
+	}
+}

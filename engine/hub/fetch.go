@@ -44,6 +44,8 @@ func (h *Hub) fetch(ctx context.Context, id modelID, need Need, update bool) (_ 
 	}
 	if old, ok := m.find(id.tag, need); ok && old.Weights {
 		need = NeedAll // repairing a tokenizer must not drop its weights
+	} else if ok && old.Drafter {
+		need = NeedDrafter
 	}
 	remote, err := h.client.snapshot(ctx, id.repo)
 	if err != nil {
@@ -67,7 +69,7 @@ func (h *Hub) fetch(ctx context.Context, id modelID, need Need, update bool) (_ 
 // plan decides which files to hold, and writes nothing.
 func (h *Hub) plan(ctx context.Context, remote *snapshot, tag string, need Need) (entry, error) {
 	read := func(path string) ([]byte, error) { return remote.read(ctx, path) }
-	s, err := selectFiles(slices.Sorted(maps.Keys(remote.files)), tag, need, read)
+	s, err := selectFiles(slices.Sorted(maps.Keys(remote.files)), tag, need, h.DraftTensors, read)
 	if err != nil {
 		return entry{}, err
 	}
@@ -80,7 +82,7 @@ func (h *Hub) plan(ctx context.Context, remote *snapshot, tag string, need Need)
 			return entry{}, err
 		}
 	}
-	e := entry{Tag: s.tag, GGUF: s.gguf, Commit: remote.commit, Weights: s.weights, Files: make([]file, len(s.paths))}
+	e := entry{Tag: s.tag, GGUF: s.gguf, Commit: remote.commit, Weights: s.weights, Drafter: need == NeedDrafter && !s.weights, Files: make([]file, len(s.paths))}
 	for i, path := range s.paths {
 		if e.Files[i], err = remote.file(path); err != nil {
 			return entry{}, err

@@ -47,16 +47,16 @@ func (h *Hub) foreignFolders(repo string) []foreignFolder {
 }
 
 // find returns the model that tag selects, if all its files are there.
-func (f foreignFolder) find(tag string, need Need) (Model, bool) {
+func (f foreignFolder) find(tag string, need Need, drafts tensorTest) (Model, bool) {
 	sizes := filesUnder(f.dir)
-	s, err := selectFiles(slices.Sorted(maps.Keys(sizes)), tag, need, func(path string) ([]byte, error) {
+	s, err := selectFiles(slices.Sorted(maps.Keys(sizes)), tag, need, drafts, func(path string) ([]byte, error) {
 		return os.ReadFile(filepath.Join(f.dir, path))
 	})
 	if err != nil {
 		return Model{}, false
 	}
 	listed := f.listedSizes()
-	if s.gguf == "" {
+	if s.gguf == "" && need != NeedDrafter {
 		for _, path := range settingsFiles {
 			_, present := sizes[path]
 			_, inRepository := listed[path]
@@ -98,7 +98,7 @@ func (f foreignFolder) models() []Model {
 	}
 	var models []Model
 	for _, tag := range tags {
-		if model, ok := f.find(tag, NeedAll); ok && !slices.Contains(models, model) {
+		if model, ok := f.find(tag, NeedAll, nil); ok && !slices.Contains(models, model) {
 			models = append(models, model)
 		}
 	}

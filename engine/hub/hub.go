@@ -19,6 +19,8 @@ const (
 	NeedAll Need = iota
 	// NeedTokenizer leaves out the weights, unless the model is a GGUF file.
 	NeedTokenizer
+	// NeedDrafter does without a tokenizer, and without any shard that has none of the Hub's DraftTensors, if another has some.
+	NeedDrafter
 )
 
 // Hub finds and downloads models. Make one with FromEnvironment. Its methods
@@ -30,6 +32,8 @@ type Hub struct {
 	// Check, if set, sees a repository's config.json before any weights are
 	// fetched, and its error stops the download. A GGUF model has no such file.
 	Check func(configJSON []byte) error
+	// DraftTensors, if set, returns a test for the names of those tensors that draft for the rest of a model.
+	DraftTensors func(configJSON []byte) func(name string) bool
 
 	cache      string   // our own models
 	hfCache    string   // read, never written
@@ -108,7 +112,7 @@ func (h *Hub) lookup(id modelID, need Need) (Model, bool, error) {
 		return Model{}, false, nil
 	}
 	for _, folder := range h.foreignFolders(id.repo) {
-		if model, ok := folder.find(id.tag, need); ok {
+		if model, ok := folder.find(id.tag, need, h.DraftTensors); ok {
 			return model, true, nil
 		}
 	}
@@ -121,7 +125,7 @@ func (m *manifest) find(tag string, need Need) (entry, bool) {
 	for _, e := range m.Models {
 		if e.GGUF != "" {
 			paths = append(paths, e.GGUF)
-		} else if tag == "" && (e.Weights || need == NeedTokenizer) {
+		} else if tag == "" && (e.Weights || need == NeedTokenizer || need == NeedDrafter && e.Drafter) {
 			return e, true
 		}
 	}

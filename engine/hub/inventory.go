@@ -27,6 +27,7 @@ const (
 
 	StateReady      = "ready"
 	StateTokenizer  = "tokenizer"  // fetched without its weights
+	StateDrafter    = "drafter"    // fetched only to draft for another
 	StateIncomplete = "incomplete" // still downloading, interrupted or damaged
 )
 
@@ -37,6 +38,8 @@ func (r repository) model(repo string, e entry) Model {
 	}
 	if !r.intact(e, NeedAll) {
 		model.State = StateIncomplete
+	} else if e.Drafter {
+		model.State = StateDrafter
 	} else if !e.Weights {
 		model.State = StateTokenizer
 	}
@@ -102,7 +105,7 @@ func (h *Hub) Remove(ctx context.Context, name string) (removed, kept []Model, e
 	for _, folder := range h.foreignFolders(id.repo) {
 		if id.tag == "" {
 			kept = append(kept, folder.models()...)
-		} else if model, ok := folder.find(id.tag, NeedAll); ok {
+		} else if model, ok := folder.find(id.tag, NeedAll, nil); ok {
 			kept = append(kept, model)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -37,13 +38,16 @@ type selection struct {
 	weights bool
 }
 
+// tensorTest is as Hub.DraftTensors.
+type tensorTest = func(config []byte) func(name string) bool
+
 // selectFiles picks a model's files from those available, on the hub or in a
 // folder. Everything it returns is in available.
-func selectFiles(available []string, tag string, need Need, read func(path string) ([]byte, error)) (selection, error) {
+func selectFiles(available []string, tag string, need Need, drafts tensorTest, read func(path string) ([]byte, error)) (selection, error) {
 	has := func(path string) bool { return slices.Contains(available, path) }
 	models := ggufModels(available)
 	tokenizer := slices.IndexFunc(tokenizerFiles, has)
-	folderServes := tokenizer >= 0 && (need == NeedTokenizer || has(configFile) && (has(weightsFile) || has(indexFile)))
+	folderServes := (tokenizer >= 0 || need == NeedDrafter) && (need == NeedTokenizer || has(configFile) && (has(weightsFile) || has(indexFile)))
 	var s selection
 	switch {
 	case tag != "" || (!folderServes && len(models) > 0):
@@ -58,8 +62,11 @@ func selectFiles(available []string, tag string, need Need, read func(path strin
 		s.paths = slices.DeleteFunc(slices.Clone(textFiles), func(path string) bool {
 			return !has(path) || slices.Index(tokenizerFiles, path) > tokenizer
 		})
-		if s.weights = need == NeedAll; s.weights {
-			weights, err := safetensorsFiles(available, read)
+		if need != NeedDrafter {
+			drafts = nil
+		}
+		if s.weights = need == NeedAll; need != NeedTokenizer {
+			weights, err := safetensorsFiles(available, drafts, read)
 			if err != nil {
 				return s, err
 			}
@@ -75,7 +82,7 @@ func selectFiles(available []string, tag string, need Need, read func(path strin
 }
 
 // safetensorsFiles returns the single file, or else the shards and their index.
-func safetensorsFiles(available []string, read func(path string) ([]byte, error)) ([]string, error) {
+func safetensorsFiles(available []string, drafts tensorTest, read func(path string) ([]byte, error)) ([]string, error) {
 	if slices.Contains(available, weightsFile) {
 		return []string{weightsFile}, nil
 	}
@@ -89,6 +96,16 @@ func safetensorsFiles(available []string, read func(path string) ([]byte, error)
 	}
 	if len(index.Files) == 0 || slices.ContainsFunc(index.Names(), func(shard string) bool { return !hasExtension(shard, ".safetensors") }) {
 		return nil, fmt.Errorf("%s does not name safetensors files; tell the model's publisher", indexFile)
+	}
+	if drafts != nil {
+		config, err := read(configFile)
+		if err != nil {
+			return nil, err
+		}
+		drafting, part := drafts(modeldir.TrimMark(config)), maps.Clone(index.Files)
+		if maps.DeleteFunc(part, func(tensor, _ string) bool { return !drafting(tensor) }); len(part) > 0 {
+			index.Files = part
+		}
 	}
 	own := slices.DeleteFunc(slices.Clone(available), func(file string) bool {
 		matches, _ := path.Match("model*.safetensors", file) // as mlx-lm finds them

@@ -57,7 +57,9 @@ func (d *drafting) recipe(ctx context.Context) (r *draft.Recipe, err error) {
 		return nil, err
 	}
 	switch d.o.Draft {
-	case auto, draftOff, draftLookup:
+	case auto:
+		return d.ownMTP(ctx), nil
+	case draftOff, draftLookup:
 		return nil, nil
 	case draftSelf:
 		r, err = d.self()
@@ -70,25 +72,55 @@ func (d *drafting) recipe(ctx context.Context) (r *draft.Recipe, err error) {
 	return r, nil
 }
 
-func (d *drafting) named(ctx context.Context) (_ *draft.Recipe, err error) {
-	if err := d.open(ctx, hub.NeedAll); err != nil {
-		return nil, err
+// source is what the model's programs are recorded from, so that a drafter's have the same weights.
+func (d *drafting) source() weights.Source { return rounded(d.m.source, d.o.quantizeBits()) }
+
+// ownMTP is no reason to refuse a model.
+func (d *drafting) ownMTP(ctx context.Context) *draft.Recipe {
+	r, err := draft.MTP(d.m.Model, d.source(), d.source())
+	if err == nil {
+		return r
+	} else if !errors.Is(err, draft.ErrNoMTP) {
+		zerolog.Ctx(ctx).Info().Err(err).Msg("only lookup guesses ahead, since the model's MTP layer cannot be used")
 	}
-	m, err := model.Open(d.file)
-	if err != nil {
-		return nil, err
-	}
-	return d.small(m)
+	return nil
 }
 
-func (d *drafting) open(ctx context.Context, need hub.Need) (err error) {
+// named goes by a drafter's config, so that it fetches no more than it needs.
+func (d *drafting) named(ctx context.Context) (*draft.Recipe, error) {
+	config, _ := d.o.Hub.Config(ctx, d.o.Draft) // a GGUF file has none, and any other error comes again
+	if draft.IsBlock(config) {
+		return d.part(ctx, weights.Open, func(own weights.Source) (*draft.Recipe, error) {
+			return draft.Block(d.m.Model, d.source(), d.file, own)
+		})
+	}
+	if m, err := model.FromJSON(config); err == nil && m.Hidden == d.m.Hidden && m.Layers == d.m.Layers && m.Vocabulary == d.m.Vocabulary {
+		r, err := d.part(ctx, weights.OpenMTP, func(own weights.Source) (*draft.Recipe, error) { return draft.MTP(d.m.Model, d.source(), own) })
+		if !errors.Is(err, draft.ErrNoMTP) {
+			return r, err
+		}
+	}
+	return d.small(ctx)
+}
+
+// part is for a drafter that is no whole model. Its weights are rounded, unless they are already.
+func (d *drafting) part(ctx context.Context, open opener, record func(weights.Source) (*draft.Recipe, error)) (*draft.Recipe, error) {
+	if err := d.open(ctx, hub.NeedDrafter, open); err != nil {
+		return nil, err
+	} else if r, err := record(weights.Quantize(d.file, 4)); err == nil {
+		return r, nil
+	}
+	return record(d.file)
+}
+
+func (d *drafting) open(ctx context.Context, need hub.Need, open opener) (err error) {
 	if d.close(); d.tokenizer == nil {
-		d.file, err = browse(ctx, d.o.Hub, d.o.Draft)
+		d.file, err = browse(ctx, d.o.Hub, d.o.Draft, need, open)
 		return err
 	}
 	path, err := d.o.Hub.Resolve(ctx, d.o.Draft, need)
 	if err == nil {
-		d.file, err = weights.Open(path)
+		d.file, err = open(path)
 	}
 	return err
 }

@@ -81,10 +81,14 @@ func newPlanner(source weights.Source, m *model.Model, o Options, drafter *draft
 }
 
 func record(source weights.Source, m *model.Model, quantizeBits int, plan nn.Plan, rank int) (*op.Program, error) {
-	if quantizeBits != 0 {
-		source = weights.Quantize(source, quantizeBits)
+	return m.Record(rounded(source, quantizeBits), plan, rank)
+}
+
+func rounded(source weights.Source, bits int) weights.Source {
+	if bits == 0 {
+		return source
 	}
-	return m.Record(source, plan, rank)
+	return weights.Quantize(source, bits)
 }
 
 func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {

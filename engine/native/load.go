@@ -41,6 +41,7 @@ func NewHub() (*hub.Hub, error) {
 		_, err := model.FromJSON(config)
 		return cmp.Or(err, weights.CheckFormat(config))
 	}
+	h.DraftTensors = weights.MTPTensors
 	return h, nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"exoc/engine"
 	"exoc/engine/draft"
+	"exoc/engine/hub"
 	"exoc/engine/model"
 	"exoc/engine/nn"
 	"exoc/engine/op"
@@ -17,18 +18,23 @@ import (
 )
 
 func (d *drafting) self() (*draft.Recipe, error) {
-	program, rounded, err := inFourBits(d.m.source, d.m.Model)
+	program, float, err := inFourBits(d.m.source, d.m.Model)
 	if err != nil {
 		return nil, err
-	} else if !rounded || d.o.quantizeBits() != 0 {
+	} else if !float || d.o.quantizeBits() != 0 {
 		return nil, errors.New("the model is already quantized, so a 4-bit copy would gain nothing; name a smaller model, or leave the draft out")
 	}
 	return smallRecipe(draftSelf, program, d.m.Model, d.o), nil
 }
 
-// small is for the model in the drafter's own file.
-func (d *drafting) small(m *model.Model) (*draft.Recipe, error) {
-	if m.Headless {
+func (d *drafting) small(ctx context.Context) (*draft.Recipe, error) {
+	if err := d.open(ctx, hub.NeedAll, weights.Open); err != nil {
+		return nil, err
+	}
+	m, err := model.Open(d.file)
+	if err != nil {
+		return nil, err
+	} else if m.Headless {
 		return nil, errors.New("it only embeds; name a model that writes text")
 	}
 	if m.Tokens = min(m.Tokens, d.m.Tokens); d.tokenizer != nil {
@@ -64,7 +70,7 @@ func sameTokens(model, drafter *token.Tokenizer) error {
 }
 
 // inFourBits records a whole model, rounded unless it is quantized already.
-func inFourBits(source weights.Source, m *model.Model) (p *op.Program, rounded bool, err error) {
+func inFourBits(source weights.Source, m *model.Model) (p *op.Program, float bool, err error) {
 	whole := nn.TensorPlan(m.Layers, []float64{1})
 	p, err = m.Record(source, whole, 0)
 	if err != nil || slices.ContainsFunc(p.Weights(), func(w op.Weight) bool { return w.Matrix.Format().Quantized() }) {

@@ -70,7 +70,7 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	} else if o.Launch != nil {
 		return nil, errors.New("a plan is for this machine alone; leave the launch out")
 	}
-	file, err := browse(ctx, o.Hub, name)
+	file, err := browse(ctx, o.Hub, name, hub.NeedAll, weights.Open)
 	if err != nil {
 		return nil, err
 	}
@@ -101,13 +101,15 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	return s, nil
 }
 
+type opener func(path string) (*weights.Checkpoint, error)
+
 // browse opens a model's headers, wherever they are.
-func browse(ctx context.Context, h *hub.Hub, name string) (file *weights.Checkpoint, err error) {
-	remote, path, err := h.Browse(ctx, name)
+func browse(ctx context.Context, h *hub.Hub, name string, need hub.Need, local opener) (file *weights.Checkpoint, err error) {
+	remote, path, err := h.Browse(ctx, name, need)
 	if err == nil && remote != nil {
 		file, err = weights.OpenFS(remote, path)
 	} else if err == nil {
-		file, err = weights.Open(path)
+		file, err = local(path)
 	}
 	if err == nil {
 		file.KeepHeaders()
