@@ -36,6 +36,42 @@ func TestModel(t *testing.T) {
 	}
 }
 
+func TestRows(t *testing.T) {
+	s := Settings{Model: "../testdata/models/qwen3_5_moe-bf16", Tokens: 3, Depth: 30, Batch: 1, Rows: []int{1, 16, 4}, Options: native.Options{Device: "cpu", Threads: 1}}
+	if err := s.complete(); err != nil {
+		t.Fatal(err)
+	}
+	loaded, _, err := s.load(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer loaded.Close()
+	r := &run{model: loaded, random: rand.New(rand.NewPCG(1, 2))}
+	if err := errors.Join(r.prepare(t.Context(), s), r.timeRows(t.Context(), s)); err != nil {
+		t.Fatal(err)
+	}
+	if len(r.steps) != 1 || r.steps[0].spans[0].Position != 30 {
+		t.Errorf("the last rows took the steps %+v, want one at depth 30", r.steps)
+	}
+	for i, cost := range r.rowCosts(s, Machine{Bandwidth: 1}) {
+		if cost.Rows != s.Rows[i] || len(r.rounds[i]) != s.Tokens || i == 0 && cost.Cost != 1 || !measured(cost.Cost, cost.Milliseconds, cost.BandwidthFraction) {
+			t.Errorf("count %d gave %+v", i, cost)
+		}
+	}
+	if err := r.guess(t.Context(), s.Depth, 17); err == nil || !strings.Contains(err.Error(), "only 16 of 17") {
+		t.Errorf("with a row beyond the context, got %v", err)
+	}
+}
+
+func TestPrompts(t *testing.T) {
+	for _, kind := range []string{"chat", "summary", "code", "tool"} {
+		prompts, err := Prompts([]string{kind})
+		if err != nil || len(prompts) != 5 || prompts[4].Name != kind+"-5" || (len(prompts[4].Request.Tools) > 0) != (kind == "tool") {
+			t.Errorf("%s: got %+v and %v", kind, prompts, err)
+		}
+	}
+}
+
 func TestShapeFromConfig(t *testing.T) {
 	const config = "../testdata/models/qwen3_5_moe-bf16/config.json"
 	s := Settings{Model: config, Format: "mlx4", Layers: 3, Tokens: 20, Batch: 1, Options: native.Options{Device: "cpu", Shards: 2}}

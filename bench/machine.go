@@ -120,20 +120,21 @@ func (w *work) addAttention(window, madds, bytes int, spans []op.Span) {
 
 // bandwidthShare and peakShare return how much of a limit the work used over some time, or 0 if it was not measured.
 func (w work) bandwidthShare(m Machine, t time.Duration) float64 {
-	return share(w.bytes, m.Bandwidth, t)
+	return quotient(w.bytes, m.Bandwidth) / t.Seconds()
 }
 
 func (w work) peakShare(m Machine, t time.Duration) float64 {
-	return share(w.int8Madds, cmp.Or(m.Int8Peak, m.HalfPeak), t) + share(w.floatMadds, cmp.Or(m.FloatPeak, m.HalfPeak), t)
+	return (quotient(w.int8Madds, cmp.Or(m.Int8Peak, m.HalfPeak)) + quotient(w.floatMadds, cmp.Or(m.FloatPeak, m.HalfPeak))) / t.Seconds()
 }
 
-func share(amount, rate float64, t time.Duration) float64 {
-	if rate == 0 {
+// quotient is 0 if there is nothing to divide by.
+func quotient(x, y float64) float64 {
+	if y == 0 {
 		return 0
 	}
-	return amount / rate / t.Seconds()
+	return x / y
 }
 
-func median(times []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(times))[len(times)/2]
+func median[T cmp.Ordered](values []T) T {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"exoc/engine/draft"
 	"exoc/engine/native"
 	"exoc/engine/op"
 	"exoc/engine/schedule"
@@ -26,6 +27,8 @@ type Settings struct {
 	// Each of Batch sequences holds Depth tokens before the timing starts, and then takes Tokens more.
 	Tokens, Depth, Batch int
 	Sampling             op.Sampling
+	// Rows, for Decode, has it time Tokens steps of one sequence with each of these counts of rows, as if it checked guesses.
+	Rows []int
 }
 
 // Result is the speed of a whole model.
@@ -42,11 +45,18 @@ type Result struct {
 	BandwidthFraction float64 `json:"bandwidth_fraction"`
 	PeakFraction      float64 `json:"peak_fraction"`
 	Machine           Machine `json:"machine"`
+	// Rows is set if the settings have them. The figures above are then those of the first, with each row as a token.
+	Rows []RowCost `json:"rows,omitempty"`
 }
 
 // Decode times the generation of tokens, one for each sequence in a step, sampling included.
 func Decode(ctx context.Context, s Settings) (Result, error) {
-	result, err := timeModel(ctx, s, func(r *run) error { return r.decode(ctx, s) })
+	result, err := timeModel(ctx, s, func(r *run) error {
+		if len(s.Rows) > 0 {
+			return r.timeRows(ctx, s)
+		}
+		return r.decode(ctx, s)
+	})
 	result.LimitFraction = result.BandwidthFraction
 	return result, err
 }
@@ -73,10 +83,17 @@ func (s *Settings) complete() (err error) {
 		return fmt.Errorf("cannot time %d tokens at depth %d in a batch of %d; tokens and batch start at 1, depth at 0, and none passes %d",
 			s.Tokens, s.Depth, s.Batch, mostTokens)
 	}
-	s.Options.Sequences, s.Options.Context = s.Batch, cmp.Or(s.Options.Context, s.Depth+s.Tokens)
+	beyond, sequences := s.Tokens, s.Batch
+	if len(s.Rows) > 0 {
+		if beyond = slices.Max(s.Rows); slices.Min(s.Rows) < 1 || beyond > 1+draft.MaxDepth || s.Batch > 1 {
+			return fmt.Errorf("cannot time steps of %v rows in a batch of %d; they are of one sequence, with 1 to %d rows", s.Rows, s.Batch, 1+draft.MaxDepth)
+		}
+		sequences = beyond // a recurrent state is kept for each row
+	}
+	s.Options.Sequences, s.Options.Context = sequences, cmp.Or(s.Options.Context, s.Depth+beyond)
 	s.Options.Cache = s.Batch * op.PageSize * op.CeilDiv(s.Options.Context, op.PageSize)
-	if s.Options, err = s.Options.Complete(); err == nil && s.Depth > s.Options.Context-s.Tokens {
-		err = fmt.Errorf("%d tokens at depth %d do not fit a context of %d; raise it or leave it out", s.Tokens, s.Depth, s.Options.Context)
+	if s.Options, err = s.Options.Complete(); err == nil && s.Depth > s.Options.Context-beyond {
+		err = fmt.Errorf("%d tokens at depth %d do not fit a context of %d; raise it or leave it out", beyond, s.Depth, s.Options.Context)
 	}
 	return cmp.Or(err, s.Sampling.Check())
 }
@@ -110,12 +127,12 @@ func timeModel(ctx context.Context, s Settings, timed func(*run) error) (result 
 			return Result{}, err
 		}
 	}
-	var done work
-	for _, step := range r.steps {
-		for _, p := range r.model.Programs {
-			done.add(p, r.model.Limits().KV, step.spans, step.draws)
-		}
+	if result.Rows = r.rowCosts(s, result.Machine); result.Rows != nil {
+		first := result.Rows[0]
+		result.Rate, result.BandwidthFraction, result.PeakFraction = 1e3*float64(first.Rows)/first.Milliseconds, first.BandwidthFraction, first.PeakFraction
+		return result, nil
 	}
+	done := r.work(r.steps...)
 	result.Rate = float64(s.Tokens*s.Batch) / r.elapsed.Seconds()
 	result.BandwidthFraction, result.PeakFraction = done.bandwidthShare(result.Machine, r.elapsed), done.peakShare(result.Machine, r.elapsed)
 	return result, nil
@@ -128,11 +145,21 @@ type run struct {
 	random    *rand.Rand
 	steps     []stepRecord
 	elapsed   time.Duration
+	rounds    [][]time.Duration // for each of Settings.Rows
 }
 
 type stepRecord struct {
 	spans []op.Span
 	draws int
+}
+
+func (r *run) work(steps ...stepRecord) (done work) {
+	for _, step := range steps {
+		for _, p := range r.model.Programs {
+			done.add(p, r.model.Limits().KV, step.spans, step.draws)
+		}
+	}
+	return done
 }
 
 func routes(p *op.Program) bool {

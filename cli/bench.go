@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -18,7 +20,8 @@ func benchCommand() *cli.Command {
 		Name:  "bench",
 		Usage: "time a model, a kernel or the collective against this machine's limits, or a server",
 		Subcommands: []*cli.Command{
-			modelBench("decode", "time generating tokens", 64, bench.Decode),
+			modelBench("decode", "time generating tokens", 64, bench.Decode,
+				&cli.StringFlag{Name: "rows", Usage: "time steps that check guesses, with each of these `COUNTS` of rows in turn, such as 1,2,4,8,16; --tokens counts the rounds"}),
 			modelBench("prefill", "time reading a prompt", 512, bench.Prefill),
 			{
 				Name: "kernel", Usage: "time each kernel, or those under a name such as product/q4_0", ArgsUsage: "[NAME]",
@@ -34,12 +37,13 @@ func benchCommand() *cli.Command {
 				},
 				Action: benchCollective,
 			},
+			benchSpeculateCommand(),
 			benchServeCommand(),
 		},
 	}
 }
 
-func modelBench(name, usage string, tokens int, measure func(context.Context, bench.Settings) (bench.Result, error)) *cli.Command {
+func modelBench(name, usage string, tokens int, measure func(context.Context, bench.Settings) (bench.Result, error), own ...cli.Flag) *cli.Command {
 	return &cli.Command{
 		Name: name, Usage: usage + "; with no model, on random weights", ArgsUsage: "[MODEL]",
 		Flags: slices.Concat([]cli.Flag{
@@ -49,16 +53,17 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 			&cli.StringFlag{Name: "shape", DefaultText: "1B", Usage: "give random weights a `SHAPE`: 1B, 8B, or that of a config.json, its folder or a Hugging Face id"},
 			&cli.IntFlag{Name: "layers", DefaultText: "all", Usage: "keep `N` layers of the shape, or of the model's, with random weights"},
 			&cli.StringFlag{Name: "format", DefaultText: "Q4_0", Usage: "give random weights a `FORMAT`, such as Q4_K, MXFP4, MLX4 or BF16"},
-		}, workFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
+		}, own, workFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
 		Action: func(c *cli.Context) error {
 			s := bench.Settings{
 				Model: c.Args().First(), Shape: c.String("shape"), Format: c.String("format"), Layers: c.Int("layers"),
 				Tokens: c.Int("tokens"), Depth: c.Int("depth"), Batch: c.Int("batch"),
 			}
-			var errs [2]error
+			var errs [3]error
 			s.Options, errs[0] = loadOptions(c)
 			s.Sampling, errs[1] = sampling(c, engine.Sampling{})
-			if err := cmp.Or(arguments(c, 0, 1), positive(c, "layers"), errs[0], errs[1]); err != nil {
+			s.Rows, errs[2] = rowCounts(c)
+			if err := cmp.Or(arguments(c, 0, 1), positive(c, "layers"), noDrafter(c), cmp.Or(errs[:]...)); err != nil {
 				return err
 			}
 			return asRank(c, s.Options, func(o native.Options) error {
@@ -67,15 +72,47 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 				if err != nil {
 					return suggestPull(c, err)
 				}
-				return report(c, r, table([]string{
-					"model\t" + r.Model,
-					fmt.Sprintf("work\t%s %d tokens at depth %d, batch %d, shards %d", name, r.Tokens, r.Depth, r.Batch, r.Shards),
-					"machine\t" + describeMachine(r.Machine),
-					fmt.Sprintf("speed\t%.1f tok/s: %s of bandwidth, %s of peak", r.Rate, percent(r.BandwidthFraction), percent(r.PeakFraction)),
-				}))
+				return report(c, r, describeSpeed(name, r))
 			})
 		},
 	}
+}
+
+// noDrafter refuses one, since what it gains on random tokens would mean nothing.
+func noDrafter(c *cli.Context) error {
+	if c.IsSet("draft") && !strings.EqualFold(c.String("draft"), "off") || c.IsSet("draft-depth") {
+		return fmt.Errorf("bench %s runs on random tokens, with no drafter; time one with exoc bench speculate MODEL", c.Command.Name)
+	}
+	return nil
+}
+
+func rowCounts(c *cli.Context) (counts []int, err error) {
+	if !c.IsSet("rows") {
+		return nil, nil
+	}
+	for field := range strings.SplitSeq(c.String("rows"), ",") {
+		count, err := strconv.Atoi(strings.TrimSpace(field))
+		if err != nil {
+			return nil, fmt.Errorf("--rows %q is not a list of whole numbers, such as 1,4,8", c.String("rows"))
+		}
+		counts = append(counts, count)
+	}
+	return counts, nil
+}
+
+func describeSpeed(work string, r bench.Result) string {
+	model, machine := "model\t"+r.Model, "machine\t"+describeMachine(r.Machine)
+	if r.Rows == nil {
+		return table([]string{
+			model, fmt.Sprintf("work\t%s %d tokens at depth %d, batch %d, shards %d", work, r.Tokens, r.Depth, r.Batch, r.Shards), machine,
+			fmt.Sprintf("speed\t%.1f tok/s: %s of bandwidth, %s of peak", r.Rate, percent(r.BandwidthFraction), percent(r.PeakFraction)),
+		})
+	}
+	rows := []string{"ROWS\tMILLISECONDS\tCOST\tOF BANDWIDTH\tOF PEAK"}
+	for _, step := range r.Rows {
+		rows = append(rows, fmt.Sprintf("%d\t%.2f\t%.2fx\t%s\t%s", step.Rows, step.Milliseconds, step.Cost, percent(step.BandwidthFraction), percent(step.PeakFraction)))
+	}
+	return table([]string{model, fmt.Sprintf("work\t%d rounds of steps at depth %d, shards %d", r.Tokens, r.Depth, r.Shards), machine}) + "\n\n" + table(rows)
 }
 
 func describeMachine(m bench.Machine) string {
