@@ -55,7 +55,7 @@ dist: exoc
 clean:
 	rm -rf exoc build dist
 
-DRIVER = $(firstword $(filter --serve --mpi --scaling,$(ARGS)))
+DRIVER = $(firstword $(filter --serve --mpi --scaling --speculate,$(ARGS)))
 peers: exoc $(PEERS_VENV)/ready
 	$(PEERS_VENV)/bin/python bench/peers/$(or $(DRIVER:--%=%),compare).py $(filter-out $(DRIVER),$(ARGS))
 

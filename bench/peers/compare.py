@@ -189,10 +189,10 @@ def positive(text: str) -> int:
 
 
 def parse(
-    parser: argparse.ArgumentParser, *, threads: bool = True, models: bool = True
+    parser: argparse.ArgumentParser, *, threads: bool = True, models: bool = True, rounds: int = 3
 ) -> argparse.Namespace:
     """Add the flags that comparisons share, and read the command line."""
-    parser.add_argument("--rounds", type=positive, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=positive, default=rounds, help="default: %(default)s")
     parser.add_argument("--exoc", type=Path, default=llama_cpp.ROOT / "exoc", help="the binary")
     if threads:
         parser.add_argument("--threads", type=positive, default=2, help="for each side (2)")

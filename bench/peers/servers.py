@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import llama_cpp
 
@@ -77,15 +77,16 @@ class Server:
     file: Path
     threads: int
     flash: str | None = None
+    more: tuple[str | int | Path, ...] = ()  # flags
 
     def command(self, port: int, slots: int, context: int) -> Command:
         if self.flash is None:
             flags: Command = ["--listen", f"{HOST}:{port}", "--api-key", "", "--device", "cpu"]
-            return [self.program, "serve", self.file, "--threads", self.threads, *flags]
+            return [self.program, "serve", self.file, "--threads", self.threads, *flags, *self.more]
         flags = ["--host", HOST, "--port", port, "-dev", "none", "-fa", self.flash]
         flags += ["-np", slots, "-c", slots * context, "--fit", "off", "--no-webui"]
         flags += ["--cache-ram", 0]  # or it would copy each finished prompt aside
-        return [self.program, "-m", self.file, "-t", self.threads, *flags]
+        return [self.program, "-m", self.file, "-t", self.threads, *flags, *self.more]
 
     @contextmanager
     def running(self, slots: int, context: int) -> Iterator[int]:
@@ -104,6 +105,15 @@ def healthy(port: int) -> bool:
             return connection.getresponse().status == 200
         except OSError:
             return False
+
+
+def post(port: int, path: str, request: object) -> Any:
+    with closing(HTTPConnection(HOST, port, timeout=PATIENCE)) as connection:
+        connection.request("POST", path, json.dumps(request))
+        with connection.getresponse() as response:
+            if response.status != 200:
+                raise RuntimeError(f"{path} got {response.status}: {response.read()!r}")
+            return json.load(response)
 
 
 def chat(port: int, turns: list[str], tokens: int) -> Generator[str, None, None]:
