@@ -27,7 +27,7 @@ enum {
 };
 
 typedef struct {
-    int32_t token, position, prompt, table;
+    int32_t token, position, prompt, table, end;
 } Row;
 
 // Up to BUNDLE_ROWS consecutive rows of one sequence.
@@ -270,6 +270,7 @@ typedef struct {
     const float *sinks; // NULL for none
     Value absorbed;     // with a latent cache, which also leaves the scale to this op
     float scale;
+    bool ahead;
     Softmax *section_softmaxes; // [section][row][query head], for steps of up to SHARED_ROWS rows
     float *section_outputs;     // the same, times the head size
 } AttendOp;

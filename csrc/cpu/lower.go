@@ -128,15 +128,19 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 	case op.Angles:
 		c = call(set, memory, C.KERNEL_ANGLES, C.AnglesOp{frequencies: l.floats(o.Frequencies, 1), gain: C.float(o.Gain), out: l.value(o.Out)})
 	case op.Rotate:
+		cache := l.caches[o.Cache]
+		if o.NoQueries {
+			cache.queries = 0
+		}
 		c = call(set, memory, C.KERNEL_ROTATE, C.RotateOp{
-			qkv: l.value(o.QKV), angles: l.value(o.Angles), mean_squares: l.value(o.MeanSquares), cache: l.caches[o.Cache],
+			qkv: l.value(o.QKV), angles: l.value(o.Angles), mean_squares: l.value(o.MeanSquares), cache: cache,
 			query_norm: l.norm(o.QueryNorm), key_norm: l.norm(o.KeyNorm), value_norm: l.norm(o.ValueNorm),
 			scale: C.float(o.Scale), growth: C.float(o.Growth), growth_period: C.int32_t(o.GrowthPeriod),
 		})
 	case op.Attend:
 		a := l.sections
 		a.qkv, a.out, a.cache, a.sinks = l.value(o.QKV), l.value(o.Out), l.caches[o.Cache], l.floats(o.Sinks, 1)
-		a.masses = l.value(o.Masses)
+		a.masses, a.ahead = l.value(o.Masses), C.bool(o.Ahead)
 		c = call(set, memory, C.KERNEL_ATTEND, a)
 	case op.RotateLatent:
 		c = call(set, memory, C.KERNEL_ROTATE_LATENT, C.RotateLatentOp{

@@ -36,8 +36,8 @@ func (l *lowering) newAttention(c cache, queries, out, masses op.Value) *attenti
 func (l *lowering) lowerAttend(o op.Attend) launcher {
 	c := l.caches[o.Cache]
 	t, readers := l.newAttention(c, o.QKV, o.Out, o.Masses), min(mostReaders, mostReaderChannels/c.paddedSize())
-	t.sinks, t.arguments.sinks = l.floats(o.Sinks), flag(o.Sinks != nil)
-	if !l.tiles() || c.Size > widestTiledHead {
+	t.sinks, t.arguments.sinks, t.arguments.ahead = l.floats(o.Sinks), flag(o.Sinks != nil), flag(o.Ahead)
+	if !l.tiles() || c.Size > widestTiledHead || o.Ahead {
 		return t.narrow(readers, C.COUNT_ROWS)
 	}
 	return inTurn(t.narrow(readers, C.COUNT_NARROW), t.tiled(tiledAttendKernel, t.sinks, C.BUNDLE_ROWS, op.CeilDiv(c.paddedSize(), C.TILED_CHANNELS)))

@@ -73,13 +73,16 @@ func (l *lowering) lowerRotate(o op.Rotate) launcher {
 		squares_stride: C.uint(stride(o.MeanSquares)), windowed: flag(l.limits.Windowed(c.Heads)),
 		scale: C.float(o.Scale), growth: C.float(o.Growth), growth_period: C.uint(o.GrowthPeriod),
 	}
+	if o.NoQueries {
+		a.heads.queries = 0
+	}
 	pointers := regions(l.step.header, l.step.rows, l.buffers[o.QKV.Buffer], l.buffers[o.Angles.Buffer])
 	for i, norm := range []op.Norm{o.QueryNorm, o.KeyNorm, o.ValueNorm} {
 		a.normed[i], a.epsilons[i], pointers = flag(norm.Weight != nil), C.float(norm.Epsilon), append(pointers, l.floats(norm.Weight))
 	}
 	pointers = append(pointers, l.optional(o.MeanSquares), c.region)
 	return func(s shape) []launch {
-		return []launch{{kernel: k, groups: [3]int{s.rows(), op.CeilDiv((c.Queries+c.KV())*C.LANES, k.threads), 1}, arguments: arguments(a), regions: pointers}}
+		return []launch{{kernel: k, groups: [3]int{s.rows(), op.CeilDiv(int(a.heads.queries+a.heads.heads)*C.LANES, k.threads), 1}, arguments: arguments(a), regions: pointers}}
 	}
 }
 

@@ -131,7 +131,7 @@ func (r *runner) write(step *op.Step, slot int, chained bool) shape {
 			}
 			m.rows[placed] = C.Row{
 				token: C.int(row.Token), position: C.uint(row.Position), prompt: C.uint(row.Prompt), table: C.uint(row.Table),
-				slot: slotIn(step.Pages, row), window_slot: slotIn(step.WindowPages, row), origin: C.uint(i),
+				slot: slotIn(step.Pages, row), window_slot: slotIn(step.WindowPages, row), origin: C.uint(i), end: C.uint(row.End),
 			}
 			if tiled {
 				if placed == narrow || r.rows[i-1].Table != row.Table || bundles[len(bundles)-1].rows == C.BUNDLE_ROWS {

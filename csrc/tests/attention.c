@@ -11,7 +11,7 @@ enum {
 
 typedef struct {
     int type, size, pairs, queries, group, phase, window;
-    bool norms;
+    bool norms, ahead;
     int others, turn;
 } Shape;
 
@@ -42,12 +42,13 @@ static void rotate_plainly(const Layer *l, float *row, int position) {
 // A code is off by up to 1/254 of its head's largest number, for a value and again through the scores.
 static const double tolerances[] = {[TYPE_F32] = 2e-5, [TYPE_F16] = 2e-3, [TYPE_Q8] = 3.0 / 254};
 
-static void check_query(const Layer *l, const float *history, int position, int query, const float *got) {
+static void check_query(const Layer *l, const float *history, const Row *row, int query, const float *got) {
     const Shape *s = &l->shape;
+    const int position = row->position;
     const int width = l->rotate.qkv.width, head = s->queries + (query + s->phase) / s->group;
     const float *q = history + position * width + query * s->size;
     double sums[MAX_HEAD] = {0}, mass = 0;
-    for (int p = position; p >= 0 && (!s->window || position - p < s->window); p--) {
+    for (int p = s->ahead ? row->end - 1 : position; p >= 0 && (!s->window || position - p < s->window); p--) {
         if (p % (s->others + 1) != s->turn) continue;
         const float *key = history + p * width + head * s->size, *value = key + l->rotate.cache.heads * s->size;
         double score = 0;
@@ -63,7 +64,7 @@ static void check_query(const Layer *l, const float *history, int position, int 
                sums[i] / mass);
 }
 
-// Adds counts[s] rows to each sequence, and checks the last row of each bundle.
+// Adds counts[s] rows to each sequence, and checks the last row of each bundle, or the first if they look ahead.
 static void test_step(const Device *device, Layer *l, int lengths[SEQUENCES], const int counts[SEQUENCES]) {
     const Shape *shape = &l->shape;
     const int count = counts[0] + counts[1], width = l->rotate.qkv.width, channels = shape->queries * shape->size;
@@ -75,7 +76,7 @@ static void test_step(const Device *device, Layer *l, int lengths[SEQUENCES], co
         for (int i = 0; i < counts[s]; i++, lengths[s]++, step.row_count++) {
             if (i % BUNDLE_ROWS == 0) bundles[step.bundle_count++].row = step.row_count;
             bundles[step.bundle_count - 1].rows++;
-            rows[step.row_count] = (Row){.position = lengths[s], .table = s * TABLE};
+            rows[step.row_count] = (Row){.position = lengths[s], .table = s * TABLE, .end = lengths[s] + counts[s] - i};
             float *kept = l->rotated[s] + lengths[s] * width;
             rotate_plainly(l, memcpy(kept, qkv + step.row_count * width, width * sizeof *qkv), lengths[s]);
         }
@@ -86,14 +87,15 @@ static void test_step(const Device *device, Layer *l, int lengths[SEQUENCES], co
         .out = {.data = random_floats(count * channels), .width = channels},
         .masses = {.data = NEW(float, count * shape->queries), .width = shape->others ? shape->queries : 0},
         .cache = l->rotate.cache,
+        .ahead = shape->ahead,
         .section_softmaxes = NEW(Softmax, slots * shape->queries),
         .section_outputs = NEW(float, slots *channels)};
     run(device, KERNEL_ANGLES, &step, &(AnglesOp){.frequencies = l->frequencies, .gain = 1, .out = l->rotate.angles});
     run(device, KERNEL_ROTATE, &step, &l->rotate);
     run(device, KERNEL_ATTEND, &step, &attend);
     for (const Bundle *b = bundles; b < bundles + step.bundle_count; b++)
-        for (int query = 0, r = b->row + b->rows - 1; query < shape->queries; query++)
-            check_query(l, l->rotated[rows[r].table / TABLE], rows[r].position, query,
+        for (int query = 0, r = b->row + (shape->ahead ? 0 : b->rows - 1); query < shape->queries; query++)
+            check_query(l, l->rotated[rows[r].table / TABLE], &rows[r], query,
                         attend.out.data + r * channels + query * shape->size);
 }
 
@@ -155,6 +157,8 @@ void test_attention(const Device *device) {
         {.type = TYPE_F32, .size = 41, .pairs = 9, .queries = 9, .group = 9, .window = PAGE + 5},
         {.type = TYPE_F16, .size = 64, .pairs = 32, .queries = 4, .group = 2, .window = 1},
         {.type = TYPE_F16, .size = 10, .pairs = 5, .queries = 4, .group = 2, .others = RUN - 1, .turn = 1},
+        {.type = TYPE_F16, .size = 10, .pairs = 5, .queries = 4, .group = 2, .ahead = true},
+        {.type = TYPE_F32, .size = 6, .pairs = 3, .queries = 3, .group = 3, .window = 5, .ahead = true},
         {.type = TYPE_Q8, .size = 7, .pairs = 3, .queries = 2, .group = 2},
         {.type = TYPE_Q8, .size = 44, .pairs = 9, .queries = 7, .group = 7, .window = PAGE + 5, .norms = true},
         {.type = TYPE_Q8, .size = 192, .pairs = 96, .queries = 3, .group = 2, .phase = 1},

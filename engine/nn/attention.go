@@ -40,6 +40,7 @@ type Attention struct {
 	Epsilon                  float32
 	Gate                     Gate
 	Sinks                    bool
+	Ahead                    bool // as in op.Attend
 	// NormedValues puts a norm with no weight on each value. KeysAsValues takes them from the keys' projection.
 	NormedValues, KeysAsValues bool
 	// Growth and GrowthPeriod make queries larger at far positions; see op.Rotate.
@@ -83,7 +84,7 @@ func (a Attention) Apply(g *Graph, layer string, x Tensor) Partial {
 	if a.norm(g, module, &rotate, mine, kv); a.Norms == AllHeads && deal.Ranks == 0 {
 		g.sum(rotate.MeanSquares)
 	}
-	attend := op.Attend{QKV: rotate.QKV, Cache: rotate.Cache, Out: g.value("attended", mine.Len()*size, false), Masses: g.masses(deal, a.Heads)}
+	attend := op.Attend{QKV: rotate.QKV, Cache: rotate.Cache, Ahead: a.Ahead, Out: g.value("attended", mine.Len()*size, false), Masses: g.masses(deal, a.Heads)}
 	if a.Sinks && deal.Turn == 0 {
 		attend.Sinks = elements(g.Vector(module+".sinks", a.Heads), mine)
 	}

@@ -29,8 +29,9 @@ func (p *Program) Check(l Limits) error {
 	routes := routes{}
 	for i, o := range p.Ops {
 		_, samples := o.(Sample)
+		attend, _ := o.(Attend)
 		wild := slices.ContainsFunc(o.Values(), func(v Value) bool { return !fitsInt32(v.Width) })
-		if err := cmp.Or(require(!wild, !samples || i == len(p.Ops)-1, routes.follow(o)), o.check(p)); err != nil {
+		if err := cmp.Or(require(!wild, !samples || i == len(p.Ops)-1, routes.follow(o), !attend.Ahead || !l.Overlap), o.check(p)); err != nil {
 			return fmt.Errorf("program: op %d, %T of %+v: %w", i, o, o.Values(), err)
 		}
 	}
@@ -187,7 +188,11 @@ func (o Rotate) check(p *Program) error {
 	if ok && o.MeanSquares.Width != 0 {
 		normed = o.MeanSquares.Width == 2 && len(o.QueryNorm.Weight) == h.Queries*h.Size && len(o.KeyNorm.Weight) == h.KV()*h.Size
 	}
-	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == h.Width(), o.Angles.Width <= h.Size, o.Angles.Width%2 == 0,
+	width := h.Width()
+	if o.NoQueries {
+		width = 2 * h.KV() * h.Size
+	}
+	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == width, o.Angles.Width <= h.Size, o.Angles.Width%2 == 0,
 		normed, optional(o.ValueNorm.Weight, h.Size), fitsInt32(o.GrowthPeriod), o.Growth == 0 || o.GrowthPeriod > 0)
 }
 

@@ -129,12 +129,16 @@ type Rotate struct {
 	// Queries are multiplied by Scale * (1 + Growth*ln(1 + floor(position/GrowthPeriod))).
 	Scale, Growth float32
 	GrowthPeriod  int
+	// NoQueries says that QKV has only the keys and values, of rows that only fill the cache.
+	NoQueries bool
 }
 
-// Attend is causal attention of the queries in QKV over a cache.
+// Attend is attention of the queries in QKV over a cache. A row sees up to its own position.
 type Attend struct {
 	QKV   Value
 	Cache int
+	// Ahead has it see on to the end of its span, while a window still counts back from the row. Steps cannot then Overlap.
+	Ahead bool
 	// Sinks, if any, has a score for each query head that joins its softmax and has no value. They go with position 0.
 	Sinks []float32
 	Out   Value

@@ -145,6 +145,7 @@ func (s *Step) RowsOf(v Value) int { return Limits{Rows: len(s.Tokens), Draws: l
 type Row struct {
 	Token, Position, Prompt int32
 	Table                   int32 // where the sequence's page table starts in Step.Pages
+	End                     int32 // the position after the span
 }
 
 // AppendRows appends the rows of a checked step.
@@ -152,7 +153,7 @@ func (s *Step) AppendRows(rows []Row) []Row {
 	tokens, table := s.Tokens, 0
 	for _, span := range s.Spans {
 		for i, token := range tokens[:span.Rows] {
-			rows = append(rows, Row{token, span.Position + int32(i), span.Prompt, int32(table)})
+			rows = append(rows, Row{token, span.Position + int32(i), span.Prompt, int32(table), span.Position + span.Rows})
 		}
 		tokens, table = tokens[span.Rows:], table+span.Pages()
 	}

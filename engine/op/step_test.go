@@ -20,7 +20,7 @@ func TestStepAtItsLimits(t *testing.T) {
 	if err := step.Check(op.Limits{Rows: 3, Draws: 1, Context: 33, Pages: 3}); err != nil {
 		t.Fatal(err)
 	}
-	want := []op.Row{{Token: 7, Position: 31, Prompt: 5}, {Token: 8, Position: 32, Prompt: 5}, {Token: 9, Position: 31, Table: 2}}
+	want := []op.Row{{Token: 7, Position: 31, Prompt: 5, End: 33}, {Token: 8, Position: 32, Prompt: 5, End: 33}, {Token: 9, Position: 31, Table: 2, End: 32}}
 	if got := step.AppendRows(nil); !slices.Equal(got, want) {
 		t.Errorf("rows are %v, want %v", got, want)
 	}

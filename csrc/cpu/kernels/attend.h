@@ -16,6 +16,7 @@ typedef struct {
     const int32_t *table;
     int head, row, position; // the KV head, and the first row and its position
     int query, per_row, count;
+    int end; // of their span if they look ahead, and otherwise 0
 } Queries;
 
 static Queries queries_of(const AttendOp *op, const Step *step, int task) {
@@ -23,14 +24,22 @@ static Queries queries_of(const AttendOp *op, const Step *step, int task) {
     const int per_row = first_query(&op->cache, head + 1) - query;
     const Bundle bundle = step->bundles[task % step->bundle_count];
     const Row *row = &step->rows[bundle.row];
-    return (Queries){
-        op, table_of(&op->cache, step, row), head, bundle.row, row->position, query, per_row, per_row * bundle.rows};
+    return (Queries){op,
+                     table_of(&op->cache, step, row),
+                     head,
+                     bundle.row,
+                     row->position,
+                     query,
+                     per_row,
+                     per_row * bundle.rows,
+                     op->ahead ? row->end : 0};
 }
 
 // Query i sees the kept positions [seen_from, seen_until).
-INLINE int seen_until(const Queries *q, int i) { return kept_of(&q->op->cache, q->position + i / q->per_row + 1); }
+INLINE int after(const Queries *q, int i) { return q->position + i / q->per_row + 1; }
+INLINE int seen_until(const Queries *q, int i) { return kept_of(&q->op->cache, MAX(after(q, i), q->end)); }
 INLINE int seen_from(const Queries *q, int i) {
-    return q->op->cache.window ? MAX(seen_until(q, i) - q->op->cache.window, 0) : 0;
+    return q->op->cache.window ? MAX(after(q, i) - q->op->cache.window, 0) : 0;
 }
 
 // Where query i stands among all [row][query head] of the step.

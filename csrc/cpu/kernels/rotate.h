@@ -128,7 +128,7 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
             const bool finite = c->type == TYPE_Q8    ? write_position(TYPE_Q8, c, keys, slot, key, value)
                                 : c->type == TYPE_F16 ? write_position(TYPE_F16, c, keys, slot, key, value)
                                                       : write_position(TYPE_F32, c, keys, slot, key, value);
-            if (!finite) qkv[first_query(c, head) * size] = NAN; // so that damage reaches the logits
+            if (!finite && c->queries) qkv[first_query(c, head) * size] = NAN; // so that damage reaches the logits
         }
     }
 }

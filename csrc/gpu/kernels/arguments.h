@@ -67,6 +67,7 @@ typedef struct {
     unsigned slot, window_slot; // where the pages, and those of windowed caches, keep its position
     unsigned origin;            // its place before the reordering
     unsigned span, trail;       // the latter of a draft
+    unsigned end;               // the position after its span
 } Row;
 
 // An op.Span. The reordering parts its first rows, if they are tiled, from the rest.
@@ -236,7 +237,7 @@ typedef struct {
 typedef struct {
     Heads heads;
     unsigned window, in_stride, out_stride, mass_stride;
-    unsigned sinks, gates;
+    unsigned sinks, gates, ahead;
     Turned turned;
     float scale;                   // of a latent's scores
     unsigned first;                // row, or bundle

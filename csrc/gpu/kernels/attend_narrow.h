@@ -98,7 +98,7 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
     const uint row = a.first + GROUP.z, head = GROUP.y / a.parts;
     const uint lane = THREAD % LANES, simd = THREAD / LANES;
     if (row >= step->counts[a.count]) return;
-    const Range seen = seen_from(a, rows[row].position), readers = readers_of(a.heads, head);
+    const Range seen = seen_by(a, rows + row), readers = readers_of(a.heads, head);
     const uint first_head = readers.first + GROUP.y % a.parts * HEADS;
     uint start = (seen.first / SECTION + (GROUP.x - seen.first / SECTION) % SHIFTS) * SECTION;
     if (start >= seen.end || first_head >= readers.end) return;

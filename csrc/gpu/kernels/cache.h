@@ -88,6 +88,13 @@ INLINE Range seen_from(constant AttendArguments &a, uint position) {
     return r;
 }
 
+// The same for a narrow row, which may look ahead.
+INLINE Range seen_by(constant AttendArguments &a, device const Row *row) {
+    Range r = seen_from(a, row->position);
+    if (a.ahead) r.end = seen_from(a, row->end - 1).end;
+    return r;
+}
+
 INLINE bool holds(Range r, uint i) { return i >= r.first && i < r.end; }
 
 // The query heads that read a KV head.

@@ -8,7 +8,7 @@ KERNEL(merge_shifts, COPY_THREADS, AttendArguments, device const Step *step, dev
     await_previous();
     const uint row = a.first + GROUP.y, lane = THREAD % LANES, channel = least(4 * THREAD, SIZE - 4);
     if (row >= step->counts[a.count]) return;
-    const Range seen = seen_from(a, rows[row].position);
+    const Range seen = seen_by(a, rows + row);
     const uint first = seen.first / SECTION, shifts = least(pieces_in(seen.end, SECTION) - first, SHIFTS);
     const uint parts = (GROUP.y * a.heads.queries + GROUP.x) * a.shifts;
 

@@ -66,6 +66,7 @@ var parts = []struct {
 	{"experts", testExperts},
 	{"head product", testHeadProduct},
 	{"attention options", testAttentionOptions},
+	{"attention ahead", testAttentionAhead},
 	{"latent attention", testLatent},
 	{"dealt attention", testDealtAttention},
 	{"merge", testMerge},

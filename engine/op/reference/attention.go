@@ -40,6 +40,10 @@ func (r *runner) squares(o op.Squares) {
 
 func (r *runner) rotate(o op.Rotate) {
 	h := r.program.Caches[o.Cache]
+	queries := h.Queries
+	if o.NoQueries {
+		queries = 0
+	}
 	for i, row := range r.rows {
 		qkv, angles, scale := r.row(o.QKV, i), r.row(o.Angles, i), float64(o.Scale)
 		if o.Growth != 0 {
@@ -52,7 +56,7 @@ func (r *runner) rotate(o op.Rotate) {
 			n.Weight = part(n.Weight, head, h.Size)
 			return normalizedBy(widened(x), n, float64(r.row(o.MeanSquares, i)[kind]))
 		}
-		for head := range h.Queries {
+		for head := range queries {
 			query := part(qkv, head, h.Size)
 			for j, x := range r.mixed(turned(normed(query, o.QueryNorm, 0, head), angles), false) {
 				query[j] = float32(x * scale)
@@ -60,10 +64,10 @@ func (r *runner) rotate(o op.Rotate) {
 		}
 		for head := 0; head < h.KV() && h.Deal.Keeps(int(row.Position)); head++ {
 			key, value := r.cached(o.Cache, row, int(row.Position), head)
-			for j, x := range r.mixed(turned(normed(part(qkv, h.Queries+head, h.Size), o.KeyNorm, 1, head), angles), true) {
+			for j, x := range r.mixed(turned(normed(part(qkv, queries+head, h.Size), o.KeyNorm, 1, head), angles), true) {
 				key[j] = float32(x)
 			}
-			finish(value, normalized(part(qkv, h.Queries+h.KV()+head, h.Size), o.ValueNorm), op.Store)
+			finish(value, normalized(part(qkv, queries+h.KV()+head, h.Size), o.ValueNorm), op.Store)
 			r.round(key)
 			r.round(value)
 		}
@@ -122,6 +126,9 @@ func (r *runner) attend(o op.Attend) {
 		first, end := 0, int(row.Position)+1
 		if h.Window > 0 {
 			first = max(end-h.Window, 0)
+		}
+		if o.Ahead {
+			end = int(row.End)
 		}
 		for head := range h.Queries {
 			query := widened(part(r.row(o.QKV, i), head, h.Size))

@@ -1,0 +1,37 @@
+package conformance
+
+import (
+	"fmt"
+
+	"exoc/engine/op"
+)
+
+// Blocks of rows that see one another, over a context whose keys came with no queries. Every score is exact.
+func testAttentionAhead(s suite) {
+	for _, h := range []op.Heads{{Queries: 4, Group: 2, Size: 8}, {Queries: 3, Group: 3, Size: 16, Window: 7}} {
+		s.run(fmt.Sprintf("%+v", h), func(s suite) {
+			const context, rows, block = 288, 250, 16
+			kv, qkv, angles := op.Value{Width: 2 * h.KV() * h.Size}, op.Value{Buffer: 1, Width: h.Width()}, op.Value{Buffer: 2, Width: 4}
+			out, other := op.Value{Buffer: 3, Width: h.Queries * h.Size}, op.Value{Buffer: 4, Width: h.Queries * h.Size}
+			p := program(input(kv), input(qkv), input(angles),
+				op.Rotate{QKV: qkv, Angles: angles, Scale: 0.5}, op.Attend{QKV: qkv, Ahead: true, Out: out}, output(out),
+				op.Rotate{QKV: kv, Angles: angles, NoQueries: true}, op.Attend{QKV: qkv, Ahead: true, Out: other}, output(other))
+			p.Caches = []op.Heads{h}
+			limits := op.Limits{Rows: rows, Draws: 1, Context: context, Pages: 2 * context / op.PageSize, KV: op.F16}
+			r, q := s.rig(limits, p), s.sequences(limits, 2)
+			q[1].prompt = 3
+			// The second step crosses the end of a section, and the last takes back most of it.
+			for _, step := range []*op.Step{
+				q[0].add(new(op.Step), 0, blank(rows)),
+				q[1].add(q[0].add(new(op.Step), rows, blank(block)), 0, blank(5)),
+				q[0].add(q[1].add(new(op.Step), 5, blank(1)), rows+3, blank(block/2)),
+			} {
+				n := len(step.Tokens)
+				got, want := r.both(step, s.multiples(n*kv.Width, 8, 0.125), s.multiples(n*qkv.Width, 8, 0.125), s.multiples(n*4, 4, 0.25))
+				for i := range want.outputs {
+					s.near(got.outputs[i], want.outputs[i], func(int) float64 { return softmaxBound(context, false) }, fmt.Sprint(step.Spans))
+				}
+			}
+		})
+	}
+}
