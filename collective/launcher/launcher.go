@@ -37,7 +37,7 @@ var launchers = []struct {
 	signs []string
 	read  func(Environment) (launch, error)
 }{
-	{"EXOC_RANK", []string{"EXOC_RANK", "EXOC_RANKS"}, byHand},
+	{"hand", []string{"EXOC_RANK", "EXOC_RANKS"}, byHand},
 	{"mlx.launch", mlxRank, mlx},
 	{"mpirun", []string{"OMPI_COMM_WORLD_RANK"}, openMPI},
 	{"mpiexec", []string{"MPI_LOCALNRANKS"}, hydra},
@@ -47,7 +47,8 @@ var launchers = []struct {
 // Find returns the process's place, with no Transport. It is nil if there is no launcher, or only one rank.
 func Find(e Environment) (*meet.Config, error) {
 	for _, launcher := range launchers {
-		if _, sign := e.first(launcher.signs...); sign == "" {
+		sign, value := e.first(launcher.signs...)
+		if value == "" {
 			continue
 		}
 		l, err := launcher.read(e)
@@ -57,7 +58,7 @@ func Find(e Environment) (*meet.Config, error) {
 			err = l.locate(e)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("started as a rank by %s: %w", launcher.name, err)
+			return nil, fmt.Errorf("started as a rank by %s (to run alone, unset %s): %w", launcher.name, sign, err)
 		}
 		_, l.Key = e.first("EXOC_KEY")
 		return &l.Config, nil

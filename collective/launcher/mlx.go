@@ -30,7 +30,7 @@ func mlx(e Environment) (l launch, err error) {
 	} else if _, path := e.first("MLX_HOSTFILE"); path != "" {
 		return ring(e)
 	} else if _, size := e.first("MLX_WORLD_SIZE"); size == "" {
-		return l, errors.New("it gave a rank, but none of MLX_HOSTFILE, MLX_IBV_DEVICES and MLX_WORLD_SIZE; set one, or unset the rank")
+		return l, errors.New("it gave a rank, but none of MLX_HOSTFILE, MLX_IBV_DEVICES and MLX_WORLD_SIZE; set one")
 	}
 	if l.Rank, l.Size, err = e.place("MLX_RANK", "MLX_WORLD_SIZE"); err != nil {
 		return l, err
@@ -41,37 +41,41 @@ func mlx(e Environment) (l launch, err error) {
 	return l, checkAddress("NCCL_HOST_IP and NCCL_PORT", l.Coordinator)
 }
 
+// ring also reads the lists of exo, which have one bare address for each rank, with the port 0 if it is no neighbour.
 func ring(e Environment) (l launch, err error) {
-	if l.Ring, l.Rank, err = rows[string](e, "MLX_HOSTFILE", `[["10.0.0.1:32323"], ["10.0.0.2:32324"]]`); err != nil {
+	hosts, rank, err := rows[oneOrMore](e, "MLX_HOSTFILE", `[["10.0.0.1:32323"], ["10.0.0.2:32324"]]`)
+	if err != nil {
 		return l, err
 	}
-	l.Size = len(l.Ring)
-	for rank, addresses := range l.Ring {
+	l.Rank, l.Size = rank, len(hosts)
+	for rank, addresses := range hosts {
 		if len(addresses) == 0 {
 			return l, fmt.Errorf("MLX_HOSTFILE has no address for rank %d", rank)
 		}
 		for i := range addresses {
-			if addresses[i], err = mlxAddress("MLX_HOSTFILE", addresses[i]); err != nil {
+			if addresses[i], err = mlxAddress("MLX_HOSTFILE", addresses[i]); err != nil && !strings.HasSuffix(addresses[i], ":0") {
 				return l, err
 			}
 		}
+		l.Ring = append(l.Ring, addresses)
 	}
 	return l, nil
 }
 
-// cables are a rank's devices towards a peer: null, a name, or a list of which both ends take the first.
-type cables []string
+// oneOrMore is null, a string, or a list of them.
+type oneOrMore []string
 
-func (c *cables) UnmarshalJSON(data []byte) error {
+func (o *oneOrMore) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
-		*c = cables{""}
-		return json.Unmarshal(data, &(*c)[0])
+		*o = oneOrMore{""}
+		return json.Unmarshal(data, &(*o)[0])
 	}
-	return json.Unmarshal(data, (*[]string)(c))
+	return json.Unmarshal(data, (*[]string)(o))
 }
 
+// jaccl reads each rank's devices towards each other. Of several cables both ends take the first.
 func jaccl(e Environment, variable string) (l launch, err error) {
-	matrix, rank, err := rows[cables](e, variable, `[[null, "rdma_en2"], ["rdma_en3", null]]`)
+	matrix, rank, err := rows[[]oneOrMore](e, variable, `[[null, "rdma_en2"], ["rdma_en3", null]]`)
 	if err != nil || len(matrix) < 2 {
 		return l, err
 	}
@@ -104,7 +108,7 @@ func mlxAddress(source, address string) (string, error) {
 }
 
 // rows reads the JSON file that a variable names, which has a list for each rank. For one host mlx.launch leaves it blank.
-func rows[T any](e Environment, variable, example string) (all [][]T, rank int, err error) {
+func rows[T any](e Environment, variable, example string) (all []T, rank int, err error) {
 	_, path := e.first(variable)
 	file, err := e.Open(path)
 	if err != nil {

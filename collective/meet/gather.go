@@ -22,9 +22,10 @@ const (
 	arrivalLimit = 2 * time.Minute
 	// linkLimit bounds the rest, once all have come.
 	linkLimit = 30 * time.Second
-	// remindAfter is when a rank says whom it is waiting for.
-	remindAfter = 10 * time.Second
 )
+
+// remindAfter is when a rank says whom it is waiting for, and what may be wrong.
+var remindAfter = 10 * time.Second
 
 // card is what all learn of a rank.
 type card struct {
@@ -180,8 +181,8 @@ func (m *meeting) await(limit time.Duration, late func(peer int) bool, complaint
 	beats := time.NewTicker(heartbeat)
 	defer beats.Stop()
 	for waited := time.Duration(0); ; {
-		peers, _ := m.pending(late)
-		if len(peers) == 0 {
+		fault := m.lateness(late, complaint+" yet")
+		if fault == nil {
 			return nil
 		}
 		select {
@@ -190,7 +191,7 @@ func (m *meeting) await(limit time.Duration, late func(peer int) bool, complaint
 			return context.Cause(m.ctx)
 		case <-beats.C:
 			if waited += heartbeat; waited == remindAfter {
-				m.log.Warn().Msgf("rank %d is waiting for the ranks %v, for at most %v", m.Rank, peers, limit)
+				m.log.Warn().Msgf("rank %d is waiting for at most %v: %v", m.Rank, limit, fault)
 			} else if waited >= limit {
 				m.giveUp(late, fmt.Sprintf("%s within %v", complaint, limit))
 			}
@@ -199,9 +200,16 @@ func (m *meeting) await(limit time.Duration, late func(peer int) bool, complaint
 }
 
 func (m *meeting) giveUp(late func(peer int) bool, complaint string) {
+	if fault := m.lateness(late, complaint); fault != nil {
+		m.party.end(fault)
+	}
+}
+
+// lateness returns nil if no peer is late.
+func (m *meeting) lateness(late func(peer int) bool, complaint string) *Fault {
 	peers, obstacle := m.pending(late)
 	if len(peers) == 0 {
-		return
+		return nil
 	}
 	if len(peers) > 1 {
 		complaint += fmt.Sprintf(" (also missing: %v)", peers[1:])
@@ -209,7 +217,7 @@ func (m *meeting) giveUp(late func(peer int) bool, complaint string) {
 	if obstacle != nil {
 		complaint += fmt.Sprintf(" (%v)", obstacle)
 	}
-	m.party.end(faultf(peers[0], "%s; check that it runs, with the same addresses and EXOC_KEY, and that no firewall is in the way", complaint))
+	return faultf(peers[0], "%s; check that it runs, with the same addresses and EXOC_KEY, and that no firewall is in the way", complaint)
 }
 
 // learn keeps the first card of each rank, and passes it on. The caller holds the mutex.

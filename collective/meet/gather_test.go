@@ -271,6 +271,23 @@ func TestMissingRankIsNamed(t *testing.T) {
 	}
 }
 
+// Two terminals, of which only one has the key, never meet. Their user need not wait for the limit to learn what may be wrong.
+func TestReminderGivesAdvice(t *testing.T) {
+	defer func(usual time.Duration) { remindAfter = usual }(remindAfter)
+	remindAfter = heartbeat
+	s := newSite(t, "star", "aa")
+	s.configs[1].Key = ""
+	ctx, cancel := context.WithCancel(t.Context())
+	var warning string
+	s.startAll(onLog(ctx, func(e event) {
+		if e.Level == "warn" {
+			warning = e.Message
+			cancel()
+		}
+	}), 1)[0]()
+	checkError(t, errors.New(warning), -1, "rank 0 did not come yet", "EXOC_KEY")
+}
+
 // deadline is a context whose time is up when a test says so.
 type deadline struct{ context.Context }
 

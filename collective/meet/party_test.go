@@ -173,6 +173,14 @@ func TestSlowIsNotDead(t *testing.T) {
 				}
 			})
 		},
+		"but both ends of a cable that is cut are named": func(t *testing.T) {
+			s := newSite(t, "star", "ab")
+			parties := s.meet()
+			s.sever(func(*wire) bool { return true })
+			each(parties, func(rank int, p *Party) {
+				checkError(t, p.Blame(p.Group().Await(1-rank)), 1-rank, "has been silent", fmt.Sprint("as rank ", rank))
+			})
+		},
 		"but a data link that is cut is found": func(t *testing.T) {
 			s := newSite(t, "star", "abc")
 			parties := s.meet()

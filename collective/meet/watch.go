@@ -74,7 +74,8 @@ func (p *Party) checkSilence(q *peer) *Fault {
 	if q.parent || q.quiet.Add(1) <= limit {
 		return nil
 	}
-	return faultf(q.rank, "has been silent for %v; it was stopped or cut off, or its machine is overloaded", time.Duration(limit)*heartbeat)
+	return faultf(q.rank, "has been silent for %v, as rank %d hears it; it was stopped, the link between them is cut, or a machine is overloaded",
+		time.Duration(limit)*heartbeat, p.rank)
 }
 
 // checkFlow finds a data link that is cut while the control connection lives.
