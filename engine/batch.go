@@ -31,6 +31,7 @@ type job struct {
 
 	// suspect says that it was in a step whose logits were not finite, and has yet to run alone.
 	suspect bool
+	failure error // of its last answers
 }
 
 // Stats describes a model's batch.
@@ -265,16 +266,16 @@ func (b *batch) step() error {
 			j.stepped(start)
 		}
 	}
-	b.running = slices.DeleteFunc(b.running, func(j *job) bool {
+	for _, j := range b.running {
 		if j.stepped != nil {
 			j.stepped(start)
 		}
-		err := b.deliver(j, answers)
-		return (err != nil || j.Pending() == 0) && b.finish(j, err)
-	})
+		j.failure = b.deliver(j, answers)
+	}
 	if b.drafts != nil {
 		b.drafts.read(b.engine, b.running)
 	}
+	b.running = slices.DeleteFunc(b.running, func(j *job) bool { return (j.failure != nil || j.Pending() == 0) && b.finish(j, j.failure) })
 	return nil
 }
 

@@ -68,7 +68,7 @@ func (s *speculation) propose(running []*job) {
 	clear(s.texts)
 }
 
-// read gives the drafter the rows of a flight that stand, for the jobs that go on.
+// read gives the drafter the rows of a flight that stand, also for jobs that end with it, since their pages are kept.
 func (s *speculation) read(e *Engine, running []*job) {
 	s.rows, s.states = s.rows[:0], s.states[:0]
 	for _, j := range running {
@@ -77,7 +77,10 @@ func (s *speculation) read(e *Engine, running []*job) {
 			continue
 		}
 		p, width := e.landed.Parts[i], e.Speculation.Width
-		rows := p.Rows + p.Accepted
+		rows := min(p.Rows+p.Accepted, len(j.Tokens)-1-p.Position)
+		if rows < 1 {
+			continue
+		}
 		for _, all := range e.states {
 			s.states = append(s.states, all[p.Row*width:][:rows*width])
 		}
