@@ -37,6 +37,8 @@ func MTP(m *model.Model, source, own weights.Source) (*Recipe, error) {
 
 // mtp is a Reader whose row i is made of hidden state i and token i+1, and guesses token i+2. To go deeper it takes its own
 // output for the model's. A reply's rows wait in a backlog, for the pass that makes the next guess.
+//
+// The last row that a text takes from the prefix cache may have been made with another's next token. That only blurs its guesses.
 type mtp struct {
 	runner  op.Runner
 	mailbox op.Mailbox

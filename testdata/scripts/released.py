@@ -4,6 +4,7 @@ import json
 import math
 import re
 import tempfile
+import zlib
 from pathlib import Path
 
 import mlx.core as mx
@@ -50,12 +51,16 @@ def draw(family: str, name: str, noise: torch.Tensor) -> torch.Tensor:
     return 0.3 * noise + (0 if centred and "linear_attn" not in name else 1)
 
 
+def coarse(family: str, name: str, like: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    """Draw values that bf16 and f16 both hold, even after adding 1 to a norm."""
+    values = draw(family, name, torch.from_numpy(random.standard_normal(like.shape)))
+    steps = 256 if like.ndim > 1 else 64
+    return ((values * steps).round() / steps).bfloat16()
+
+
 def randomize(family: str, model: reference.Model, random: np.random.Generator) -> None:
-    """Set every tensor to values that bf16 and f16 both hold, even after adding 1 to a norm."""
     for name, tensor in sorted(model.state_dict().items()):
-        values = draw(family, name, torch.from_numpy(random.standard_normal(tensor.shape)))
-        steps = 256 if tensor.ndim > 1 else 64
-        tensor.copy_(((values * steps).round() / steps).bfloat16())
+        tensor.copy_(coarse(family, name, tensor, random))
         if family == "gpt_oss" and name.endswith("_proj"):
             tensor.copy_(reference.unpack_mxfp4(*pack_mxfp4(tensor)))
 
@@ -105,7 +110,7 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def draft_tensors(config: Config, tensors: Tensors) -> Tensors:
-    """Return the multi-token prediction layer. Only its names and shapes mean anything."""
+    """Return the multi-token prediction layer. Only its copies of the model's ends have values."""
     family, inner = config["model_type"], config.get("text_config", config)
     root = "model.language_model." if "text_config" in config else "model."
     body, layers = under(root, tensors), inner["num_hidden_layers"]
@@ -141,7 +146,10 @@ def lay_out(config: Config, model: reference.Model, draft: bool) -> Tensors:
     """Return what save_pretrained writes, changed where the release differs."""
     family, tensors = config["model_type"], saved(model)
     if draft:
-        tensors |= draft_tensors(config, tensors)
+        for name, like in draft_tensors(config, tensors).items():
+            random = np.random.default_rng(zlib.crc32(name.encode()))
+            copied = re.search(r"embed_tokens|shared_head\.head", name)
+            tensors[name] = like if copied else coarse(family, name, like, random)
     if family == "qwen3_5_moe":  # fused, but for those of the draft layer
         tensors = {k: v for k, v in tensors.items() if not re.match(r"model.*\.experts\.", k)}
         tensors |= {k: v for k, v in model.state_dict().items() if ".experts." in k}
