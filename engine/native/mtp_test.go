@@ -29,8 +29,8 @@ type mtpSetup struct {
 	device       op.Device
 	name, layer  string // the second is another checkpoint, if the layer comes from that
 	stages, bits int    // the second are what the layer is rounded to, if any
-	// warm is how much of the prompt a request for one token leaves in the cache first.
-	warm   int
+	// warm has a request for one token put the prompt in the cache first.
+	warm   bool
 	change func(weights.Source) weights.Source
 }
 
