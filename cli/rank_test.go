@@ -164,3 +164,14 @@ func TestServeAsRanks(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyRankZeroNeedsTheDrafter(t *testing.T) {
+	const models = "../testdata/models/"
+	line, path := strings.Replace(greedy, "TINY", models+"qwen3_5-mlx-bf16", 1), filepath.Join(t.TempDir(), "trace.json")
+	want := decode[engine.Reply](t, exoc("a text", line+" --draft off"))
+	line += " --split pipeline --draft-depth 2 --trace " + path + " --draft "
+	got := decode[engine.Reply](t, launch(t, "a text", line+models+"qwen3_5-bf16", line+"./absent")[0])
+	if !slices.Equal(got.Tokens, want.Tokens) || want.Draft != nil || got.Draft.Depth() < 1 {
+		t.Errorf("got %v by %+v, and without guesses %v", got.Tokens, got.Draft, want.Tokens)
+	}
+}

@@ -49,7 +49,7 @@ func sameReply(t *testing.T, how string, got, want engine.Reply) {
 	}
 }
 
-// changesOnlySpeed compares replies with those of no speculation, one at a time and then all together, from a cached prefix.
+// changesOnlySpeed compares replies with those of no speculation, one at a time and then all together.
 func (p pairing) changesOnlySpeed(t *testing.T, o native.Options) {
 	o.Device, o.Threads, o.Sequences, o.Context, o.Chunk, o.Draft = "cpu", 1, 4, 256, 48, "off"
 	off, requests := loadText(t, tiny(p.model), o), draftRequests()
@@ -64,6 +64,12 @@ func (p pairing) changesOnlySpeed(t *testing.T, o native.Options) {
 			t.Fatal("the stop string stopped nothing")
 		}
 	}
+	// The last goes on from the reply before it, and so from pages and states that guesses wrote.
+	first, next := requests[5], requests[5]
+	next.Raw, next.Tokens = "", slices.Concat(want[5].PromptTokens, want[5].Tokens, []int32{40, 41})
+	for _, r := range []engine.Request{first, next} {
+		requests, want = append(requests, r), append(want, must(off.Generate(t.Context(), r)))
+	}
 	must(0, off.Close())
 
 	o.Draft, o.DraftDepth = p.draft, 3
@@ -75,20 +81,22 @@ func (p pairing) changesOnlySpeed(t *testing.T, o native.Options) {
 	for i, r := range requests {
 		got := must(m.Generate(t.Context(), r))
 		sameReply(t, fmt.Sprint("request ", i), got, want[i])
+		if r.Tokens != nil && (got.CachedTokens < want[i].CachedTokens || got.CachedTokens <= len(want[5].PromptTokens)) {
+			t.Errorf("%d tokens were cached, and without guesses %d", got.CachedTokens, want[i].CachedTokens)
+		}
 		// Only a drafter has guesses for nearly every step.
 		if alone = alone.Plus(got.Draft); p.kind != "lookup" && r.Rules.Schema == nil && r.Stop == nil && got.Draft.Depth() < 1.5 {
 			t.Errorf("request %d had few guesses: %+v", i, *got.Draft)
 		}
 	}
-	cached := 0
 	for got := range m.GenerateAll(t.Context(), slices.Values(requests)) {
 		must(0, got.Err)
 		sameReply(t, fmt.Sprint("request ", got.Index, " in a batch"), got.Reply, want[got.Index])
-		together, cached = together.Plus(got.Draft), cached+got.CachedTokens
+		together = together.Plus(got.Draft)
 	}
 	for _, tally := range []draft.Tally{alone, together} {
-		if tally.Accepted == 0 || tally.Accepted == tally.Drafted || cached == 0 {
-			t.Errorf("there must be right and wrong guesses, and cached tokens: %+v, %d", tally, cached)
+		if tally.Accepted == 0 || tally.Accepted == tally.Drafted {
+			t.Errorf("there must be right and wrong guesses: %+v", tally)
 		}
 	}
 }
@@ -100,7 +108,8 @@ func TestDraftsChangeOnlySpeed(t *testing.T) {
 	}{
 		{pairing{"llama-f32", "auto", "lookup"}, "alone"},
 		{pairing{"gemma3_text-bf16", "self", "self"}, "alone"},
-		{pairing{"qwen3_5-bf16", tiny("qwen3-f32"), "model"}, "pipeline"},
+		{pairing{"qwen3_5-bf16", tiny("qwen3-f32"), "model"}, "alone"},
+		{pairing{"qwen3_5-bf16", "auto", "mtp"}, "pipeline"},
 	} {
 		t.Run(tc.model+" by "+tc.kind, func(t *testing.T) { tc.changesOnlySpeed(t, draftSplits[tc.split]) })
 	}
