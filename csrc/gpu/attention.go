@@ -100,7 +100,7 @@ func (t *attention) narrow(readers int, count C.uint) launcher {
 			some := min(rows-first, together)
 			a.count, a.first, a.shifts, a.parts = count, C.uint(first), C.uint(shifts), C.uint(parts)
 			all = append(all, launch{
-				kernel: attend, groups: [3]int{shifts, c.KV() * parts, some}, arguments: arguments(a), madds: c.madds(s, some),
+				kernel: attend, groups: [3]int{some, c.KV() * parts, shifts}, arguments: arguments(a), madds: c.madds(s, some),
 				regions: regions(t.step.header, t.step.rows, c.tables, t.queries, t.turned, c.region, softmaxes, partials),
 			}, launch{
 				kernel: merge, groups: [3]int{c.Queries, some, 1}, simds: op.CeilDiv(c.paddedSize(), 4*C.LANES), arguments: arguments(a),

@@ -3,7 +3,8 @@
 //
 // The context is cut into sections, at fixed positions, and section s goes to the threadgroup of shift
 // s % SHIFTS. For the scores a thread takes a position; for the values, 4 channels of every few positions.
-// merge_shifts joins the shifts.
+// merge_shifts joins the shifts. Rows are neighbours in the grid, so those of a span with drafts read a section at
+// about the same time, and all but one can find it in the GPU's cache.
 
 enum {
     SECTION_SIMDS = SECTION / LANES,
@@ -95,12 +96,12 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
     SHARED float weights[SECTION * HEADS], by_simd[HEADS][SECTION_SIMDS];
     admit_next();
     await_previous();
-    const uint row = a.first + GROUP.z, head = GROUP.y / a.parts;
+    const uint row = a.first + GROUP.x, head = GROUP.y / a.parts, shift = GROUP.z;
     const uint lane = THREAD % LANES, simd = THREAD / LANES;
     if (row >= step->counts[a.count]) return;
     const Range seen = seen_by(a, rows + row), readers = readers_of(a.heads, head);
     const uint first_head = readers.first + GROUP.y % a.parts * HEADS;
-    uint start = (seen.first / SECTION + (GROUP.x - seen.first / SECTION) % SHIFTS) * SECTION;
+    uint start = (seen.first / SECTION + (shift - seen.first / SECTION) % SHIFTS) * SECTION;
     if (start >= seen.end || first_head >= readers.end) return;
     pages += rows[row].table;
 
@@ -154,7 +155,7 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
         stripes[THREAD] = quad_of(sums + 4 * h);
         barrier();
         if (THREAD < QUADS && first_head + h < readers.end) {
-            const uint part = (GROUP.z * a.heads.queries + first_head + h) * a.shifts + GROUP.x;
+            const uint part = (GROUP.x * a.heads.queries + first_head + h) * a.shifts + shift;
             float all[4] = {}, stripe[4], total = 0.0f;
             for (uint s = 0; s < STRIPES; s++) {
                 spread(stripe, stripes[s * QUADS + THREAD]);
