@@ -44,14 +44,8 @@ func (m *Model) Embed(ctx context.Context, tokens []int32, dimensions int) (embe
 	if err := m.CheckEmbedding(tokens); err != nil {
 		return nil, err
 	}
-	err = <-m.batch.begin(&job{
-		ctx: ctx, Sequence: schedule.Sequence{Tokens: slices.Clone(tokens), Prompt: len(tokens), DrawFrom: len(tokens) - 1, Report: -1, Export: true, Reuses: true},
-		answered: func(a Answer) error {
-			embedding = slices.Clone(a.State)
-			return nil
-		},
-	})
-	if err != nil {
+	outcome, err := m.Work(ctx, Task{Prompt: tokens, Embed: true}, nil)
+	if embedding = outcome.State; err != nil {
 		return nil, err
 	} else if dimensions > 0 {
 		embedding = embedding[:min(dimensions, len(embedding))]
@@ -64,4 +58,15 @@ func (m *Model) Embed(ctx context.Context, tokens []int32, dimensions int) (embe
 		embedding[i] = float32(float64(x) / max(math.Sqrt(squares), 1e-30))
 	}
 	return embedding, nil
+}
+
+func (l local) embed(ctx context.Context, tokens []int32) (o Outcome, err error) {
+	err = <-l.begin(&job{
+		ctx: ctx, Sequence: schedule.Sequence{Tokens: slices.Clone(tokens), Prompt: len(tokens), DrawFrom: len(tokens) - 1, Report: -1, Export: true, Reuses: true},
+		answered: func(a Answer) error {
+			o.State = slices.Clone(a.State)
+			return nil
+		},
+	})
+	return o, err
 }

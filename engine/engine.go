@@ -149,13 +149,13 @@ func (e *Engine) check(q *schedule.Sequence, tokens int) error {
 	if len(q.Tokens) > e.limits.Context {
 		return fmt.Errorf("%d tokens do not fit a context of %d", len(q.Tokens), e.limits.Context)
 	}
-	return cmp.Or(e.checkTokens(q.Tokens[q.Computed():][:min(q.Pending(), tokens)]), q.Sampling.Check())
+	return cmp.Or(checkTokens(q.Tokens[q.Computed():][:min(q.Pending(), tokens)], e.vocabulary), q.Sampling.Check())
 }
 
-func (e *Engine) checkTokens(tokens []int32) error {
+func checkTokens(tokens []int32, vocabulary int) error {
 	for _, token := range tokens {
-		if token < 0 || int(token) >= e.vocabulary {
-			return fmt.Errorf("token %d is not among the model's %d; its tokenizer and its weights are not of one model", token, e.vocabulary)
+		if token < 0 || int(token) >= vocabulary {
+			return fmt.Errorf("token %d is not among the model's %d; its tokenizer and its weights are not of one model", token, vocabulary)
 		}
 	}
 	return nil

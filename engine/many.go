@@ -22,7 +22,7 @@ func (m *Model) GenerateAll(ctx context.Context, requests iter.Seq[Request]) ite
 		results := make(chan Result)
 		go func() {
 			var running sync.WaitGroup
-			room, count := make(chan struct{}, 2*m.batch.engine.Batch), 0
+			room, count := make(chan struct{}, 2*m.Capacity().Batch), 0
 			for r := range requests {
 				room <- struct{}{}
 				result := Result{Index: count}

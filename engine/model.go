@@ -15,30 +15,36 @@ var ErrClosed = errors.New("the model is closed")
 // whatever their prompts have in common with each other and with earlier ones.
 type Model struct {
 	*Text
-	batch      *batch
-	sampled    int // how many tokens it chooses among
+	Worker
+	batch      *batch // nil unless the worker is in this process
+	sampled    int    // how many tokens it chooses among
 	vocabulary func() *grammar.Vocabulary
 }
 
+var errElsewhere = errors.New("this needs a model that is loaded in this process")
+
 // NewModel takes over a model's text side and its engine.
 func NewModel(text *Text, engine *Engine) *Model {
-	m := &Model{Text: text, batch: newBatch(engine), sampled: engine.vocabulary}
+	worker := &local{batch: newBatch(engine)}
+	worker.model = NewFront(text, worker)
+	worker.model.batch = worker.batch
+	return worker.model
+}
+
+// NewFront takes over a model's text side, and a worker that computes for it.
+func NewFront(text *Text, worker Worker) *Model {
+	m := &Model{Text: text, Worker: worker, sampled: worker.Capacity().Vocabulary}
 	m.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(m.Tokenizer, m.sampled, m.EndTokens) })
 	return m
 }
 
 // Context returns how many tokens a prompt and its reply may have together.
-func (m *Model) Context() int { return m.batch.engine.limits.Context }
+func (m *Model) Context() int { return m.Capacity().Context }
 
 // Memory returns the bytes that the model may come to take, and how many of those it has not yet.
 func (m *Model) Memory() (bytes, promised int64) {
-	m.batch.mutex.Lock()
-	defer m.batch.mutex.Unlock()
-	e := m.batch.engine
-	for _, p := range e.Lazy {
-		promised += p.CacheBytes(e.limits) - p.CacheBytes(m.batch.used)
-	}
-	return e.Bytes, promised
+	c := m.Condition()
+	return c.Bytes, c.Promised
 }
 
 // DefaultSampling returns the model's own settings, with a fresh seed.
@@ -49,21 +55,7 @@ func (m *Model) DefaultSampling() Sampling {
 }
 
 // Stats describes the batch as it was before the step that is running.
-func (m *Model) Stats() Stats {
-	m.batch.mutex.Lock()
-	defer m.batch.mutex.Unlock()
-	return m.batch.stats
-}
-
-// Err returns why the model can no longer be used, such as a rank's death, or nil.
-func (m *Model) Err() error {
-	m.batch.mutex.Lock()
-	defer m.batch.mutex.Unlock()
-	if watched := m.batch.engine.watched; m.batch.failure == nil && watched != nil {
-		return watched.Err()
-	}
-	return m.batch.failure
-}
+func (m *Model) Stats() Stats { return m.Condition().Stats }
 
 // Close ends all calls with ErrClosed, unloads the model and ends its ranks.
-func (m *Model) Close() error { return errors.Join(m.batch.close(), m.Text.Close()) }
+func (m *Model) Close() error { return errors.Join(m.Worker.Close(), m.Text.Close()) }

@@ -22,6 +22,8 @@ type Perplexity struct {
 func (m *Model) Perplexity(ctx context.Context, text string, window int, progress func(done, windows int, soFar Perplexity)) (Perplexity, error) {
 	if m.EmbedsOnly {
 		return Perplexity{}, errNoHead
+	} else if m.batch == nil {
+		return Perplexity{}, errElsewhere
 	}
 	tokens, err := m.Tokenizer.Encode(text)
 	if err != nil {

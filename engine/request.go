@@ -142,8 +142,7 @@ type Prepared struct {
 	model   *Model
 	request Request
 	prompt  string // as the template wrote it
-	grammar *grammar.Grammar
-	biases  []op.Candidate
+	task    Task
 }
 
 // Prepare does all that can find fault with a request.
@@ -153,6 +152,8 @@ func (m *Model) Prepare(ctx context.Context, r Request) (_ *Prepared, err error)
 	}
 	if m.EmbedsOnly {
 		return nil, errNoHead
+	} else if r.Keep && m.batch == nil {
+		return nil, errElsewhere
 	} else if err := r.check(); err != nil {
 		return nil, err
 	}
@@ -163,10 +164,23 @@ func (m *Model) Prepare(ctx context.Context, r Request) (_ *Prepared, err error)
 	if err := m.checkPrompt(p.Tokens, 1); err != nil {
 		return nil, err
 	}
-	if p.biases, err = m.biases(&r); err != nil {
+	p.task = Task{
+		Prompt: p.Tokens, Sampling: *r.Sampling, Stop: r.Stop, MaxTokens: r.MaxTokens, Report: -1,
+		Specials: r.Messages == nil || r.Continue, Fresh: r.Fresh, Plain: r.Plain,
+	}
+	if r.Score || r.Logprobs > 0 {
+		p.task.Report = int32(min(r.Logprobs, m.sampled))
+	}
+	if p.task.Biases, err = m.biases(&r); err != nil {
 		return nil, err
 	}
-	p.grammar, err = m.constraint(&r, p.prompt)
+	c := &Constraint{Rules: r.Rules, Prompt: p.prompt}
+	if r.Messages != nil {
+		c.Conversation = new(r.conversation())
+	}
+	if p.task.grammar, err = m.compile(c); p.task.grammar != nil {
+		p.task.Constraint = c
+	}
 	return p, err
 }
 
@@ -218,7 +232,7 @@ func (m *Model) checkPrompt(tokens []int32, room int) error {
 	} else if len(tokens)+room > m.Context() {
 		return &TooLongError{Tokens: len(tokens), Context: m.Context()}
 	}
-	return m.batch.engine.checkTokens(tokens)
+	return checkTokens(tokens, m.sampled)
 }
 
 func (m *Model) biases(r *Request) (all []op.Candidate, err error) {
@@ -241,18 +255,18 @@ func (m *Model) biases(r *Request) (all []op.Candidate, err error) {
 	return all, nil
 }
 
-// constraint returns nil if the reply is free.
-func (m *Model) constraint(r *Request, prompt string) (*grammar.Grammar, error) {
-	if r.Messages == nil && r.Rules.Schema == nil {
+// compile returns nil if the reply is free.
+func (m *Model) compile(c *Constraint) (*grammar.Grammar, error) {
+	if c.Conversation == nil && c.Rules.Schema == nil {
 		return nil, nil
-	} else if r.Messages == nil {
-		schema, err := grammar.ParseSchema(r.Rules.Schema)
+	} else if c.Conversation == nil {
+		schema, err := grammar.ParseSchema(c.Rules.Schema)
 		if err != nil {
 			return nil, err
 		}
 		return m.vocabulary().Compile(schema.JSON())
 	}
-	rule, constrained, err := m.Dialect.Grammar(prompt, r.conversation(), r.Rules)
+	rule, constrained, err := m.Dialect.Grammar(c.Prompt, *c.Conversation, c.Rules)
 	if err != nil || !constrained {
 		return nil, err
 	}

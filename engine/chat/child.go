@@ -8,7 +8,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"exoc/engine/internal/self"
+	"exoc/internal/self"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"exoc/engine/internal/self"
+	"exoc/internal/self"
 )
 
 const advice = "check the model's files, or use a raw prompt"

@@ -13,7 +13,7 @@ import (
 
 	"exoc/collective"
 	"exoc/collective/meet"
-	"exoc/engine/internal/self"
+	"exoc/internal/self"
 )
 
 // rankVariable gives a child its rank, the number of ranks and their transport. Its ends of the links are its descriptors from 3 on.

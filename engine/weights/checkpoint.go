@@ -13,6 +13,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"exoc/engine/op"
 )
@@ -45,6 +46,8 @@ type Checkpoint struct {
 	layout     layout
 	mlx        *mlxSettings
 	files      []fs.File
+	partial    atomic.Bool
+	read       atomic.Int64
 	onlyMTP    bool // of a folder's shards, only those of the MTP layer are open
 }
 
@@ -83,6 +86,9 @@ func (c *Checkpoint) Close() (err error) {
 	c.files, c.recent = nil, recentMatrices{}
 	return err
 }
+
+// BytesRead counts those of the tensors so far. Any goroutine may call it.
+func (c *Checkpoint) BytesRead() int64 { return c.read.Load() }
 
 // Bare reports whether the files hold a model's body under no prefix, as those of an embedding model do.
 func (c *Checkpoint) Bare() bool { return c.layout.layers == "layers." }

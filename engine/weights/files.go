@@ -31,7 +31,13 @@ type namedReader interface {
 
 type weightFile struct {
 	io.ReaderAt
-	path string
+	path  string
+	count *atomic.Int64
+}
+
+func (f *weightFile) ReadAt(p []byte, offset int64) (int, error) {
+	f.count.Add(int64(len(p)))
+	return f.ReaderAt.ReadAt(p, offset)
 }
 
 func (f *weightFile) Name() string { return f.path }
@@ -74,20 +80,25 @@ func (c *Checkpoint) readHeader(fsys fs.FS, index int, path string, parse header
 	if !ok {
 		return nil, fmt.Errorf("%s cannot be read in parts", path)
 	}
+	size := info.Size()
+	if head, whole := openHead(reader, size, path); head != nil {
+		reader, size = head, whole
+		c.partial.Store(true)
+	}
 	const pointer = "version https://git-lfs"
-	if start := make([]byte, len(pointer)); info.Size() < 1024 {
+	if start := make([]byte, len(pointer)); size < 1024 {
 		if n, _ := reader.ReadAt(start, 0); string(start[:n]) == pointer { // a failure shows again in the header
 			return nil, fmt.Errorf("%s is only a Git LFS pointer to the weights; run git lfs pull in its folder", path)
 		}
 	}
-	header := &watchedReader{Reader: io.NewSectionReader(reader, 0, info.Size())}
-	tensors, err := parse(index, header, info.Size())
+	header := &watchedReader{Reader: io.NewSectionReader(reader, 0, size)}
+	tensors, err := parse(index, header, size)
 	if err != nil && header.failure != nil {
 		return nil, fmt.Errorf("read %s: %w", path, header.failure)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w: %w", path, err, ErrDamaged)
 	}
-	file := &weightFile{reader, path}
+	file := &weightFile{reader, path, &c.read}
 	for _, t := range tensors {
 		t.file = file
 	}

@@ -16,7 +16,7 @@ import (
 	"exoc/csrc/cpu"
 	"exoc/csrc/gpu"
 	"exoc/csrc/gpu/driver"
-	"exoc/engine/internal/self"
+	"exoc/internal/self"
 )
 
 // A GPU is first touched by an examiner, a copy of this program, since a driver that meets a system
