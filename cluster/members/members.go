@@ -48,6 +48,12 @@ func Start(ctx context.Context, c Config) (*Roster, error) { panic("unwritten") 
 // Self returns this node.
 func (r *Roster) Self() Member { panic("unwritten") }
 
+// Dir returns Config.Dir, or "" if another running node has it.
+func (r *Roster) Dir() string { panic("unwritten") }
+
+// Host returns the IP address at which it listens, or "" for every interface.
+func (r *Roster) Host() string { panic("unwritten") }
+
 // Live returns the other nodes that are there, by ID.
 func (r *Roster) Live() []Member { panic("unwritten") }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rs/zerolog"
 
@@ -31,6 +32,11 @@ func (o Options) WithoutDrafts() (Options, error) {
 	}
 	o.Draft = draftOff
 	return o, nil
+}
+
+// NamesDrafter reports whether Draft is a model, and not a mode.
+func (o Options) NamesDrafter() bool {
+	return o.Draft != "" && !slices.Contains(draftModes, strings.ToLower(o.Draft))
 }
 
 // WithoutDrafter is for another model than the one for which the options name a drafter.

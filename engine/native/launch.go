@@ -40,13 +40,27 @@ func Join(ctx context.Context, o Options) (*Launch, error) {
 	if config == nil {
 		return nil, err
 	}
+	return JoinAt(ctx, *config, o)
+}
+
+// Meeting says where a rank finds the others.
+type Meeting = meet.Config
+
+// Lost reports whether an error is that of another rank, or of the way to it.
+func (l *Launch) Lost(err error) bool {
+	fault, ok := errors.AsType[*meet.Fault](err)
+	return ok && (l == nil || fault.Rank != l.rank)
+}
+
+// JoinAt is Join for a process that was told its place.
+func JoinAt(ctx context.Context, config Meeting, o Options) (_ *Launch, err error) {
 	l := &Launch{rank: config.Rank, size: config.Size}
 	o.Launch = l
 	if o, err = o.Complete(); err != nil {
 		return nil, err
 	}
 	l.transport, config.Transport = o.Transport, o.transport()
-	if l.party, err = meet.Gather(ctx, *config); err != nil {
+	if l.party, err = meet.Gather(ctx, config); err != nil {
 		return nil, err
 	}
 	l.ctx, l.cancel = whileAlive(ctx, l.party)

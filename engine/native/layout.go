@@ -113,8 +113,7 @@ func (p *planner) lay(ctx context.Context) (layout, error) {
 	if p.o.Launch != nil {
 		seat, err = p.o.Launch.interview(ctx, p)
 	} else {
-		p.free[0], err = freeMemory()
-		p.free[0] -= p.o.Promised
+		p.free[0], err = p.o.Room()
 	}
 	if err != nil {
 		return layout{}, err

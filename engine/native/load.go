@@ -131,6 +131,9 @@ func open(ctx context.Context, name string, o Options) (m opened, _ Options, err
 	if err == nil {
 		m, err = origin{Path: path}.open()
 	}
+	if m.progress = o.Progress; err == nil && m.progress != nil {
+		m.progress.file.Store(m.source.(*weights.Checkpoint))
+	}
 	return m, o, err
 }
 
@@ -148,7 +151,11 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 			return nil, o.Launch.serve(ctx, m, o)
 		}
 	}
-	l, err := newPlanner(m.source, m.Model, o, drafter).lay(ctx)
+	l, err := newPlanner(m.sketch, m.Model, o, drafter).lay(ctx)
+	if err == nil && m.sketch != m.source {
+		m.Taps = tapsOf(l.drafter)
+		l.programs[0], err = record(m.source, m.Model, o.quantizeBits(), l.plan, 0)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -184,5 +191,6 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 	e.Batch, e.Speculation = cmp.Or(o.Sequences, e.Batch), speculation
 	e.SetWindow(window(l.programs))
 	e.Bytes, e.Lazy = l.footprint(op.Range{End: o.Shards})
+	m.progress.finish()
 	return &Loaded{e, o, l.seats, l.programs}, nil
 }

@@ -10,6 +10,15 @@ import (
 	"github.com/shirou/gopsutil/v4/mem"
 )
 
+// Room returns the bytes of this machine that a model may take.
+func (o Options) Room() (int64, error) {
+	free, err := freeMemory()
+	if free -= o.Promised; o.Memory > 0 {
+		free = min(free, o.Memory)
+	}
+	return free, err
+}
+
 // freeMemory returns what this process can take without swapping or passing its cgroup's limit.
 func freeMemory() (int64, error) {
 	memory, err := mem.VirtualMemory()

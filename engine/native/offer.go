@@ -49,7 +49,7 @@ func (l *Launch) offer(source weights.Source, m *model.Model, o Options) (f offe
 		}
 	}
 	if f.Model, err = fingerprint(source, m); err == nil {
-		f.Free, err = freeMemory()
+		f.Free, err = o.Room()
 	}
 	return f, err
 }

@@ -62,6 +62,10 @@ type Options struct {
 	Roomy bool
 	// Promised is how many of the machine's free bytes other models may yet take.
 	Promised int64
+	// Memory, if above 0, is the most that it may take of them.
+	Memory int64
+	// Progress, if set, follows the loading of this process's share.
+	Progress *Progress
 	// Chunk is the most tokens in a step. The default depends on the devices.
 	Chunk int
 	// InstructionSet forces the CPU's kernels. The default is EXOC_ISA, or else the fastest.

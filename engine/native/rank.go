@@ -40,12 +40,16 @@ type origin struct {
 type opened struct {
 	origin
 	source weights.Source
+	// sketch is for planning. It is the source, or only its headers if this machine lacks the files of other ranks.
+	sketch   weights.Source
+	progress *Progress // or nil
 	*model.Model
 }
 
 func (from origin) open() (o opened, err error) {
 	if o.origin = from; from.Shape != nil {
 		o.source = from.Shape.source()
+		o.sketch = o.source
 		o.Model, err = from.Shape.model()
 		return o, err
 	}
@@ -53,10 +57,20 @@ func (from origin) open() (o opened, err error) {
 	if err != nil {
 		return o, err
 	}
-	if o.Model, err = model.Open(file); err != nil {
+	sketch := file
+	if file.Partial() {
+		if sketch, err = weights.Open(from.Path); err == nil {
+			defer sketch.Close()
+			sketch.KeepHeaders()
+		}
+	}
+	if err == nil {
+		o.Model, err = model.Open(sketch)
+	}
+	if err != nil {
 		return o, errors.Join(err, file.Close())
 	}
-	o.source = file
+	o.source, o.sketch = file, sketch
 	return o, nil
 }
 
@@ -71,7 +85,7 @@ func (o opened) close() {
 func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
 	ctx, release := tie(ctx, l.party)
 	defer release()
-	f, err := l.offer(m.source, m.Model, o)
+	f, err := l.offer(m.sketch, m.Model, o)
 	if err == nil {
 		err = l.party.Tell(0, f)
 	}
@@ -106,6 +120,7 @@ func (j job) follow(ctx context.Context, party *meet.Party, m opened) error {
 	if m.close(); err != nil {
 		return err
 	}
+	m.progress.finish()
 	if err = party.Tell(0, "loaded"); err == nil {
 		if j.Traced {
 			go own.events.serve(party)

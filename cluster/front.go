@@ -1,0 +1,102 @@
+package cluster
+
+import (
+	"context"
+	"runtime/debug"
+	"sync"
+
+	"exoc/cluster/store"
+	"exoc/engine"
+	"exoc/engine/model"
+	"exoc/engine/weights"
+)
+
+// front is a model's text side on a node that takes requests for it.
+type front struct {
+	users int // under the node's mutex
+	mutex sync.Mutex
+	model *engine.Model
+}
+
+// Use returns a model once an instance of it serves, and places one with the node's settings if there is none.
+// Its replies outlast the loss of any other node. The caller releases it, and does not close it.
+func (n *Node) Use(ctx context.Context, w Wish) (_ *engine.Model, release func(), err error) {
+	n.mutex.Lock()
+	f := n.fronts[w.Model.ID]
+	if f == nil {
+		f = new(front)
+		n.fronts[w.Model.ID] = f
+	}
+	f.users++
+	n.mutex.Unlock()
+	release = func() {
+		n.mutex.Lock()
+		defer n.mutex.Unlock()
+		f.users--
+	}
+	s := n.seek(w, false)
+	if _, err = s.choose(ctx, nil); err == nil {
+		err = f.open(ctx, n.Store, s)
+	}
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return f.model, release, nil
+}
+
+func (f *front) open(ctx context.Context, files *store.Store, s *seeker) error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.model != nil {
+		return nil
+	}
+	path, err := files.Outline(ctx, s.wish.Model)
+	if err == nil {
+		f.model, err = openFront(path, s)
+	}
+	return err
+}
+
+func openFront(path string, worker engine.Worker) (*engine.Model, error) {
+	file, err := weights.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	file.KeepHeaders()
+	m, err := model.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	text, err := engine.TextOf(file)
+	if err != nil {
+		return nil, err
+	}
+	text.EmbedsOnly = m.Headless
+	return engine.NewFront(text, worker), nil
+}
+
+func (f *front) close() error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.model == nil {
+		return nil
+	}
+	return f.model.Close()
+}
+
+// dropFronts frees the tokenizers of models that no longer run.
+func (n *Node) dropFronts(v View) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	for id, f := range n.fronts {
+		if _, runs := find(v.Instances, func(i Instance) bool { return i.Model.ID == id }); f.users == 0 && !runs {
+			delete(n.fronts, id)
+			_ = n.spawn(func() { // a template's process ends with this one anyway
+				_ = f.close()
+				debug.FreeOSMemory()
+			})
+		}
+	}
+}

@@ -1,0 +1,318 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"uuid"
+
+	"golang.org/x/sync/errgroup"
+
+	"exoc/cluster/place"
+	"exoc/cluster/store"
+	"exoc/engine/native"
+)
+
+const (
+	// mostAttempts bounds those in a row to place a model, and to get a reply any further.
+	mostAttempts = 5
+	// measureLimit is how long a placement waits for nodes that are new to measure themselves and their links.
+	measureLimit = 15 * time.Second
+	// noticeLimit is how long a node that does not answer may still be taken for live.
+	noticeLimit = 4 * time.Second
+)
+
+// attempt is a placing that is under way here, for any number of callers.
+type attempt struct {
+	done chan struct{}
+	err  error
+}
+
+// ensure returns an instance once it serves, and places it if nobody has. That goes on even if the caller leaves.
+func (n *Node) ensure(ctx context.Context, w Wish) error {
+	n.mutex.Lock()
+	a := n.placing[w.ID]
+	var err error
+	if a == nil {
+		a = &attempt{done: make(chan struct{})}
+		n.placing[w.ID] = a
+		err = n.spawn(func() {
+			defer close(a.done)
+			a.err = n.bringUp(n.life, w, func(i Instance) bool { return i.State.Serves() })
+			n.mutex.Lock()
+			defer n.mutex.Unlock()
+			delete(n.placing, w.ID)
+		})
+	}
+	if n.mutex.Unlock(); err != nil {
+		return err
+	}
+	select {
+	case <-a.done:
+		return a.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// bringUp places an instance until it has got far enough, or has failed in a way that would repeat.
+func (n *Node) bringUp(ctx context.Context, w Wish, enough func(Instance) bool) (err error) {
+	for failures := 0; ; {
+		var spare []Instance
+		if spare, err = n.tryOnce(ctx, w, enough); err == nil {
+			return nil
+		} else if errors.Is(err, native.ErrNoRoom) && len(spare) > 0 {
+			if err = n.stop(ctx, spare[0].Placement, stop{Why: faultf(kindEnded, "another needs its memory"), IfIdle: true}); err == nil {
+				continue
+			}
+		}
+		if failures++; !passing(err) || failures == mostAttempts || !sleep(ctx, time.Duration(failures*failures)*100*time.Millisecond) {
+			break
+		}
+	}
+	if v := n.View(); errors.Is(err, native.ErrNoRoom) && slices.ContainsFunc(v.Instances, func(i Instance) bool { return i.whole && !i.Pinned }) {
+		err = fmt.Errorf("%w; other models are in use, so it may fit later", err)
+	}
+	if ctx.Err() == nil {
+		epoch := n.View().nextEpoch(w.ID)
+		n.mutex.Lock()
+		defer n.mutex.Unlock()
+		n.noteFailure(Failure{Instance: w.ID, Model: w.Model.Name, Epoch: epoch, At: time.Now(), Fault: faultOf(err)})
+	}
+	return err
+}
+
+// tryOnce follows the instance's placement, or makes one. It also returns the instances that could make way, the longest idle first.
+func (n *Node) tryOnce(ctx context.Context, w Wish, enough func(Instance) bool) (spare []Instance, err error) {
+	// Ranks that are ending still hold their memory, and a placement that is half leased may be of this very instance.
+	v, err := n.awaitAtMost(ctx, leaseLimit+exitLimit, func(v View) bool {
+		return !slices.ContainsFunc(v.placements, func(i Instance) bool { return !i.whole })
+	})
+	if err != nil {
+		return nil, err
+	}
+	i, _ := v.Instance(w.ID)
+	p := i.Placement
+	if !i.whole {
+		if w.Pinned && n.removed(w.ID) {
+			return nil, ErrRemoved
+		}
+		spare = n.spare(v)
+		if p, err = n.propose(ctx, w, len(spare) > 0); err == nil {
+			err = n.enact(ctx, p)
+		}
+		if err != nil {
+			return spare, err
+		}
+	}
+	v, err = n.await(ctx, func(v View) bool {
+		i, _ = v.placement(p.Token)
+		return !i.whole || enough(i)
+	})
+	if err != nil || i.whole {
+		return nil, err
+	}
+	return spare, n.postMortem(ctx, p)
+}
+
+// postMortem returns why a placement has ended, once its ranks have.
+func (n *Node) postMortem(ctx context.Context, p Placement) error {
+	v, err := n.awaitAtMost(ctx, noticeLimit, func(v View) bool {
+		_, there := v.placement(p.Token)
+		return !there
+	})
+	if err != nil {
+		return err
+	} else if f, failed := v.lastFailure(p.ID); failed && f.Token == p.Token {
+		return f.Fault
+	}
+	return cmp.Or(v.objection(Lease{Placement: p}).orNil(), error(faultf(kindLost, "the node %s was lost", v.nameOf(p.leader()))))
+}
+
+func (n *Node) removed(id string) bool {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	return n.ledger.deleted(id)
+}
+
+func (n *Node) spare(v View) []Instance {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	idle := slices.DeleteFunc(slices.Clone(v.Instances), func(i Instance) bool {
+		f := n.fronts[i.Model.ID]
+		return i.Pinned || i.State != Ready || f != nil && f.users > 0
+	})
+	slices.SortFunc(idle, func(a, b Instance) int { return a.Used.Compare(b.Used) })
+	return idle
+}
+
+// propose plans a placement. On a node that is alone the rank does that itself, as it would with no node.
+func (n *Node) propose(ctx context.Context, w Wish, roomy bool) (p Placement, err error) {
+	v := n.View()
+	p = Placement{Wish: w, Epoch: v.nextEpoch(w.ID), Token: rand.Text(), Among: len(v.Live()), Roomy: roomy}
+	if p.Among > 1 || w.Pinned {
+		w.Terms.Roomy = roomy
+		p.Plan, err = n.Preview(ctx, w)
+	} else {
+		p.Plan = place.Plan{Ranks: []place.Rank{{Node: v.Self, Share: 1}}, Settings: w.Settings}
+	}
+	if s := &p.Plan.Settings; len(p.Plan.Ranks) == 1 && len(v.Nodes) > 1 { // shards stood for nodes
+		s.Shards, s.Shares, s.Split, s.Stages, s.Transport, s.Payload = 0, nil, "", 0, "", ""
+	}
+	return p, err
+}
+
+// Preview returns the plan that an instance would get now.
+func (n *Node) Preview(ctx context.Context, w Wish) (place.Plan, error) {
+	path, err := n.Store.Outline(ctx, w.Model)
+	settings := w.Settings
+	if err == nil && w.Drafter.ID != "" {
+		settings.Draft, err = n.Store.Outline(ctx, w.Drafter)
+	}
+	if err != nil {
+		return place.Plan{}, err
+	}
+	model, err := place.Study(ctx, path, settings)
+	if err == nil {
+		err = n.gauge.Measure(ctx)
+	}
+	if err != nil {
+		return place.Plan{}, err
+	}
+	v, err := n.awaitAtMost(ctx, measureLimit, View.measured)
+	if err != nil {
+		return place.Plan{}, err
+	}
+	var machines []place.Machine
+	w.Terms.Prefer = map[string]float64{}
+	for _, m := range v.Live() {
+		h, _ := find(m.Holdings, func(h store.Holding) bool { return h.ID == w.Model.ID })
+		machines, w.Terms.Prefer[m.Machine.ID] = append(machines, m.Machine), float64(h.Have)/float64(max(h.Bytes, 1))
+		for _, l := range m.Leases { // a replica is of little use beside another
+			if l.Placement.Model.ID == w.Model.ID {
+				w.Terms.Prefer[m.Machine.ID] -= 2
+			}
+		}
+	}
+	plan, err := model.Place(machines, w.Terms)
+	if w.Drafter.ID != "" {
+		plan.Settings.Draft = w.Settings.Draft
+	}
+	if away := len(v.Nodes) - len(machines); errors.Is(err, native.ErrNoRoom) && away > 0 {
+		err = fmt.Errorf("%w (%s)", err, v.absences())
+	}
+	return plan, err
+}
+
+func (v View) absences() string {
+	var names []string
+	for _, m := range v.Nodes {
+		if !m.Live {
+			names = append(names, m.Machine.Name)
+		}
+	}
+	return "away: " + strings.Join(names, ", ")
+}
+
+// measured reports whether every node knows its speed, and has tried its ways to all others.
+func (v View) measured() bool {
+	live := v.Live()
+	return !slices.ContainsFunc(live, func(m Member) bool {
+		return m.Machine.Bandwidth == 0 || slices.ContainsFunc(live, func(other Member) bool {
+			return other.Machine.ID != m.Machine.ID && !slices.ContainsFunc(m.Machine.Links, func(l place.Link) bool { return l.To == other.Machine.ID })
+		})
+	})
+}
+
+// enact leases memory from all of a plan's nodes or none, and then starts them. It asks in the order of their IDs,
+// so of two nodes that want the same, one gets all.
+func (n *Node) enact(ctx context.Context, p Placement) (err error) {
+	var nodes []string
+	for _, r := range p.Plan.Ranks {
+		nodes = append(nodes, r.Node)
+	}
+	slices.Sort(nodes)
+	s := start{Token: p.Token, Reports: make([]Report, len(nodes))}
+	for i := 0; i < len(nodes) && err == nil; i++ {
+		s.Reports[i], err = n.order(ctx, nodes[i], command{Lease: &p})
+	}
+	if err == nil {
+		err = n.orderAll(ctx, p, command{Start: &s})
+	}
+	if err != nil {
+		_ = n.stop(n.life, p, stop{Why: faultf(kindEnded, "not all of its nodes could take it")}) // what this misses lapses
+	}
+	return err
+}
+
+func (n *Node) orderAll(ctx context.Context, p Placement, c command) error {
+	var all errgroup.Group
+	for _, r := range p.Plan.Ranks {
+		all.Go(func() error {
+			_, err := n.order(ctx, r.Node, c)
+			return err
+		})
+	}
+	return all.Wait()
+}
+
+// stop returns once the memory of a placement's live nodes is free. The first rank goes first, since the others would report a loss.
+func (n *Node) stop(ctx context.Context, p Placement, s stop) error {
+	s.Token = p.Token
+	_, err := n.order(ctx, p.leader(), command{Stop: &s})
+	if s.IfIdle = false; err == nil || errors.Is(err, ErrLost) {
+		err = n.orderAll(ctx, p, command{Stop: &s})
+	}
+	if errors.Is(err, ErrLost) { // such a node ends its rank by itself
+		return nil
+	}
+	return err
+}
+
+// Place pins an instance, and returns it once its nodes have set their memory aside. Without an ID it gets a random one.
+func (n *Node) Place(ctx context.Context, w Wish) (Instance, error) {
+	w.ID, w.Pinned = cmp.Or(w.ID, uuid.New().String()), true
+	if _, known := n.View().Instance(w.ID); known {
+		return Instance{}, faultf(kindTaken, "there already is an instance %.100q; give another id, or delete that one", w.ID)
+	} else if err := n.Settle(ctx); err != nil {
+		return Instance{}, err
+	}
+	// The ledger comes first, or the nodes could take it for one that was deleted under the same ID.
+	err := n.write(instanceKey+w.ID, w)
+	if err == nil {
+		err = n.bringUp(n.life, w, func(i Instance) bool { return i.State != Placing })
+	}
+	if err != nil {
+		return Instance{}, errors.Join(err, n.write(instanceKey+w.ID, nil))
+	}
+	i, _ := n.View().Instance(w.ID)
+	return i, nil
+}
+
+// Remove deletes an instance, and returns once its memory is free. Its replies go on with a replica, or else end with an error.
+func (n *Node) Remove(ctx context.Context, id string) (err error) {
+	i, known := n.View().Instance(id)
+	if !known {
+		return faultf(kindUnknown, "there is no instance %.100q", id)
+	} else if i.Pinned {
+		err = n.write(instanceKey+id, nil)
+	}
+	if err != nil || i.Token == "" {
+		return err
+	}
+	return n.stop(ctx, i.Placement, stop{Why: faultOf(ErrRemoved)})
+}
+
+// Unload ends those instances of a model that are idle and that no user placed.
+func (n *Node) Unload(ctx context.Context, model store.Ref, why string) {
+	for _, i := range n.spare(n.View()) {
+		if i.Model.ID == model.ID {
+			_ = n.stop(ctx, i.Placement, stop{Why: faultf(kindEnded, "%s", why), IfIdle: true}) // then it was not idle after all
+		}
+	}
+}

@@ -1,0 +1,214 @@
+package cluster
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/shirou/gopsutil/v4/process"
+
+	"exoc/engine"
+	"exoc/engine/native"
+	"exoc/internal/self"
+)
+
+// A rank is a copy of the program, so a crash in native code loses no node, and unloading frees all memory. On standard input
+// it gets its assignment, and then its lease renewed. On standard output it writes bulletins. Descriptor 3 brings it tasks.
+const (
+	rankVariable = "EXOC_CLUSTER_RANK"
+	rankURL      = "http://rank/"
+	// A rank and its node each speak every pulse, and each gives the other so many.
+	pulse, silentPulses = time.Second, 10
+)
+
+type assignment struct {
+	Path    string
+	Options native.Options
+	// Meeting is nil for a rank that has the model to itself.
+	Meeting *native.Meeting
+	Level   int8
+}
+
+// bulletin is a line of a rank's log, or else how it is doing.
+type bulletin struct {
+	Log   map[string]any
+	State State
+	// Read is the bytes of weights so far.
+	Read, Resident int64
+	Capacity       engine.Capacity
+	Condition      engine.Condition
+	Fault          *Fault
+}
+
+// ServeRank takes over a process that a node started as a rank. A program that starts nodes must call it first thing, as must their tests.
+func ServeRank() {
+	if !self.Is(rankVariable) {
+		return
+	}
+	_ = os.Unsetenv(rankVariable) // its own children are something else
+	r := &rankProcess{state: Connecting}
+	assigned, renewed := make(chan assignment), make(chan struct{}, 1)
+	go func() {
+		_ = readLines(bufio.NewReader(os.Stdin), func(a *assignment) error { // whatever ends it, the node is done with this rank
+			if a != nil {
+				assigned <- *a
+			}
+			select {
+			case renewed <- struct{}{}:
+			default:
+			}
+			return nil
+		})
+		r.exit(nil)
+	}()
+	a := <-assigned
+	go func() { r.exit(r.run(a)) }()
+	for silent := 0; silent < 3*silentPulses; silent++ {
+		select {
+		case <-renewed:
+			silent = 0
+		default:
+		}
+		r.pulse()
+	}
+	r.exit(faultf(kindLost, "its node has stopped renewing its lease"))
+}
+
+type rankProcess struct {
+	progress native.Progress
+	mutex    sync.Mutex
+	state    State
+	model    *engine.Model
+}
+
+// Write takes a line of the log.
+func (r *rankProcess) Write(line []byte) (int, error) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	_, err := os.Stdout.Write(append(append([]byte(`{"Log":`), line[:len(line)-1]...), "}\n"...))
+	return len(line), err
+}
+
+// pulse takes that long, and speaks more often while there is progress to show.
+func (r *rankProcess) pulse() {
+	const often = pulse / 5
+	for left := pulse; left > 0; left -= often {
+		if r.enter("") != Loading {
+			time.Sleep(left)
+			return
+		}
+		time.Sleep(often)
+	}
+}
+
+// enter sends a bulletin, after it has set any new state, and returns the state.
+func (r *rankProcess) enter(state State) State {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	read, loaded := r.progress.Read()
+	if state != "" {
+		r.state = state
+	} else if r.state == Loading && loaded {
+		r.state = WarmingUp
+	}
+	b := bulletin{State: r.state, Read: read}
+	if memory, err := (&process.Process{Pid: int32(os.Getpid())}).MemoryInfo(); err == nil {
+		b.Resident = int64(memory.RSS)
+	}
+	if r.model != nil {
+		b.Capacity, b.Condition = r.model.Capacity(), r.model.Condition()
+	}
+	_ = sendLine(os.Stdout, b) // a node that is gone has also closed standard input
+	return r.state
+}
+
+// exit closes the model only so that a trace ends whole. Its node does not wait long for that.
+func (r *rankProcess) exit(err error) {
+	r.mutex.Lock()
+	model := r.model
+	if err != nil {
+		_ = sendLine(os.Stdout, bulletin{Fault: faultOf(err)}) // as above
+	}
+	if r.mutex.Unlock(); model != nil && err == nil {
+		time.AfterFunc(exitLimit, func() { os.Exit(0) })
+		_ = model.Close() // there is nobody to tell
+	}
+	os.Exit(0)
+}
+
+// run returns why the rank cannot go on.
+func (r *rankProcess) run(a assignment) (err error) {
+	ctx, o := zerolog.New(r).Level(zerolog.Level(a.Level)).WithContext(context.Background()), a.Options
+	if a.Meeting != nil {
+		if o.Launch, err = native.JoinAt(ctx, *a.Meeting, o); err != nil {
+			return faultf(kindLost, "%v", err)
+		}
+		ctx = o.Launch.Context()
+	}
+	r.enter(Loading)
+	o.Progress = &r.progress
+	model, err := native.Load(ctx, a.Path, o)
+	if err == nil {
+		err = r.serve(ctx, model)
+	}
+	if err = o.Launch.End(err); err == nil || o.Launch.Lost(err) {
+		return faultf(kindLost, "%v", cmp.Or(err, errors.New("its first rank has ended")))
+	}
+	return err
+}
+
+func (r *rankProcess) serve(ctx context.Context, model *engine.Model) error {
+	r.mutex.Lock()
+	r.model = model
+	r.mutex.Unlock()
+	r.enter(WarmingUp)
+	// This finds a rank that cannot compute before a user does, and has a GPU record its first batches.
+	if _, err := model.Work(ctx, engine.Task{Prompt: []int32{0}, MaxTokens: 1, Report: -1, Fresh: true, Embed: model.EmbedsOnly}, func(engine.Event) error { return nil }); err != nil {
+		return err
+	}
+	conn, err := net.FileConn(os.NewFile(3, "tasks"))
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("POST /condition", serveCall(func(context.Context, any) (engine.Condition, error) { return model.Condition(), nil }))
+	mux.Handle("POST /work", serveWork(func(ctx context.Context, t engine.Task, tell func(engine.Event) error) (engine.Outcome, error) {
+		o, err := model.Work(ctx, t, tell)
+		if err != nil && model.Err() != nil {
+			return engine.Outcome{}, faultf(kindLost, "%v", err)
+		}
+		return o, err
+	}))
+	server := http.Server{Handler: mux, Protocols: plainHTTP2(), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1 << 20}} //nolint:gosec // Its one client is its node.
+	go func() { _ = server.Serve(&oneConn{conn}) }()                                                                      // it ends once it has taken the connection
+	for r.enter(Ready); model.Err() == nil && sleep(ctx, pulse/2); {
+	}
+	return faultf(kindLost, "%v", cmp.Or(model.Err(), context.Cause(ctx)))
+}
+
+// plainHTTP2 carries any number of tasks over one socket.
+func plainHTTP2() *http.Protocols {
+	p := new(http.Protocols)
+	p.SetUnencryptedHTTP2(true)
+	return p
+}
+
+// oneConn is a listener that has only that.
+type oneConn struct{ conn net.Conn }
+
+func (l *oneConn) Accept() (conn net.Conn, err error) {
+	if conn, l.conn = l.conn, nil; conn == nil {
+		return nil, net.ErrClosed
+	}
+	return conn, nil
+}
+
+func (*oneConn) Close() error   { return nil }
+func (*oneConn) Addr() net.Addr { return &net.UnixAddr{} }

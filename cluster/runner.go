@@ -1,0 +1,272 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"exoc/cluster/store"
+	"exoc/engine/native"
+	"exoc/internal/self"
+)
+
+// exitLimit is how long a rank has to end by itself.
+const exitLimit = time.Second
+
+// patience is how long a rank may be in a state with no progress. A download has its own limits, and so has a step.
+var patience = map[State]time.Duration{Connecting: time.Minute, Loading: 10 * time.Minute, WarmingUp: 15 * time.Minute}
+
+// runRank takes a started lease through its states, and returns why it ended.
+func (n *Node) runRank(l *lease) error {
+	p := l.Placement
+	n.log.Info().Str("model", p.Model.Name).Int("rank", p.rankOf(n.ID())).Int("ranks", len(p.Plan.Ranks)).Msg("loading")
+	a, err := n.assign(l)
+	if err != nil {
+		return n.own(err)
+	}
+	loaded := func() {}
+	if a.Meeting == nil {
+		select {
+		case n.loadingAlone <- struct{}{}:
+		case <-l.life.Done():
+			return nil
+		}
+		loaded = sync.OnceFunc(func() { <-n.loadingAlone })
+		defer loaded()
+	}
+	if err := n.budget(l, &a.Options); err != nil {
+		return n.own(err)
+	}
+	return n.own(n.supervise(l, a, loaded))
+}
+
+// own names this node in an error, if there are others.
+func (n *Node) own(err error) error {
+	if err == nil || len(n.roster.Live())+len(n.roster.Lost()) == 0 {
+		return err
+	}
+	return fmt.Errorf("on the node %s: %w", n.roster.Self().Name, err)
+}
+
+// assign gets the rank's files, and waits until all other ranks have theirs.
+func (n *Node) assign(l *lease) (a assignment, err error) {
+	p, rank := l.Placement, l.Placement.rankOf(n.ID())
+	a = assignment{Options: p.Plan.Settings.Over(n.config.Options), Level: int8(n.log.GetLevel())}
+	if a.Path, err = n.fetch(l, p.Model, p.Plan.Ranks[rank].Files); err != nil {
+		return a, err
+	}
+	if o := &a.Options; p.Drafter.ID != "" && rank == 0 {
+		o.Draft, err = n.fetch(l, p.Drafter, nil)
+	} else if p.Drafter.ID != "" {
+		o.Draft = ""
+	}
+	if err != nil {
+		return a, err
+	}
+	n.update(l, func() { l.Rank.State, l.Rank.Progress = Connecting, 0 })
+	if a.Options.Roomy = p.Roomy; len(p.Plan.Ranks) == 1 {
+		return a, nil
+	}
+	v, err := n.await(l.life, func(v View) bool {
+		i, _ := v.placement(p.Token)
+		return i.whole && !i.State.before(Connecting)
+	})
+	if err != nil {
+		return a, err
+	}
+	i, _ := v.placement(p.Token)
+	a.Meeting = &native.Meeting{Rank: rank, Size: len(i.Ranks), Key: n.roster.Secret("ranks"), Job: p.Token}
+	for peer, link := range p.Plan.Ranks[rank].Links {
+		if peer == rank {
+			link.Address = n.roster.Host()
+		}
+		a.Meeting.Ring = append(a.Meeting.Ring, []string{net.JoinHostPort(link.Address, strconv.Itoa(i.Ranks[peer].Port))})
+		a.Meeting.Devices = append(a.Meeting.Devices, link.RDMA)
+	}
+	return a, l.door.Close()
+}
+
+// fetch shows a download's progress as the rank's.
+func (n *Node) fetch(l *lease, model store.Ref, files []string) (string, error) {
+	ctx, done := context.WithCancel(l.life)
+	defer done()
+	go func() {
+		for sleep(ctx, pulse/2) {
+			if h, ok := find(n.Store.Holdings(), func(h store.Holding) bool { return h.ID == model.ID && h.Download != nil }); ok {
+				n.update(l, func() {
+					if l.Rank.State == Downloading {
+						l.Rank.Progress = float64(h.Download.Done) / float64(max(h.Download.Bytes, 1))
+					}
+				})
+			}
+		}
+	}()
+	return n.Store.Fetch(ctx, model, files)
+}
+
+// budget tells a rank how much memory it has, and gives the node's trace to the first that leads.
+func (n *Node) budget(l *lease, o *native.Options) error {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	leased, promised := n.commitments()
+	o.Hub, o.Promised, o.Trace = nil, promised-l.Rank.Bytes, ""
+	if l.Placement.leader() == n.ID() && !n.traced {
+		o.Trace, n.traced = n.config.Options.Trace, true
+	}
+	if most := o.Memory; most > 0 {
+		if o.Memory = most - nodeBytes - leased + l.Rank.Bytes; o.Memory <= 0 {
+			return fmt.Errorf("%w: this node may take %s, of which %s is spoken for; raise --max-memory", native.ErrNoRoom, size(most), size(most-o.Memory))
+		}
+	}
+	return nil
+}
+
+// supervise starts a rank's process, and returns when that has ended.
+func (n *Node) supervise(l *lease, a assignment, loaded func()) error {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	ctx, kill := context.WithCancelCause(l.life)
+	defer kill(nil)
+	cmd, err := self.Command(ctx, []string{rankVariable + "=1"}, "rank", fmt.Sprint(l.Placement.rankOf(n.ID())), l.Placement.Model.Name)
+	if err != nil {
+		return errors.Join(err, theirs.Close())
+	}
+	input, inputErr := cmd.StdinPipe()
+	output, outputErr := cmd.StdoutPipe()
+	cmd.Stderr, cmd.ExtraFiles, cmd.Cancel, cmd.WaitDelay = os.Stderr, []*os.File{theirs}, input.Close, exitLimit
+	if err = cmp.Or(inputErr, outputErr); err == nil {
+		err = cmd.Start()
+	}
+	if err = errors.Join(err, theirs.Close()); err != nil {
+		return fmt.Errorf("start a rank: %w", err)
+	}
+	n.update(l, func() { l.Rank.Process = cmd.Process.Pid })
+	w := &watch{n: n, l: l, began: time.Now(), loaded: loaded, client: clientOn(ours)}
+	go func() { kill(w.renew(ctx, input, a)) }()
+	err = readLines(output, w.take)
+	kill(err)
+	if _ = cmd.Wait(); errors.Is(context.Cause(ctx), io.EOF) { // the state says more
+		return faultf(kindLost, "its rank (process %d) died: %v", cmd.Process.Pid, cmd.ProcessState)
+	}
+	return context.Cause(ctx)
+}
+
+func socketPair() (net.Conn, *os.File, error) {
+	syscall.ForkLock.RLock() // macOS cannot make them close on exec at once
+	defer syscall.ForkLock.RUnlock()
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	syscall.CloseOnExec(ends[1])
+	ours, theirs := os.NewFile(uintptr(ends[0]), "tasks"), os.NewFile(uintptr(ends[1]), "tasks")
+	conn, err := net.FileConn(ours)
+	return conn, theirs, errors.Join(err, ours.Close())
+}
+
+func clientOn(conn net.Conn) func(context.Context) (*http.Client, error) {
+	return func(ctx context.Context) (*http.Client, error) {
+		transport := http.Transport{Protocols: plainHTTP2(), DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+		tasks, err := transport.NewClientConn(ctx, "http", "rank:80")
+		return &http.Client{Transport: tasks}, err
+	}
+}
+
+// watch follows a rank's bulletins. The node's mutex guards it.
+type watch struct {
+	n      *Node
+	l      *lease
+	began  time.Time
+	loaded func()
+	client func(context.Context) (*http.Client, error)
+
+	last  bulletin
+	heard time.Time
+	// These count pulses, so time in which the node was itself suspended is held against nobody.
+	silent, stuck int
+}
+
+// renew gives a rank its assignment, and then its lease for as long as it answers and gets on.
+func (w *watch) renew(ctx context.Context, input io.Writer, a assignment) error {
+	for next := &a; sendLine(input, next) == nil && sleep(ctx, pulse); next = nil {
+		v := w.n.View()
+		i, _ := v.placement(w.l.Placement.Token)
+		w.n.mutex.Lock()
+		w.silent, w.stuck = w.silent+1, w.stuck+1
+		state, silent, stuck := w.l.Rank.State, w.silent, time.Duration(w.stuck)*pulse
+		w.n.mutex.Unlock()
+		waitsForOthers := state == WarmingUp && i.leader() != v.Self || slices.ContainsFunc(i.Ranks, func(r Rank) bool { return r.State == Loading && r.Progress < w.progress() })
+		if limit := patience[state]; silent > silentPulses {
+			return faultf(kindLost, "its rank has been silent for %v; it was stopped, or the machine is overloaded", silentPulses*pulse)
+		} else if limit > 0 && stuck > limit && !waitsForOthers {
+			return faultf(kindLost, "its rank has been %s for %v with no progress", state, limit)
+		}
+	}
+	<-ctx.Done() // its output says why it no longer listens
+	return nil
+}
+
+func (w *watch) progress() float64 {
+	w.n.mutex.Lock()
+	defer w.n.mutex.Unlock()
+	return w.l.Rank.Progress
+}
+
+func (w *watch) take(b bulletin) (err error) {
+	n, l, p := w.n, w.l, w.l.Placement
+	if b.Fault != nil {
+		return b.Fault
+	} else if b.Log != nil {
+		level, _ := zerolog.ParseLevel(fmt.Sprint(b.Log[zerolog.LevelFieldName])) // zerolog wrote it
+		delete(b.Log, zerolog.LevelFieldName)
+		n.log.WithLevel(level).Str("model", p.Model.Name).Fields(b.Log).Send()
+		return nil
+	}
+	var client *http.Client
+	if b.State == Ready && w.last.State != Ready {
+		if client, err = w.client(l.life); err != nil {
+			return err
+		}
+		defer w.loaded()
+		n.log.Info().Str("model", p.Model.Name).Int("context", b.Capacity.Context).Stringer("took", time.Since(w.began).Round(time.Millisecond)).Msg("loaded")
+	}
+	h, _ := find(n.Store.Holdings(), func(h store.Holding) bool { return h.ID == p.Model.ID })
+	n.update(l, func() {
+		if w.silent = 0; b.State != w.last.State || b.Read != w.last.Read {
+			w.stuck = 0
+		}
+		if l.Rank.Progress = 1; b.State.before(WarmingUp) {
+			l.Rank.Progress = min(float64(b.Read)/max(float64(h.Bytes)*p.Plan.Ranks[p.rankOf(n.ID())].Share, 1), 1)
+		}
+		if l.Rank.State.before(b.State) {
+			l.Rank.State = b.State
+		}
+		if client != nil {
+			l.client, l.Activity.Capacity, l.Activity.Used = client, b.Capacity, time.Now()
+		}
+		const grain = 1 << 20 // so that an idle rank is no news
+		if l.Rank.Resident = b.Resident / grain * grain; len(p.Plan.Ranks) == 1 && b.Condition.Bytes > 0 {
+			l.Rank.Bytes, l.Rank.Resident = b.Condition.Bytes, b.Condition.Bytes-b.Condition.Promised // it has sized itself, and may have children
+		}
+		if tokens := b.Condition.DecodedTokens - w.last.Condition.DecodedTokens; tokens > 0 && l.Activity.Tasks > 0 && w.last.Condition.Running > 0 {
+			l.Activity.Decode = float64(tokens) / time.Since(w.heard).Seconds()
+		}
+		w.last, w.heard = b, time.Now()
+	})
+	return nil
+}

@@ -1,0 +1,187 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+	"uuid"
+
+	"exoc/engine"
+	"exoc/engine/op"
+)
+
+// seeker is the engine.Worker of a model that may run anywhere. It keeps each reply's tokens, so that another instance can go on from them.
+type seeker struct {
+	n    *Node
+	wish Wish
+	// exact takes only an instance with the wish's settings.
+	exact bool
+
+	mutex    sync.Mutex
+	capacity engine.Capacity
+	tasks    map[string]int // its own that are under way, by instance
+}
+
+// seek names an instance after what it is, so that nodes which want the same at once come to one.
+func (n *Node) seek(w Wish, exact bool) *seeker {
+	text, _ := json.Marshal([]any{w.Model.ID, w.Drafter.ID, w.Settings, w.Terms}) // they are plain data
+	sum := sha256.Sum256(text)
+	w.ID = uuid.UUID(sum[:16]).String()
+	return &seeker{n: n, wish: w, exact: exact, tasks: map[string]int{}}
+}
+
+func (s *seeker) suits(i Instance) bool {
+	return i.Model.ID == s.wish.Model.ID && (!s.exact || reflect.DeepEqual(i.Settings, s.wish.Settings))
+}
+
+// choose returns the instance with the fewest tasks. Among equals the start of the prompt decides, so a chat finds its cache again.
+func (s *seeker) choose(ctx context.Context, t *engine.Task) (Instance, error) {
+	for range mostAttempts {
+		suited := slices.DeleteFunc(slices.Clone(s.n.View().Instances), func(i Instance) bool { return !s.suits(i) })
+		if serving := slices.DeleteFunc(slices.Clone(suited), func(i Instance) bool { return !i.State.Serves() }); len(serving) > 0 {
+			return s.take(serving, t), nil
+		}
+		wish := s.wish
+		if len(suited) > 0 {
+			wish = slices.MaxFunc(suited, func(a, b Instance) int {
+				return cmp.Or(compareFlags(a.whole, b.whole), compareFlags(a.Pinned, b.Pinned))
+			}).Wish
+		}
+		if err := s.n.Settle(ctx); err != nil {
+			return Instance{}, err
+		} else if err := s.n.ensure(ctx, wish); err != nil {
+			return Instance{}, err
+		}
+	}
+	return Instance{}, faultf(kindLost, "its instance has ended %d times before it could be used", mostAttempts)
+}
+
+// take counts any task against the instance that it returns.
+func (s *seeker) take(serving []Instance, t *engine.Task) Instance {
+	const telling = 256 // tokens
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.capacity = slices.MaxFunc(serving, func(a, b Instance) int { return cmp.Compare(a.Capacity.Context, b.Capacity.Context) }).Capacity
+	if t == nil {
+		return serving[0]
+	}
+	start := crc32.ChecksumIEEE(op.Bytes(t.Prompt[:min(len(t.Prompt), telling)]))
+	holds := func(i Instance) bool {
+		return i.Capacity.Context >= min(len(t.Prompt)+cmp.Or(t.MaxTokens, s.capacity.Context), s.capacity.Context)
+	}
+	lot := func(i Instance) uint64 { return op.Mix(uint64(start)<<32 | uint64(crc32.ChecksumIEEE([]byte(i.ID)))) }
+	best := slices.MinFunc(serving, func(a, b Instance) int {
+		return cmp.Or(compareFlags(holds(b), holds(a)), cmp.Compare(max(a.Tasks, s.tasks[a.ID]), max(b.Tasks, s.tasks[b.ID])), cmp.Compare(lot(a), lot(b)))
+	})
+	s.tasks[best.ID]++
+	return best
+}
+
+func (s *seeker) send(ctx context.Context, i Instance, t engine.Task, tell func(engine.Event) error) (engine.Outcome, error) {
+	defer func() {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		if s.tasks[i.ID]--; s.tasks[i.ID] == 0 {
+			delete(s.tasks, i.ID)
+		}
+	}()
+	if i.leader() == s.n.ID() {
+		return s.n.workHere(ctx, work{i.Token, t}, tell)
+	}
+	return exchange[engine.Outcome](ctx, s.n.roster.Client(), urlOf(i.leader(), "work"), work{i.Token, t}, tell)
+}
+
+// Work implements engine.Worker.
+func (s *seeker) Work(ctx context.Context, t engine.Task, tell func(engine.Event) error) (o engine.Outcome, err error) {
+	var seen engine.Event
+	var loss error
+	for attempts := 1; ; attempts++ {
+		i, err := s.chooseAloud(ctx, &t, func() error { return tell(seen) })
+		if err != nil {
+			return engine.Outcome{Last: seen}, afterLoss(loss, err)
+		}
+		o, err = s.send(ctx, i, t, func(e engine.Event) error {
+			if len(t.Said) > 0 && loss != nil { // reading the prompt again is no news
+				e.Read, e.Cached = seen.Read, seen.Cached
+			}
+			if seen.Read, seen.Cached = e.Read, e.Cached; e.Chosen != nil {
+				t.Said, attempts = append(t.Said, e.Chosen.Token), 0
+			}
+			return tell(e)
+		})
+		if o.Last.Read, o.Last.Cached = seen.Read, seen.Cached; !errors.Is(err, ErrLost) {
+			return o, afterLoss(loss, err)
+		}
+		if loss = s.n.postMortem(ctx, i.Placement); ctx.Err() != nil {
+			return o, context.Cause(ctx)
+		}
+		_, replicated := find(s.n.View().Instances, func(other Instance) bool { return s.suits(other) && other.ID != i.ID })
+		if errors.Is(loss, ErrRemoved) && !replicated {
+			return o, loss
+		} else if attempts == mostAttempts {
+			return o, fmt.Errorf("the reply got no further in %d attempts; the last time: %w", mostAttempts, loss)
+		}
+		s.n.log.Warn().Str("model", i.Model.Name).Int("tokens", len(t.Said)).Str("why", loss.Error()).Msg("a reply goes on elsewhere")
+	}
+}
+
+// chooseAloud has the caller keep its client from giving up while the model loads.
+func (s *seeker) chooseAloud(ctx context.Context, t *engine.Task, speak func() error) (Instance, error) {
+	const quiet = 5 * time.Second
+	for {
+		bound, cancel := context.WithTimeoutCause(ctx, quiet, errQuiet)
+		i, err := s.choose(bound, t)
+		if cancel(); !errors.Is(err, errQuiet) {
+			return i, err
+		} else if t.Embed {
+			continue
+		} else if err := speak(); err != nil {
+			return i, err
+		}
+	}
+}
+
+var errQuiet = errors.New("it is time to speak")
+
+func afterLoss(loss, err error) error {
+	if loss == nil || err == nil {
+		return err
+	}
+	return fmt.Errorf("%v, and the reply cannot go on: %w", loss, err)
+}
+
+// Capacity implements engine.Worker, by the roomiest instance when one was last chosen.
+func (s *seeker) Capacity() engine.Capacity {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.capacity
+}
+
+// Condition implements engine.Worker, for all its instances together. Of their batches it knows only the tasks.
+func (s *seeker) Condition() (c engine.Condition) {
+	for _, i := range s.n.View().Instances {
+		for _, r := range i.Ranks {
+			if s.suits(i) {
+				c.Bytes, c.Promised = c.Bytes+r.Bytes, c.Promised+max(r.Bytes-r.Resident, 0)
+			}
+		}
+		if s.suits(i) {
+			c.Running += i.Tasks
+		}
+	}
+	return c
+}
+
+// Err implements engine.Worker.
+func (s *seeker) Err() error { return context.Cause(s.n.life) }
+
+// Close implements engine.Worker. Instances are not its own.
+func (s *seeker) Close() error { return nil }
