@@ -43,7 +43,7 @@ func (s *Server) run(r route, w http.ResponseWriter, request *http.Request) {
 	x.ctx, x.cancel = context.WithCancelCause(request.Context())
 	defer x.close()
 	w.Header().Set("X-Request-Id", x.id)
-	answered, err := x.guard(r.pattern == healthRoute)
+	answered, err := x.guard()
 	if err == nil && !answered {
 		err = r.handle(x)
 	}

@@ -9,12 +9,12 @@ import (
 	"exoc/engine/draft"
 )
 
-// healthRoute alone needs no key.
-const healthRoute = "GET /health"
+// keyless is the API of routes that need no key, since they tell nothing of this server's models or users.
+var keyless = api{errorBody: openAI.errorBody, keyless: true}
 
 // exoRoutes are those that no vendor's API has: exo's, and the server's own.
 var exoRoutes = []route{
-	{healthRoute, &openAI, func(x *exchange) error { return x.reply(object{"status": "ok"}) }},
+	{"GET /health", &keyless, func(x *exchange) error { return x.reply(object{"status": "ok"}) }},
 	{"GET /metrics", &openAI, func(x *exchange) error {
 		x.status = http.StatusOK
 		x.server.metrics.handler.ServeHTTP(x.w, x.r)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"exoc/cluster"
 	"exoc/engine"
 	"exoc/engine/chat"
 	"exoc/engine/native"
@@ -29,6 +30,7 @@ func (f *failure) Unwrap() error { return f.cause }
 // api is how one vendor words a failure.
 type api struct {
 	errorBody func(*failure) any
+	keyless   bool
 }
 
 // invalid blames a field of the request.
@@ -47,7 +49,12 @@ func failureOf(err error, status int) *failure {
 		f.status, f.code = http.StatusBadRequest, "context_length_exceeded"
 	case errors.Is(err, context.Canceled):
 		f.status = statusCancelled
-	case errors.Is(err, native.ErrNoRoom), errors.Is(err, engine.ErrClosed), errors.Is(err, chat.ErrClosed):
+	case errors.Is(err, cluster.ErrUnknown):
+		f.status = http.StatusNotFound
+	case errors.Is(err, cluster.ErrTaken):
+		f.status = http.StatusConflict
+	case errors.Is(err, native.ErrNoRoom), errors.Is(err, engine.ErrClosed), errors.Is(err, chat.ErrClosed),
+		errors.Is(err, cluster.ErrLost), errors.Is(err, cluster.ErrEnded), errors.Is(err, cluster.ErrRemoved):
 		f.status = http.StatusServiceUnavailable
 	}
 	return f

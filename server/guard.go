@@ -26,7 +26,7 @@ func checkOrigins(origins []string) (plain []string, err error) {
 }
 
 // guard refuses web pages, and clients without the key. It answers a browser's preflight itself.
-func (x *exchange) guard(public bool) (answered bool, err error) {
+func (x *exchange) guard() (answered bool, err error) {
 	s, header := x.server, x.w.Header()
 	header.Set("X-Content-Type-Options", "nosniff")
 	if s.Key == "" && !isOwnName(x.r.Host) {
@@ -41,14 +41,14 @@ func (x *exchange) guard(public bool) (answered bool, err error) {
 		header.Set("Access-Control-Allow-Origin", x.r.Header.Get("Origin"))
 		header.Set("Vary", "Origin")
 		if x.r.Method == http.MethodOptions {
-			header.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
+			header.Set("Access-Control-Allow-Methods", "GET, POST, PUT, DELETE")
 			header.Set("Access-Control-Allow-Headers", x.r.Header.Get("Access-Control-Request-Headers"))
 			x.writeHeader(http.StatusNoContent)
 			return true, nil
 		}
 	}
 	scheme, bearer, _ := strings.Cut(x.r.Header.Get("Authorization"), " ")
-	if s.Key == "" || public || sameKey(x.r.Header.Get("X-Api-Key"), s.Key) || strings.EqualFold(scheme, "Bearer") && sameKey(bearer, s.Key) {
+	if s.Key == "" || x.route.api.keyless || sameKey(x.r.Header.Get("X-Api-Key"), s.Key) || strings.EqualFold(scheme, "Bearer") && sameKey(bearer, s.Key) {
 		return false, nil
 	}
 	header.Set("WWW-Authenticate", "Bearer")

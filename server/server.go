@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"exoc/cluster"
 )
 
 // Limits on a request.
@@ -38,6 +40,8 @@ const (
 // Options describe a server.
 type Options struct {
 	Models *Models
+	// Node, if set, adds exo's cluster API and the dashboard.
+	Node *cluster.Node
 	// Key, if set, is what every client must give. Without one the server listens only on loopback.
 	Key string
 	// Origins are the web pages that may call it, such as "http://localhost:3000".
@@ -82,7 +86,15 @@ func New(o Options) (*Server, error) {
 	o.Origins, o.Queue, o.Drain = origins, cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Drain, DefaultDrain)
 	s := &Server{Options: o, mux: http.NewServeMux(), underWay: map[string]*exchange{}, ignored: map[string]bool{}}
 	s.metrics = newMetrics(o.Models)
-	for _, r := range slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes) {
+	routes := slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes)
+	if o.Node != nil {
+		routes = slices.Concat(routes, exoClusterRoutes, dashboardRoutes)
+	}
+	byPattern := map[string]route{} // a node's route replaces another with its pattern
+	for _, r := range routes {
+		byPattern[r.pattern] = r
+	}
+	for _, r := range byPattern {
 		s.mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { s.run(r, w, request) })
 	}
 	return s, nil
@@ -98,7 +110,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) noRoute(x *exchange) error {
-	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
 		other := *x.r
 		other.Method = method
 		if _, pattern := s.mux.Handler(&other); pattern != "" {

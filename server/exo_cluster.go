@@ -1,0 +1,4 @@
+package server
+
+// exoClusterRoutes exist only with a Node.
+var exoClusterRoutes = []route{}
