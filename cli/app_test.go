@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(mainVariable) != "" {
 		os.Exit(Main(os.Args, os.Stdin, os.Stdout, os.Stderr))
 	}
-	if err := errors.Join(os.Setenv("HF_HUB_OFFLINE", "1"), os.Setenv("EXOC_DEVICE", "cpu")); err != nil {
+	if err := errors.Join(os.Setenv("HF_HUB_OFFLINE", "1"), os.Setenv("EXOC_DEVICE", "cpu"), os.Setenv("EXOC_CLUSTER_LISTEN", "off"), os.Unsetenv("EXOC_JOIN")); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())

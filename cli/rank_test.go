@@ -123,7 +123,8 @@ func TestEveryRankHearsWhyALaunchFailed(t *testing.T) {
 		`nope" does not exist`:                              {"run TINY hi", "run ./nope hi"},
 		"the prompt is empty":                               {"run TINY", "run TINY"},
 		"context of 2":                                      {"run TINY a_b_c_d --context 2", "run TINY --context 2"},
-		"serve one model":                                   {"serve", "serve TINY"},
+		"serve one model":                                   {"serve", "serve"},
+		"--peer is for a node":                              {"serve TINY --peer a", "serve TINY --peer a"},
 		"started 2 ranks, but the options ask for 3 shards": {"run TINY hi --shards 3", "serve TINY --shards 3"},
 	} {
 		for _, r := range launch(t, "", lines...) {

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"math"
+	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -14,49 +17,84 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 
-	"exoc/engine"
+	"exoc/cluster"
 	"exoc/engine/native"
 	"exoc/server"
 )
 
 const defaultAddress = "127.0.0.1:52415"
 
+func init() { cluster.ServeRank() }
+
 func serveCommand() *cli.Command {
 	return &cli.Command{
-		Name: "serve", Usage: "serve this machine's models in the APIs of OpenAI, Anthropic and Ollama", ArgsUsage: "[MODEL]",
-		Description: "MODEL is loaded first, and answers clients that ask for a vendor's model. Others that are on disk load when a request names them.",
+		Name: "serve", Usage: "be a node of a cluster, and serve its models in the APIs of OpenAI, Anthropic, Ollama and exo", ArgsUsage: "[MODEL]",
+		Description: "MODEL is loaded first, and answers clients that ask for a vendor's model. Others that the cluster has on disk load when a request names them.",
 		Flags: slices.Concat([]cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: defaultAddress, Usage: "listen on `ADDRESS`; any but loopback needs a key"},
+			&cli.IntFlag{Name: "api-port", DefaultText: "52415", Usage: "listen on port `N` of loopback"},
 			&cli.StringFlag{Name: "api-key", EnvVars: []string{"EXOC_API_KEY"}, Usage: "ask every client for `KEY`"},
 			&cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from `ORIGIN` call the server; may be repeated"},
 			&cli.IntFlag{Name: "queue", Value: server.DefaultQueue, Usage: "refuse requests while `N` are under way"},
 			&cli.DurationFlag{Name: "drain", Value: server.DefaultDrain, Usage: "when told to stop, let requests go on for `TIME`"},
-		}, batchFlags(), workFlags()),
+		}, nodeFlags(), batchFlags(), workFlags()),
 		Action: serve,
 	}
 }
 
 func serve(c *cli.Context) error {
 	options, err := batchOptions(c)
-	if err := cmp.Or(arguments(c, 0, 1), positive(c, "queue"), err); err != nil {
+	if err := cmp.Or(arguments(c, 0, 1), positive(c, "queue"), err, refuseUnderLauncher(c)); err != nil {
 		return err
-	} else if c.Duration("drain") <= 0 {
+	}
+	api := server.Options{
+		Key: strings.TrimSpace(c.String("api-key")), Origins: c.StringSlice("allow-origin"), Queue: c.Int("queue"), Drain: c.Duration("drain"),
+		Version: version(), Log: *zerolog.Ctx(c.Context),
+	}
+	switch port := c.Int("api-port"); {
+	case api.Drain <= 0:
 		return errors.New("--drain must be above 0, such as 30s")
+	case api.Key == "" && c.String("api-key") != "":
+		return errors.New("the API key is blank; give one, or leave it out")
+	case c.IsSet("api-port") && c.IsSet("listen"):
+		return errors.New("--api-port and --listen both say where to listen; leave one out")
+	case port < 0 || port > math.MaxUint16:
+		return fmt.Errorf("--api-port is %d; choose from 0 to %d", port, math.MaxUint16)
+	case !c.Args().Present() && (options.NamesDrafter() || strings.EqualFold(options.Draft, "self")):
+		return errors.New("a drafter is for one model; name it: exoc serve MODEL")
+	case !c.Args().Present() && options.Trace != "":
+		return errors.New("--trace is of one model; name it: exoc serve MODEL")
+	}
+	if err := api.Check(); err != nil {
+		return err
 	}
 	return asRank(c, options, func(options native.Options) error {
-		if whole, err := options.Complete(); err != nil {
-			return err
-		} else if !c.Args().Present() && whole.Draft != whole.WithoutDrafter().Draft {
-			return errors.New("a drafter is for one model; name it: exoc serve MODEL")
-		} else if !c.Args().Present() && options.Launch != nil {
-			return errors.New("the ranks of a launch serve one model; name it: exoc serve MODEL")
-		} else if !c.Args().Present() && options.Trace != "" {
-			return errors.New("--trace is of one model; name it: exoc serve MODEL")
-		} else if !options.Launch.Leads() {
-			return serveShare(c, options)
+		if options.Launch == nil {
+			return serveNode(c, options, api)
+		} else if options.Launch.Leads() {
+			return serveLaunch(c, options, api)
 		}
-		return serveRequests(c, options)
+		return serveShare(c, options)
 	})
+}
+
+// refuseUnderLauncher comes before the ranks meet, which may take long.
+func refuseUnderLauncher(c *cli.Context) error {
+	var refusal error
+	for _, flag := range nodeFlags() {
+		if name := flag.Names()[0]; c.IsSet(name) {
+			refusal = fmt.Errorf("--%s is for a node of a cluster, but a launcher started this process as a rank; leave it out", name)
+		}
+	}
+	if !c.Args().Present() {
+		refusal = errors.New("the ranks of a launch serve one model; name it: exoc serve MODEL")
+	} else if refusal == nil {
+		return nil
+	}
+	if meeting, err := native.FindMeeting(); meeting == nil {
+		return err
+	}
+	return refusal
 }
 
 // serveShare outlasts a launcher's signal, which comes to all ranks at once, for as long as rank 0 may drain.
@@ -74,25 +112,29 @@ func serveShare(c *cli.Context, options native.Options) error {
 	return suggestPull(c, err)
 }
 
-func serveRequests(c *cli.Context, options native.Options) (err error) {
-	log, key := zerolog.Ctx(c.Context), strings.TrimSpace(c.String("api-key"))
-	if key == "" && c.String("api-key") != "" {
-		return errors.New("the API key is blank; give one, or leave it out")
-	}
-	models := server.NewModels(c.Context, options)
-	defer func() { err = errors.Join(err, models.Close()) }()
-	models.Load = func(ctx context.Context, path string, o native.Options) (*engine.Model, error) {
-		o.Trace, options.Trace = options.Trace, "" // only the first to load has the file; they load one at a time
-		return native.Load(ctx, path, o)
-	}
-	s, err := server.New(server.Options{
-		Models: models, Key: key, Origins: c.StringSlice("allow-origin"), Queue: c.Int("queue"), Drain: c.Duration("drain"), Version: version(), Log: *log,
+// serveLaunch is rank 0's part.
+func serveLaunch(c *cli.Context, options native.Options, api server.Options) error {
+	return withListener(c, func(ctx context.Context, listener net.Listener) (err error) {
+		model, err := native.Load(ctx, c.Args().First(), options)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, model.Close()) }()
+		if api.Models, err = server.OneModel(ctx, options.Hub, c.Args().First(), model); err != nil {
+			return err
+		}
+		return serveOn(ctx, listener, api)
 	})
-	if err != nil {
-		return err
+}
+
+// withListener gives some work the API's listener, and a context that ends when it is time to drain.
+// Clients that come while the model loads wait in the listener's queue.
+func withListener(c *cli.Context, work func(context.Context, net.Listener) error) error {
+	address := c.String("listen")
+	if c.IsSet("api-port") {
+		address = fmt.Sprint("127.0.0.1:", c.Int("api-port"))
 	}
-	// Clients that come while the model loads wait in the listener's queue.
-	listener, err := server.Listen(c.String("listen"), key)
+	listener, err := server.Listen(address, c.String("api-key"))
 	if err != nil {
 		return err
 	}
@@ -105,19 +147,16 @@ func serveRequests(c *cli.Context, options native.Options) (err error) {
 		signal.Reset(os.Interrupt, syscall.SIGTERM) // a second signal, of either kind, ends the process at once
 		drain()
 	})()
-	ready := log.With().Str("url", "http://"+listener.Addr().String())
-	if c.Args().Present() {
-		id, err := models.Start(ctx, c.Args().First())
-		if err == nil && options.Launch != nil {
-			err = models.Hold(ctx)
-		}
-		if ctx.Err() != nil {
-			return context.Cause(c.Context)
-		} else if err != nil {
-			return suggestPull(c, err)
-		}
-		ready = ready.Str("model", id)
+	if err = work(ctx, listener); ctx.Err() != nil && errors.Is(err, context.Canceled) { // it was still loading
+		return context.Cause(c.Context)
 	}
-	new(ready.Logger()).Info().Msg("serving")
+	return suggestPull(c, err)
+}
+
+func serveOn(ctx context.Context, listener net.Listener, api server.Options) error {
+	s, err := server.New(api)
+	if err != nil {
+		return err
+	}
 	return s.Serve(ctx, listener)
 }

@@ -7,7 +7,10 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -65,12 +68,72 @@ func TestCtrlCEndsADrainAtOnce(t *testing.T) {
 	}
 }
 
+// startNode returns the API's URL, what the node said before it served, and a way to stop it.
+func startNode(t *testing.T, line string, variables ...string) (url, said string, stop func()) {
+	cmd := exocProcess(t, "serve --api-port 0")
+	cmd.Args = append(cmd.Args, strings.Fields(strings.Replace(line, "TINY", tiny, 1))...) // a key may hold a _
+	cmd.Env, cmd.Stderr = append(cmd.Env, variables...), nil
+	logs, err := cmd.StderrPipe()
+	check(t, err, cmd.Start())
+	found := false
+	for lines := bufio.NewScanner(logs); !found && lines.Scan(); said += lines.Text() + "\n" {
+		_, url, found = strings.Cut(lines.Text(), "url=")
+	}
+	if !found {
+		t.Fatalf("%s ends with %v: %s", line, cmd.Wait(), said)
+	}
+	stop = sync.OnceFunc(func() {
+		check(t, cmd.Process.Signal(syscall.SIGTERM))
+		_, _ = io.Copy(io.Discard, logs)
+		check(t, cmd.Wait())
+	})
+	return url, said, stop
+}
+
+func complete(t *testing.T, url string) {
+	response, err := http.Post(url+"/v1/completions", "", strings.NewReader(`{"model": "llama-f32", "prompt": "a", "max_tokens": 3, "ignore_eos": true}`))
+	check(t, err)
+	body, err := io.ReadAll(response.Body)
+	if check(t, err, response.Body.Close()); !strings.Contains(string(body), `"completion_tokens":3`) {
+		t.Errorf("got %s", body)
+	}
+}
+
+func TestServeNeedsNoHomeThatItCanWrite(t *testing.T) {
+	trace := filepath.Join(t.TempDir(), "trace.json")
+	url, said, stop := startNode(t, "TINY --max-memory 2GB --trace "+trace, "EXOC_HOME=/dev/null/home", "EXOC_CLUSTER_LISTEN=127.0.0.1:0")
+	complete(t, url)
+	if stop(); !strings.Contains(said, "stays alone") || strings.Contains(said, "--join") || traced(t, trace)["op0"] == 0 {
+		t.Errorf("it says %s", said)
+	}
+}
+
+func TestANodeJoinsByTheLineThatTheFirstPrints(t *testing.T) {
+	first := []string{"EXOC_HOME=" + t.TempDir(), "EXOC_CLUSTER_LISTEN=127.0.0.1:0"}
+	_, said, stopFirst := startNode(t, "TINY", first...)
+	line := regexp.MustCompile(`(?m)^exoc serve (--join .*)$`).FindStringSubmatch(said)
+	if line == nil {
+		t.Fatalf("it says %s", said)
+	}
+	url, second, stopSecond := startNode(t, line[1], "EXOC_HOME="+t.TempDir(), "EXOC_CLUSTER_LISTEN=127.0.0.1:0")
+	complete(t, url)
+	stopSecond()
+	stopFirst()
+	_, again, stopFirst := startNode(t, "", first...)
+	if stopFirst(); strings.Contains(second+again, "--join") {
+		t.Errorf("nodes that have peers say %s", second+again)
+	}
+}
+
 func TestBadServeCommands(t *testing.T) {
+	t.Setenv("EXOC_HOME", t.TempDir())
 	t.Setenv("EXOC_API_KEY", "")
 	for line, want := range map[string]string{
 		"serve --listen :0": "needs a key", "serve --listen 127.0.0.1": "such as 127.0.0.1:52415", "serve --allow-origin *": "not an origin",
 		"serve --queue 0": "--queue is 0", "serve --drain 0s": "--drain", "serve --kv f64": "f64", "serve a b": "arguments (2)",
 		"serve ./nope --listen 127.0.0.1:0": "does not exist", "serve --cache 64 --context 65": "does not fit a cache of 64",
+		"serve --api-port 1 --listen 127.0.0.1:0": "leave one out", "serve --api-port 65536": "0 to 65535", "serve --max-memory 24": "such as 24GiB",
+		"serve --max-memory lots": "such as 24GiB", "serve --join _": "--join is empty", "serve --draft self": "name it", "serve --payload bf16": "bf16",
 	} {
 		exoc("", line).refused(t, want)
 	}

@@ -243,6 +243,8 @@ func TestAMessageThatFailsEndsInAnError(t *testing.T) {
 	if got := s.do("POST /v1/messages", body+"}"); got.status != 500 || got.at("error.type") != "api_error" {
 		t.Errorf("got %+v", got)
 	}
+	s, a = serveActor(t, Options{})
+	a.say("ABC", diesAtTheThirdToken)
 	got := s.do("POST /v1/messages", body+`, "stream": true}`).body
 	if checkInOrder(t, got, `"B"`, "event: error", "rank 1 died", "api_error"); strings.Contains(got, "message_stop") || strings.Contains(got, "message_delta") {
 		t.Errorf("got %s", got)

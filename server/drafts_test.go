@@ -1,20 +1,21 @@
 package server
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
 
-	"exoc/engine"
 	"exoc/engine/draft"
 	"exoc/engine/native"
 )
 
 func TestGuessesShowInUsageAndMetrics(t *testing.T) {
-	s := setUp{model: tiny, options: native.Options{Threads: 1, Draft: "self", DraftDepth: 3}}.start(t)
+	s := setUp{model: tiny, options: native.Options{Threads: 1, Draft: "self", DraftDepth: 3}, node: true}.start(t)
 	p := userSays(tinyName, "Hello")
 	p.MaxTokens, p.Temperature = openai.Int(20), openai.Float(0)
 	client := s.chatClient()
@@ -32,15 +33,32 @@ func TestGuessesShowInUsageAndMetrics(t *testing.T) {
 }
 
 func TestOnlyTheFirstModelHasTheDrafter(t *testing.T) {
-	m := NewModels(t.Context(), native.Options{Draft: "some/drafter"})
-	m.first = &listing{name: "first"}
-	for name, want := range map[string]string{"first": "some/drafter", "other": "auto"} {
-		m.Load = func(_ context.Context, _ string, o native.Options) (*engine.Model, error) {
-			if o.Draft != want {
-				t.Errorf("the %s model drafts with %q", name, o.Draft)
-			}
-			return nil, nil
-		}
-		must(m.loadInRoom(&entry{listing: listing{name: name}}))
+	s := setUp{model: "org/a", options: native.Options{Hub: shelf(t), Threads: 1, Draft: "org/c"}, node: true}.start(t)
+	s.ask("org/b")
+	if got := s.drafters(); got != "org/a:org/c org/b:" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func (s *testServer) drafters() string {
+	var all []string
+	for _, i := range s.Node.View().Instances {
+		all = append(all, i.Model.Name+":"+i.Drafter.Name)
+	}
+	return strings.Join(all, " ")
+}
+
+func TestACardGivesSamplingAndADrafter(t *testing.T) {
+	h := shelf(t)
+	cards := filepath.Join(os.Getenv("EXOC_HOME"), "cards")
+	must(0, os.Mkdir(cards, 0o700))
+	for name, drafter := range map[string]string{"a": "org/c", "b": "org/absent"} {
+		text := fmt.Sprintf("model_id = 'org/%s'\ndrafter = %q\n[sampling_defaults]\ntemperature = 0.5\ntop_p = 0.75", name, drafter)
+		must(0, os.WriteFile(filepath.Join(cards, name+".toml"), []byte(text), 0o600))
+	}
+	s := setUp{options: native.Options{Hub: h, Threads: 1}}.start(t)
+	s.do("POST /v1/responses", `{"model": "org/a", "input": "Q", "max_output_tokens": 16, "top_p": 0.25}`).expect(t, "temperature", "0.5", "top_p", "0.25")
+	if got := s.ask("org/b"); got.status != 200 || s.drafters() != "org/a:org/c org/b:" || strings.Count(s.logs.text(), "without its card's drafter") != 1 {
+		t.Errorf("got %+v with the drafters %s, and the log has %s", got, s.drafters(), s.logs.text())
 	}
 }

@@ -30,6 +30,8 @@ type exchange struct {
 	// model and modelName are set by useModel.
 	model     *engine.Model
 	modelName string
+	// sampling is that of the query that was last prepared.
+	sampling engine.Sampling
 
 	status  int // once it is written
 	places  int // in the queue
@@ -52,6 +54,7 @@ func (s *Server) run(r route, w http.ResponseWriter, request *http.Request) {
 		f := failureOf(err, http.StatusInternalServerError)
 		if outcome = f.status; outcome >= http.StatusInternalServerError { // other messages may quote the request
 			s.Log.Error().Str("route", r.pattern).Str("model", x.modelName).Msg(f.message)
+			f = &failure{status: f.status, code: f.code, param: f.param, message: s.Models.withoutPaths(f.message)}
 		}
 		x.fail(f)
 	}

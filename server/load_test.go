@@ -31,16 +31,16 @@ func variedChat(i int) string {
 	return fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}], "seed": %d, "max_tokens": %d, "logprobs": true, %s`, text, i, 5+i*7%40, settings)
 }
 
-// chatsAlone runs each on a server that has seen nothing else. Their choices have every token, with its log probability.
+// chatsAlone runs each on a server that has seen nothing else, and has no node. Their choices have every token, with its log probability.
 func chatsAlone(t *testing.T, u setUp, count int, chat func(int) string) (want []string) {
-	s := u.start(t)
-	defer s.stop()
+	u.node, u.options.Hub = false, emptyHub(t)
 	for i := range count {
+		s := u.start(t)
 		got := s.do("POST /v1/chat/completions", chat(i)+"}")
 		if want = append(want, got.at("choices")); got.status != 200 {
 			t.Fatalf("%s: got %+v", chat(i), got)
 		}
-		s.Models.unloadIdle(func(*entry) bool { return true }, "the test wants a cold cache")
+		s.stop()
 	}
 	return want
 }
@@ -67,7 +67,7 @@ func TestSixteenAtOnceEqualTheirSoloRuns(t *testing.T) {
 	for _, o := range []native.Options{{}, {Shards: 2}, {Shards: 2, Split: "pipeline"}} {
 		t.Run(fmt.Sprint(o.Shards, o.Split), func(t *testing.T) {
 			o.Threads, o.Sequences = 1, 32
-			checkSixteenAtOnce(t, setUp{model: tinyModels + "llama-gguf-q4_0/model.gguf", options: o}, variedChat)
+			checkSixteenAtOnce(t, setUp{model: tinyModels + "llama-gguf-q4_0/model.gguf", options: o, node: true}, variedChat)
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"net/http"
 	"strconv"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"exoc/cluster"
 	"exoc/engine"
 	"exoc/engine/op"
 )
@@ -21,10 +23,19 @@ type metrics struct {
 	firstTokens *prometheus.HistogramVec
 }
 
-func newMetrics(models *Models) *metrics {
+func newMetrics(models Models, node *cluster.Node) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), batchCollector{models})
 	with := promauto.With(registry)
+	if node != nil {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: "exoc_nodes_live", Help: "Nodes that are there, this one too."}, func() float64 {
+			return float64(len(node.View().Live()))
+		})
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: "exoc_nodes_lost", Help: "Nodes that were, and are not now."}, func() float64 {
+			v := node.View()
+			return float64(len(v.Nodes) - len(v.Live()))
+		})
+	}
 	return &metrics{
 		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 		requests: with.NewCounterVec(prometheus.CounterOpts{
@@ -76,7 +87,7 @@ var batchMetrics = []batchMetric{
 	newBatchMetric(gauge, "kv_cached_tokens", "The part that is kept for reuse.", func(s engine.Stats) int64 { return int64(s.CachedPages * op.PageSize) }),
 }
 
-type batchCollector struct{ models *Models }
+type batchCollector struct{ models Models }
 
 func (batchCollector) Describe(to chan<- *prometheus.Desc) {
 	for _, m := range batchMetrics {
@@ -85,10 +96,13 @@ func (batchCollector) Describe(to chan<- *prometheus.Desc) {
 }
 
 func (c batchCollector) Collect(to chan<- prometheus.Metric) {
-	for _, e := range c.models.loaded() {
-		stats := e.model.Stats()
+	for name, replicas := range c.models.batches(context.Background()) {
 		for _, m := range batchMetrics {
-			to <- prometheus.MustNewConstMetric(m.description, m.kind, float64(m.of(stats)), e.name)
+			var sum int64
+			for _, stats := range replicas {
+				sum += m.of(stats)
+			}
+			to <- prometheus.MustNewConstMetric(m.description, m.kind, float64(sum), name)
 		}
 	}
 }

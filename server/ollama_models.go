@@ -11,10 +11,10 @@ import (
 
 // ollamaName has a tag, since some clients add one before they look in the list.
 func ollamaName(e entry) string {
-	if strings.Contains(e.name, ":") {
-		return e.name
+	if strings.Contains(e.Name, ":") {
+		return e.Name
 	}
-	return e.name + ":latest"
+	return e.Name + ":latest"
 }
 
 var quantizationName = regexp.MustCompile(`\b(I?Q\d\w*|B?F16|F32|\dBIT)\b`)
@@ -22,7 +22,7 @@ var quantizationName = regexp.MustCompile(`\b(I?Q\d\w*|B?F16|F32|\dBIT)\b`)
 func ollamaDetails(e entry, o outline) object {
 	return object{
 		"parent_model": "", "format": o.format, "family": o.family, "families": []string{o.family}, "parameter_size": "",
-		"quantization_level": quantizationName.FindString(strings.ToUpper(e.name)), "context_length": o.context, "embedding_length": o.hidden,
+		"quantization_level": quantizationName.FindString(strings.ToUpper(e.Name)), "context_length": o.context, "embedding_length": o.hidden,
 	}
 }
 
@@ -41,16 +41,19 @@ func ollamaCapabilities(o outline) (all []string) {
 // describeOllamaModel lists even one that cannot be read, as a request for it says why.
 // Its digest is not of the weights, but changes when they do.
 func describeOllamaModel(x *exchange, e entry) object {
-	o, _ := x.server.Models.outline(e)
+	var o outline
+	if e.here || e.loaded { // a list would otherwise fetch the tokenizer of every model in the cluster
+		o, _ = x.outline(e)
+	}
 	return object{
 		"name": ollamaName(e), "model": ollamaName(e), "modified_at": e.modified.UTC(), "size": e.bytes,
-		"digest":  fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, e.name, e.bytes, e.modified.UnixNano()))),
+		"digest":  fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, e.Name, e.bytes, e.modified.UnixNano()))),
 		"details": ollamaDetails(e, o), "capabilities": ollamaCapabilities(o),
 	}
 }
 
 func listOllamaModels(x *exchange) error {
-	all, err := x.server.Models.list()
+	all, err := x.server.Models.list(x.ctx)
 	if err != nil {
 		return err
 	}
@@ -66,8 +69,7 @@ func listOllamaLoaded(x *exchange) error {
 	var models []object
 	for _, e := range x.server.Models.loaded() {
 		m := describeOllamaModel(x, e)
-		bytes, promised := e.model.Memory()
-		m["size"], m["size_vram"], m["expires_at"], m["context_length"] = bytes-promised, 0, never, e.model.Context()
+		m["size"], m["size_vram"], m["expires_at"], m["context_length"] = e.resident, 0, never, e.context
 		models = append(models, m)
 	}
 	return x.reply(object{"models": models})
@@ -85,11 +87,11 @@ func showOllamaModel(x *exchange) error {
 	if err := x.read(&r); err != nil {
 		return err
 	}
-	e, err := x.server.Models.look(cmp.Or(r.Model, r.Name))
+	e, err := x.findModel(cmp.Or(r.Model, r.Name))
 	if err != nil {
 		return err
 	}
-	o, err := x.server.Models.outline(e)
+	o, err := x.outline(e)
 	if err != nil {
 		return err
 	}
@@ -97,7 +99,7 @@ func showOllamaModel(x *exchange) error {
 		"modelfile": "FROM " + ollamaName(e) + "\n", "parameters": fmt.Sprint("num_ctx ", o.context), "template": o.template,
 		"details": ollamaDetails(e, o), "capabilities": ollamaCapabilities(o), "modified_at": e.modified.UTC(),
 		"model_info": object{
-			"general.architecture": o.family, "general.basename": e.name,
+			"general.architecture": o.family, "general.basename": e.Name,
 			o.family + ".context_length": o.context, o.family + ".embedding_length": o.hidden, o.family + ".block_count": o.layers,
 		},
 	})

@@ -20,19 +20,16 @@ func TestOllamaProbes(t *testing.T) {
 }
 
 func TestOllamaDescribesModelsWithoutLoadingThem(t *testing.T) {
-	s, sh := serveShelf(t, "")
+	s := serveShelf(t, "")
 	cache := os.Getenv("HF_HUB_CACHE")
-	folder := func(name string) string {
-		return filepath.Join(cache, "models--org--"+name, "snapshots", strings.Repeat(name, 40))
-	}
-	must(0, os.WriteFile(filepath.Join(folder("b"), "chat_template.jinja"), []byte("<think>"), 0o600))
-	must(0, os.WriteFile(filepath.Join(folder("c"), "config.json"), []byte(`{"model_type": "bert"}`), 0o600))
+	must(0, os.WriteFile(filepath.Join(shelved("b"), "chat_template.jinja"), []byte("<think>"), 0o600))
+	must(0, os.WriteFile(filepath.Join(shelved("c"), "config.json"), []byte(`{"model_type": "bert"}`), 0o600))
 	tags, shown, broken := s.do("GET /api/tags", ""), s.do("POST /api/show", `{"name": "org/a:latest"}`), s.do("POST /api/show", `{"model": "org/c"}`)
 	tags.expect(t, "models.0.name", "org/a:latest", "models.0.details.family", "llama", "models.1.capabilities", "[completion tools thinking]", "models.2.model", "org/c:latest")
 	shown.expect(t, "capabilities", "[completion tools]", "details.format", "safetensors", "details.embedding_length", "96", "parameters", "num_ctx 512")
 	if !strings.Contains(shown.body, `"llama.context_length":512`) || len(tags.at("models.0.digest")) != 64 || tags.at("models.0.digest") == tags.at("models.1.digest") ||
-		!strings.Contains(broken.at("error"), `"bert" is not supported`) || strings.Contains(tags.body+shown.body+broken.body, cache) || len(sh.loads) > 0 {
-		t.Errorf("after the loads %v, got %s %s %s", sh.loads, tags.body, shown.body, broken.body)
+		!strings.Contains(broken.at("error"), `"bert" is not supported`) || strings.Contains(tags.body+shown.body+broken.body, cache) || len(s.loads()) > 0 {
+		t.Errorf("after the loads %v, got %s %s %s", s.loads(), tags.body, shown.body, broken.body)
 	}
 }
 
@@ -44,7 +41,7 @@ func TestAGGUFFileHasAnOutline(t *testing.T) {
 }
 
 func TestOllamaLoadsAndUnloads(t *testing.T) {
-	s, _ := serveShelf(t, "")
+	s := serveShelf(t, "")
 	for _, step := range []struct{ route, body, reason, loaded string }{
 		{"generate", `"keep_alive": -1`, "load", "org/a:latest"},
 		{"generate", `"keep_alive": 0`, "unload", ""},

@@ -80,11 +80,9 @@ func (r ollamaReply) body(p ollamaPart, reason string) object {
 func (r ollamaReply) answer(q query) error {
 	x, empty := r.x, q.Messages == nil && q.Raw == ""
 	if empty && bool(r.request.Unload) {
-		e, err := x.server.Models.look(q.model)
-		if err != nil {
+		if err := x.unloadOnRequest(q.model); err != nil {
 			return err
 		}
-		x.unloadOnRequest(e.name)
 		return x.reply(r.body(ollamaPart{}, "unload"))
 	} else if err := r.request.load(x); err != nil {
 		return err
@@ -100,7 +98,9 @@ func (r ollamaReply) answer(q query) error {
 		return err
 	}
 	if *cmp.Or(r.request.Stream, new(true)) {
-		x.openLines(func(f *failure) { _ = x.stream.line(ollama.errorBody(f)) })
+		if err := x.openLines(r.body(ollamaPart{}, ""), func(f *failure) { _ = x.stream.line(ollama.errorBody(f)) }); err != nil {
+			return err
+		}
 	}
 	return r.generate(p, loaded)
 }

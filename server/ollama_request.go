@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"fmt"
 	"strings"
@@ -21,14 +22,18 @@ func (r *ollamaRequest) load(x *exchange) error {
 	r.Options.warn(x)
 	err := x.useModel(r.Model)
 	if err == nil && r.Unload {
-		x.cleanUp = append(x.cleanUp, func() { x.unloadOnRequest(x.modelName) })
+		x.cleanUp = append(x.cleanUp, func() { _ = x.unloadOnRequest(x.modelName) }) // its reply has gone
 	}
 	return err
 }
 
 // unloadOnRequest leaves a model that others are using.
-func (x *exchange) unloadOnRequest(name string) {
-	x.server.Models.unloadIdle(func(e *entry) bool { return e.name == name }, "a request's keep_alive is 0")
+func (x *exchange) unloadOnRequest(name string) error {
+	e, err := x.findModel(name)
+	if err != nil {
+		return err
+	}
+	return x.server.Models.unload(context.WithoutCancel(x.ctx), e, "a request's keep_alive is 0")
 }
 
 // ollamaTextRequest has those of both chat and generate.

@@ -192,9 +192,9 @@ var badOllamaRequests = []struct {
 	status      int
 	want        string
 }{
-	{"chat", `{"model": "nope"`, 404, `"nope" is not on this machine`},
-	{"chat", `{"model": "nope", "keep_alive": 0`, 404, `"nope" is not on this machine`},
-	{"show", `{"name": "` + tiny + `"`, 404, "is not on this machine"},
+	{"chat", `{"model": "nope"`, 404, `"nope" is not on this server`},
+	{"chat", `{"model": "nope", "keep_alive": 0`, 404, `"nope" is not on this server`},
+	{"show", `{"name": "` + tiny + `"`, 404, "is not on this server"},
 	{"chat", `{"model": "llama-f32", "messages": [{"role": "user", "images": ["AA=="]}]`, 400, "messages.0.images: "},
 	{"chat", `{"model": "llama-f32", "messages": [{"role": "king"}]`, 400, "messages.0.role: "},
 	{"chat", ollamaHello + `, "think": true`, 400, "does not support thinking"},

@@ -3,31 +3,31 @@ package server
 // describeModel has the fields of both OpenAI and Anthropic, since they share the route.
 func describeModel(e entry) object {
 	description := object{
-		"id": e.name, "object": "model", "created": max(e.modified.Unix(), 0), "owned_by": "exoc", "loaded": e.model != nil,
-		"type": "model", "display_name": e.name, "created_at": e.modified.UTC(),
+		"id": e.Name, "object": "model", "created": max(e.modified.Unix(), 0), "owned_by": "exoc", "loaded": e.loaded,
+		"type": "model", "display_name": e.Name, "created_at": e.modified.UTC(),
 	}
-	if e.model != nil {
-		description["context_length"] = e.model.Context()
+	if e.loaded {
+		description["context_length"] = e.context
 	}
 	return description
 }
 
 func listModels(x *exchange) error {
-	all, err := x.server.Models.list()
+	all, err := x.server.Models.list(x.ctx)
 	if err != nil {
 		return err
 	}
 	list := object{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
 	data := []object{}
 	for _, e := range all {
-		data, list["first_id"], list["last_id"] = append(data, describeModel(e)), all[0].name, e.name
+		data, list["first_id"], list["last_id"] = append(data, describeModel(e)), all[0].Name, e.Name
 	}
 	list["data"] = data
 	return x.reply(list)
 }
 
 func showModel(x *exchange) error {
-	e, err := x.server.Models.look(x.r.PathValue("name"))
+	e, err := x.findModel(x.r.PathValue("name"))
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,9 @@ package server
 
 import (
 	"cmp"
+	"fmt"
 
+	"exoc/cluster/store"
 	"exoc/engine/chat"
 	"exoc/engine/dialect"
 	"exoc/engine/model"
@@ -17,20 +19,27 @@ type outline struct {
 	embeds                   bool // it was made to, though any model can
 }
 
-// outline loads no weights. Its context is the one that the model has here, or will have at most.
-func (m *Models) outline(e entry) (outline, error) {
-	known, ok := m.outlines.Load(e.listing)
+type outlineKey struct {
+	store.Ref
+	modified int64
+}
+
+// outline loads no weights. Its context is the one that the model has, or will have at most.
+func (x *exchange) outline(e entry) (o outline, err error) {
+	key := outlineKey{e.Ref, e.modified.UnixNano()}
+	known, ok := x.server.outlines.Load(key)
 	if !ok {
-		o, err := readOutline(e.path)
-		if err != nil {
-			return outline{}, e.failed(err)
+		path, err := x.server.Models.headers(x.ctx, e)
+		if err == nil {
+			o, err = readOutline(path)
 		}
-		known, _ = m.outlines.LoadOrStore(e.listing, o)
+		if err != nil {
+			return outline{}, fmt.Errorf("read %s: %w", e.Name, err)
+		}
+		known, _ = x.server.outlines.LoadOrStore(key, o)
 	}
-	o := known.(outline)
-	if o.context = cmp.Or(m.options.Context, o.context); e.model != nil {
-		o.context = e.model.Context()
-	}
+	o = known.(outline)
+	o.context = cmp.Or(e.context, o.context)
 	return o, nil
 }
 

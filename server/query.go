@@ -15,7 +15,7 @@ import (
 type query struct {
 	model string
 	engine.Request
-	// settings go over the model's own, to make the request's Sampling.
+	// settings go over those of the model and its card, to make the request's Sampling.
 	settings engine.Settings
 }
 
@@ -24,11 +24,15 @@ func (x *exchange) useModel(name string) error {
 	if x.model != nil {
 		return nil
 	}
-	e, err := x.server.Models.acquire(x.ctx, name)
+	e, err := x.findModel(name)
 	if err != nil {
 		return err
 	}
-	x.model, x.modelName, x.cleanUp = e.model, e.name, append(x.cleanUp, func() { x.server.Models.release(e) })
+	model, release, err := x.server.Models.use(x.ctx, e)
+	if err != nil {
+		return err
+	}
+	x.model, x.modelName, x.cleanUp = model, e.Name, append(x.cleanUp, release)
 	return nil
 }
 
@@ -40,11 +44,13 @@ func (x *exchange) prepare(q query) (_ *engine.Prepared, err error) {
 	if err := x.useModel(q.model); err != nil {
 		return nil, err
 	}
-	sampling, err := q.settings.Over(x.model.DefaultSampling())
+	usual, err := x.server.Models.sampling(x.modelName, q.Thinking).Over(x.model.DefaultSampling())
 	if err != nil {
+		return nil, fmt.Errorf("the card of %s: %w", x.modelName, err)
+	} else if x.sampling, err = q.settings.Over(usual); err != nil {
 		return nil, blameRequest(err)
 	}
-	q.Sampling = &sampling
+	q.Sampling = new(x.sampling)
 	p, err := x.model.Prepare(x.ctx, q.Request)
 	if x.ctx.Err() != nil {
 		return nil, context.Cause(x.ctx)

@@ -91,7 +91,7 @@ func (w *responseWriter) watch(e engine.Event) error {
 	if w.request.scored() {
 		w.fresh = append(w.fresh, w.x.scoreOf(e)...)
 	}
-	if err := w.segments.add(w, e.Deltas); err != nil || w.x.stream == nil || time.Since(w.lastSent) < silence {
+	if err := w.segments.add(w, e.Deltas); err != nil || w.x.stream == nil || time.Since(w.lastSent) < w.x.server.silence {
 		return err
 	}
 	return w.sendProgress("response.in_progress") // Codex gives up on a long prefill if it gets only comments
@@ -117,8 +117,7 @@ func (w *responseWriter) fail(f *failure) {
 }
 
 func (w *responseWriter) response(status string) object {
-	r := w.request
-	sampling, _ := r.Over(w.x.model.DefaultSampling()) // prepare has checked it
+	r, sampling := w.request, w.x.sampling
 	orElse := func(value jsontext.Value, standard string) jsontext.Value {
 		if given(value) {
 			return value

@@ -208,6 +208,8 @@ func TestAResponseThatFailsSaysSoAndIsNotStored(t *testing.T) {
 	if got := s.do("POST /v1/responses", `{"input": "Q"}`); got.status != 500 || got.at("error.type") != "server_error" {
 		t.Errorf("got %+v", got)
 	}
+	s, a = serveActor(t, Options{})
+	a.say("ABC", diesAtTheThirdToken)
 	got := s.do("POST /v1/responses", `{"input": "Q", "stream": true}`).body
 	if checkInOrder(t, got, `"B"`, "event: error", "event: response.failed", `"server_error"`, "rank 1 died", `"failed"`); strings.Contains(got, `"completed"`) {
 		t.Errorf("got %s", got)

@@ -39,7 +39,7 @@ const (
 
 // Options describe a server.
 type Options struct {
-	Models *Models
+	Models Models
 	// Node, if set, adds exo's cluster API and the dashboard.
 	Node *cluster.Node
 	// Key, if set, is what every client must give. Without one the server listens only on loopback.
@@ -60,6 +60,8 @@ type Server struct {
 	mux       *http.ServeMux
 	metrics   *metrics
 	responses responseStore
+	outlines  sync.Map // by outlineKey
+	silence   time.Duration
 
 	mutex    sync.Mutex
 	queued   int
@@ -74,18 +76,24 @@ type route struct {
 	handle  func(*exchange) error
 }
 
-// New returns a server of some models, which the caller closes afterwards.
-func New(o Options) (*Server, error) {
+// Check finds what New would refuse. It needs no Models yet.
+func (o Options) Check() error {
 	if o.Queue < 0 || o.Drain < 0 {
-		return nil, fmt.Errorf("the queue is %d and the drain %v; neither can be negative", o.Queue, o.Drain)
+		return fmt.Errorf("the queue is %d and the drain %v; neither can be negative", o.Queue, o.Drain)
 	}
-	origins, err := checkOrigins(o.Origins)
-	if err != nil {
+	_, err := checkOrigins(o.Origins)
+	return err
+}
+
+// New returns a server of some models.
+func New(o Options) (*Server, error) {
+	if err := o.Check(); err != nil {
 		return nil, err
 	}
-	o.Origins, o.Queue, o.Drain = origins, cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Drain, DefaultDrain)
-	s := &Server{Options: o, mux: http.NewServeMux(), underWay: map[string]*exchange{}, ignored: map[string]bool{}}
-	s.metrics = newMetrics(o.Models)
+	o.Origins, _ = checkOrigins(o.Origins) // as Check has
+	o.Queue, o.Drain = cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Drain, DefaultDrain)
+	s := &Server{Options: o, mux: http.NewServeMux(), silence: silence, underWay: map[string]*exchange{}, ignored: map[string]bool{}}
+	s.metrics = newMetrics(o.Models, o.Node)
 	routes := slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes)
 	if o.Node != nil {
 		routes = slices.Concat(routes, exoClusterRoutes, dashboardRoutes)
@@ -148,6 +156,11 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		Handler: s, ReadHeaderTimeout: patience, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return life },
 	}
+	ready := s.Log.Info().Str("url", "http://"+listener.Addr().String())
+	if e, ok := s.Models.first(); ok {
+		ready.Str("model", e.Name)
+	}
+	ready.Msg("serving")
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	select {

@@ -2,7 +2,7 @@ package server
 
 import (
 	"bufio"
-	"errors"
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -11,9 +11,15 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"exoc/cluster"
+	"exoc/engine"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	cluster.ServeRank()
+	goleak.VerifyTestMain(m)
+}
 
 // eventually waits for what another goroutine is about to bring about.
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -107,23 +113,67 @@ func TestDrain(t *testing.T) {
 	}
 }
 
-func TestAModelThatFailsSaysSoAndIsLoadedAgain(t *testing.T) {
-	s, a := serveActor(t, Options{})
-	a.say("ABC", func(said int) error {
-		if said == 2 {
-			return errors.New("rank 1 died")
-		}
-		return nil
-	})
-	if got := s.do("POST /v1/chat/completions", hello+"}"); got.status != 500 || got.at("error.message") != "rank 1 died" {
+func TestAModelThatFailsSaysSo(t *testing.T) {
+	failing := func(rest string) answer {
+		s, a := serveActor(t, Options{})
+		a.say("ABC", diesAtTheThirdToken)
+		return s.do("POST /v1/chat/completions", hello+rest)
+	}
+	if got := failing("}"); got.status != 500 || got.at("error.message") != "rank 1 died" {
 		t.Errorf("got %+v", got)
 	}
-	if got := s.do("POST /v1/chat/completions", hello+`, "stream": true}`); !strings.Contains(got.body, `"B"`) || !strings.Contains(got.body, "rank 1 died") ||
+	if got := failing(`, "stream": true}`); !strings.Contains(got.body, `"B"`) || !strings.Contains(got.body, "rank 1 died") ||
 		strings.Contains(got.body, "[DONE]") || strings.Contains(got.body, `"stop"`) {
 		t.Errorf("got %+v", got)
 	}
-	a.say("ABC", nil)
-	if got := s.do("POST /v1/chat/completions", hello+"}"); got.at("choices.0.message.content") != "ABC" {
-		t.Errorf("got %+v", got)
+}
+
+// mover has only empty events after a reply's first token, as while its instance is placed again, until it is told to go on.
+type mover struct {
+	engine.Worker
+	goOn chan struct{}
+}
+
+func (m mover) Work(ctx context.Context, t engine.Task, tell func(engine.Event) error) (engine.Outcome, error) {
+	moved := false
+	return m.Worker.Work(ctx, t, func(e engine.Event) error {
+		err := tell(e)
+		for err == nil && e.Chosen != nil && !moved {
+			select {
+			case <-m.goOn:
+				moved = true
+			case <-time.After(time.Millisecond):
+				err = tell(engine.Event{Read: e.Read, Cached: e.Cached})
+			}
+		}
+		return err
+	})
+}
+
+func TestEveryAPIKeepsItsClientWhileAReplyMoves(t *testing.T) {
+	a, model := newActor()
+	m := mover{model.Worker, make(chan struct{})}
+	s := setUp{model: tiny, loaded: engine.NewFront(a.text, m)}.start(t)
+	s.silence = 20 * time.Millisecond
+	a.say("AB", nil)
+	for _, tc := range []struct{ route, body, sign, end string }{
+		{"/v1/chat/completions", hello, ": keep-alive", "[DONE]"},
+		{"/v1/completions", `{"prompt": "Q"`, ": keep-alive", "[DONE]"},
+		{"/v1/responses", `{"input": "Q"`, "event: response.in_progress", `"output_text":"AB"`},
+		{"/v1/messages", hello + `, "max_tokens": 9`, "event: ping", "message_stop"},
+		{"/api/generate", `{"prompt": "Q"`, `"response":""`, `"done_reason":"stop"`},
+	} {
+		response := must(http.Post(s.url+tc.route, "", strings.NewReader(tc.body+`, "stream": true}`)))
+		lines := bufio.NewReader(response.Body)
+		for _, want := range []string{`"A"`, tc.sign} {
+			for line := ""; !strings.Contains(line, want); {
+				line = must(lines.ReadString('\n'))
+			}
+		}
+		m.goOn <- struct{}{}
+		if rest := string(must(io.ReadAll(lines))); !strings.Contains(rest, `"B"`) || !strings.Contains(rest, tc.end) {
+			t.Errorf("%s goes on with %s", tc.route, rest)
+		}
+		must(0, response.Body.Close())
 	}
 }

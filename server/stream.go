@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// silence is how long a stream may say nothing, as while a request waits. Proxies and clients end those that are quiet for long.
+// silence is how long a stream may say nothing, as while a request waits or its model is placed again.
+// Proxies and clients end those that are quiet for long.
 const silence = 10 * time.Second
 
 // stream is a reply that goes out in parts. Its status is 200 whatever follows, so each API must be able to say in it that it failed.
@@ -26,9 +27,13 @@ func (x *exchange) openEvents(fail func(*failure)) (*stream, error) {
 	return s, s.write([]byte(": keep-alive\n"))
 }
 
-// openLines starts a JSON value a line.
-func (x *exchange) openLines(fail func(*failure)) *stream {
-	return x.open("application/x-ndjson", "", fail)
+// openLines starts a JSON value a line. They have no comments, so a value that says nothing breaks a silence.
+func (x *exchange) openLines(nothing any, fail func(*failure)) error {
+	keepAlive, err := encode(nothing)
+	if err == nil {
+		x.open("application/x-ndjson", string(keepAlive)+"\n", fail)
+	}
+	return err
 }
 
 func (x *exchange) open(contentType, keepAlive string, fail func(*failure)) *stream {
@@ -39,7 +44,7 @@ func (x *exchange) open(contentType, keepAlive string, fail func(*failure)) *str
 	x.writeHeader(http.StatusOK)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.quiet = time.AfterFunc(silence, func() { _ = s.write([]byte(keepAlive)) }) // a failure cancels the exchange
+	s.quiet = time.AfterFunc(x.server.silence, func() { _ = s.write([]byte(keepAlive)) }) // a failure cancels the exchange
 	x.stream, x.cleanUp = s, append(x.cleanUp, func() {
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
@@ -55,7 +60,7 @@ func (s *stream) write(data []byte) error {
 	if s.over {
 		return nil
 	}
-	s.quiet.Reset(silence)
+	s.quiet.Reset(s.x.server.silence)
 	return s.x.send(data)
 }
 

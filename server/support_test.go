@@ -15,6 +15,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"exoc/cluster"
 	"exoc/engine"
 	"exoc/engine/hub"
 	"exoc/engine/native"
@@ -67,12 +68,14 @@ func (b *lockedBuffer) text() string {
 	return b.String()
 }
 
-// setUp describes a test's server. The zero value serves no model.
+// setUp describes a test's server. The zero value is a node that is alone, and has no model.
 type setUp struct {
 	model   string
 	options native.Options
 	server  Options
-	load    func(context.Context, string, native.Options) (*engine.Model, error)
+	// A model runs in this process, as under a launcher, unless node is set. loaded stands in for its weights.
+	node   bool
+	loaded *engine.Model
 }
 
 func (u setUp) start(t *testing.T) *testServer {
@@ -83,11 +86,18 @@ func (u setUp) start(t *testing.T) *testServer {
 	}
 	u.options.Device, u.server.Log = "cpu", zerolog.New(s.logs)
 	ctx, cancel := context.WithCancel(u.server.Log.WithContext(context.Background()))
-	if u.server.Models = NewModels(ctx, u.options); u.load != nil {
-		u.server.Models.Load = u.load
-	}
-	if u.model != "" {
-		must(u.server.Models.Start(ctx, u.model))
+	var models io.Closer
+	if u.node || u.model == "" {
+		u.server.Node = must(cluster.Start(ctx, cluster.Config{Dir: t.TempDir(), Listen: "off", Options: u.options}))
+		all := NewNodeModels(ctx, u.server.Node)
+		if u.server.Models, models = all, u.server.Node; u.model != "" {
+			must(0, all.Start(ctx, u.model))
+		}
+	} else {
+		if u.loaded == nil {
+			u.loaded = must(native.Load(ctx, u.model, u.options))
+		}
+		u.server.Models, models = must(OneModel(ctx, u.options.Hub, u.model, u.loaded)), u.loaded
 	}
 	listener, served := must(Listen("127.0.0.1:0", "")), make(chan error)
 	s.Server, s.url = must(New(u.server)), "http://"+listener.Addr().String()
@@ -96,7 +106,7 @@ func (u setUp) start(t *testing.T) *testServer {
 		http.DefaultClient.CloseIdleConnections()
 		cancel()
 		must(0, <-served)
-		must(0, s.Models.Close())
+		must(0, models.Close())
 	})
 	t.Cleanup(s.stop)
 	return s
@@ -112,7 +122,7 @@ func serveReal(t *testing.T) *testServer {
 	if os.Getenv("EXOC_MODELS") == "" {
 		t.Fatal("set EXOC_MODELS to a folder that testdata/scripts/real_models.py has prepared")
 	}
-	return setUp{model: os.Getenv("EXOC_MODELS") + "/135m/hf"}.start(t)
+	return setUp{model: os.Getenv("EXOC_MODELS") + "/135m/hf", node: true}.start(t)
 }
 
 // actor is a device that says its lines after any prompt, and then ends its turn.
@@ -130,14 +140,14 @@ const actorContext = 8192
 
 // serveActor serves one as tinyName, with the tiny model's tokenizer and template.
 func serveActor(t *testing.T, o Options) (*testServer, *actor) {
-	a := &actor{cache: map[int32]int32{}}
-	return setUp{model: tiny, server: o, load: func(context.Context, string, native.Options) (*engine.Model, error) {
-		a.mutex.Lock()
-		defer a.mutex.Unlock()
-		a.text = must(engine.OpenText(tiny))
-		limits := op.Limits{Rows: 512, Draws: 32, Context: actorContext, Pages: 4 * actorContext / op.PageSize}
-		return engine.NewModel(a.text, engine.NewEngine(a, limits, a.text.Tokenizer.Size())), nil
-	}}.start(t), a
+	a, model := newActor()
+	return setUp{model: tiny, server: o, loaded: model}.start(t), a
+}
+
+func newActor() (*actor, *engine.Model) {
+	a := &actor{cache: map[int32]int32{}, text: must(engine.OpenText(tiny))}
+	limits := op.Limits{Rows: 512, Draws: 32, Context: actorContext, Pages: 4 * actorContext / op.PageSize}
+	return a, engine.NewModel(a.text, engine.NewEngine(a, limits, a.text.Tokenizer.Size()))
 }
 
 // say sets its lines. hook, if set, runs before each token with the count so far, and may wait or fail.

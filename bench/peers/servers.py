@@ -93,9 +93,11 @@ class Server:
         """Yield the port of a server with room for so many replies, each of so many tokens."""
         with socket.create_server((HOST, 0)) as free:
             port = free.getsockname()[1]
-        with started(self.command(port, slots, context)) as process:
-            process.wait_for(lambda: healthy(port))
-            yield port
+        with tempfile.TemporaryDirectory() as home:  # so that exoc is no node of the user's cluster
+            alone: Command = ["env", f"EXOC_HOME={home}", "EXOC_CLUSTER_LISTEN=off", "EXOC_JOIN="]
+            with started(alone + self.command(port, slots, context)) as process:
+                process.wait_for(lambda: healthy(port))
+                yield port
 
 
 def healthy(port: int) -> bool:
