@@ -60,6 +60,7 @@ type Server struct {
 	mux       *http.ServeMux
 	metrics   *metrics
 	responses responseStore
+	exo       exoMemory
 	outlines  sync.Map // by outlineKey
 	silence   time.Duration
 
@@ -161,6 +162,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		ready.Str("model", e.Name)
 	}
 	ready.Msg("serving")
+	go s.logEvents(life)
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	select {

@@ -1,0 +1,176 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"exoc/cluster"
+	"exoc/cluster/card"
+	"exoc/cluster/store"
+)
+
+// withCard adds exo's fields to a model's entry in a list.
+func withCard(description object, c card.Card) object {
+	fields := object{
+		"hugging_face_id": c.ModelID, "name": c.Name(), "description": "", "context_length": c.Context, "tags": []string{},
+		"storage_size_megabytes": int64(math.Round(float64(c.Size.Bytes) / (1 << 20))), "supports_tensor": true, "tasks": []string{card.TextGeneration},
+		"is_custom": c.Custom, "family": c.Family, "quantization": c.Quantization, "base_model": c.BaseModel,
+		"capabilities": c.Capabilities, "reasoning_dialect": "none",
+	}
+	maps.Copy(fields, description)
+	return fields
+}
+
+func describeCard(c card.Card) object {
+	return withCard(describeModel(entry{Name: c.ModelID}), c)
+}
+
+// describeEntry has exo's fields too, on a node.
+func (s *Server) describeEntry(e entry) object {
+	if s.Node == nil {
+		return describeModel(e)
+	}
+	c := s.shelf().Of(e.Name)
+	c.Size.Bytes = cmp.Or(e.bytes, c.Size.Bytes)
+	return withCard(describeModel(e), c)
+}
+
+// listCards lists the models that a request can use, and then the other cards.
+func listCards(x *exchange) error {
+	here, err := x.server.Models.list(x.ctx)
+	if err != nil {
+		return err
+	}
+	data, listed := []object{}, map[string]bool{}
+	for _, e := range here {
+		data, listed[strings.ToLower(e.Name)] = append(data, x.server.describeEntry(e)), true
+	}
+	for _, c := range x.server.shelf().All() {
+		if c.MakesText() && !listed[strings.ToLower(c.ModelID)] && x.r.URL.Query().Get("status") != "downloaded" {
+			data = append(data, describeCard(c))
+		}
+	}
+	return x.reply(object{"object": "list", "data": data})
+}
+
+// measure returns a model's card, with the figures of its files in place of the card's own.
+func (s *Server) measure(ctx context.Context, model store.Ref) (card.Card, error) {
+	c := s.shelf().Of(model.Name)
+	known, ok := s.exo.figures.Load(model.ID)
+	if !ok {
+		path, err := s.Node.Store.Outline(ctx, model)
+		if err == nil {
+			known, err = card.Card{}.Measure(path)
+		}
+		if err != nil {
+			return c, err
+		}
+		s.exo.figures.Store(model.ID, known)
+	}
+	f, holdings := known.(card.Card), s.Node.Store.Holdings()
+	c.Layers, c.Hidden, c.KVHeads, c.Context = f.Layers, f.Hidden, f.KVHeads, f.Context
+	if i := slices.IndexFunc(holdings, func(h store.Holding) bool { return h.ID == model.ID }); i >= 0 {
+		c.Size.Bytes = holdings[i].Bytes
+	}
+	return c, nil
+}
+
+// describeInstance makes do with the model's card if its headers are slow to come.
+func (s *Server) describeInstance(ctx context.Context, i cluster.Instance) object {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	c, _ := s.measure(ctx, i.Model)
+	return exoInstance(i, c)
+}
+
+// wishFor takes the name of a model that a node has, of a card, or of a repository on the hub. It fetches no weights.
+func (x *exchange) wishFor(name string) (w cluster.Wish, c card.Card, err error) {
+	s, m := x.server, x.server.nodeModels()
+	if err = cmp.Or(checkID("model_id", name), x.queue(1)); err != nil {
+		return w, c, err
+	}
+	held := slices.ContainsFunc(s.Node.View().Holdings(), func(h store.Holding) bool { return strings.EqualFold(h.Name, name) })
+	if c, _ = m.cards.Find(name); c.ModelID != "" && !held {
+		name = c.ModelID
+	}
+	if w = m.started; !strings.EqualFold(name, w.Model.Name) {
+		if w, err = s.Node.Wish(x.ctx, name, m.settings, false); err != nil {
+			return w, c, refusal(err)
+		}
+	}
+	if c.Drafter != "" && w.Settings.Draft == "" {
+		if w.Drafter, w.Settings.Draft, err = m.drafter(x.ctx, entry{Ref: w.Model}, c); err != nil {
+			s.Log.Warn().Str("model", name).Str("drafter", c.Drafter).Err(err).Msg("going on without its card's drafter")
+		}
+	}
+	c, err = s.measure(x.ctx, w.Model)
+	return w, c, refusal(err)
+}
+
+func addCard(x *exchange) error {
+	var r struct {
+		Model string `json:"model_id"`
+	}
+	if err := x.read(&r); err != nil {
+		return err
+	}
+	_, c, err := x.wishFor(r.Model)
+	if err != nil {
+		return err
+	} else if err := x.server.shelf().Add(c); err != nil {
+		return blameRequest(err)
+	}
+	c.Custom = true
+	return x.reply(describeCard(c))
+}
+
+func deleteCard(x *exchange) error {
+	id := x.r.PathValue("model")
+	if err := x.server.shelf().Remove(id); errors.Is(err, card.ErrNotAdded) {
+		return notFound("%v", err)
+	} else if err != nil {
+		return err
+	}
+	return x.reply(object{"message": "Model card deleted", "model_id": id})
+}
+
+// numberIn reads a parameter of the URL.
+func (x *exchange) numberIn(param string, usual, most float64) (float64, error) {
+	text := x.r.URL.Query().Get(param)
+	if text == "" {
+		return usual, nil
+	} else if number, err := strconv.ParseFloat(text, 64); err == nil && number >= 0 && number <= most {
+		return number, nil
+	}
+	return 0, invalid(param, "it must be a number from 0 to %v", most)
+}
+
+// searchHub looks beyond mlx-community only if that has nothing, as exo does.
+func searchHub(x *exchange) error {
+	const usualHits, mostHits = 20, 1000
+	text := x.r.URL.Query().Get("query")
+	limit, err := x.numberIn("limit", usualHits, mostHits)
+	if err = cmp.Or(err, checkID("query", cmp.Or(text, "any")), x.queue(1)); err != nil {
+		return err
+	}
+	hits, err := x.server.Node.Hub().Search(x.ctx, text, "mlx-community", int(limit))
+	if err == nil && len(hits) == 0 {
+		hits, err = x.server.Node.Hub().Search(x.ctx, text, "", int(limit))
+	}
+	if err != nil {
+		return failureOf(err, http.StatusBadGateway)
+	}
+	var found []object
+	for _, h := range hits {
+		found = append(found, object{"id": h.ID, "author": h.Author, "downloads": h.Downloads, "likes": h.Likes, "last_modified": h.LastModified, "tags": h.Tags})
+	}
+	return x.reply(found)
+}
