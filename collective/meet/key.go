@@ -3,12 +3,12 @@ package meet
 import (
 	"crypto/ed25519"
 	"crypto/pbkdf2"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
+
+	"exoc/internal/keyed"
 )
 
 const (
@@ -31,28 +31,13 @@ func checkKey(key string) error {
 	return nil
 }
 
-// credentials serve both ends of a connection. Each proves that it holds the one key pair that follows from the key.
+// credentials serve both ends of a connection.
 func credentials(key string) (*tls.Config, error) {
 	seed, err := pbkdf2.Key(sha256.New, key, []byte("exoc ranks"), keyRounds, ed25519.SeedSize)
 	if err != nil {
 		return nil, err
 	}
-	private := ed25519.NewKeyFromSeed(seed)
-	public, blank := private.Public().(ed25519.PublicKey), new(x509.Certificate)
-	certificate, err := x509.CreateCertificate(rand.Reader, blank, blank, public, private)
-	return &tls.Config{
-		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
-		ClientAuth:             tls.RequireAnyClientCert,
-		SessionTicketsDisabled: true,
-		InsecureSkipVerify:     true, // there are no authorities and no names to check, only the public key
-		VerifyConnection: func(s tls.ConnectionState) error {
-			if !public.Equal(s.PeerCertificates[0].PublicKey) {
-				return errOtherKey
-			}
-			return nil
-		},
-	}, err
+	return keyed.TLS(seed, errOtherKey)
 }
 
 // secretOf is known only to the two ends of one connection.
