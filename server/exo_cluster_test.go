@@ -156,7 +156,7 @@ func TestExosRoutesOnALoneNode(t *testing.T) {
 		want        string
 	}{
 		{"GET /node_id", "", 200, `"` + self + `"`},
-		{"GET /state/instances", "", 200, `"endLayer":2`},
+		{"GET /state/instances", "", 200, `"endLayer":3`},
 		{"GET /state/runners", "", 200, "RunnerReady"},
 		{"GET /state/topology/nodes/0/", "", 200, self},
 		{"GET /state/topology/nodes/1", "", 404, "Not Found"},

@@ -121,7 +121,8 @@ func Read(r io.Reader) (Card, error) {
 		return Card{}, fmt.Errorf("line %d: a card has no key %.100q; check its spelling, and the table that it stands under", line, strings.Join(unknown.Errors[0].Key(), "."))
 	} else if wrong, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := wrong.Position()
-		return Card{}, fmt.Errorf("line %d: %w", line, err)
+		cause, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "toml: "), " into ") // Go's types follow
+		return Card{}, fmt.Errorf("line %d: %s", line, strings.Replace(cause, "cannot decode TOML", "this key takes no", 1))
 	} else if err != nil {
 		return Card{}, err
 	}

@@ -57,7 +57,7 @@ func TestABadCardIsRefusedWithItsCause(t *testing.T) {
 		`model_id = "org/"`:                    "not a model's name",
 		`model_id = "a\nb"`:                    "not a model's name",
 		"model_id = 'a'\nn_layers = -1":        "negative",
-		"model_id = 'a'\nn_layers = 'x'":       "line 2",
+		"model_id = 'a'\nn_layers = 'x'":       "line 2: this key takes no string",
 		"model_id = 'a'\n[vision":              "line 2",
 		sample + "temprature = 1":              `line 17: a card has no key "sampling_defaults.non_thinking.temprature"`,
 		sample + "top_p = 7":                   "sampling_defaults: ",
