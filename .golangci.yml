@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [reference, emulator, verbs, netns]
+  build-tags: [reference, emulator, verbs, netns, browser]
 
 linters:
   default: standard

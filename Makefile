@@ -32,7 +32,7 @@ MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accurac
 export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
 
 LINTS := lint-go lint-c lint-python lint-scripts
-.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults reference emulate rdma darwin \
+.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults browser reference emulate rdma darwin \
 	emulate-gpu gpu-kit test-gpu test-install lint $(LINTS) tools models
 
 exoc:
@@ -65,7 +65,7 @@ test:
 test-all: FUZZ_TIME = 60s
 test-all: EMULATED_FLAGS =
 test-all: FAULT_FLAGS = -trials 500 -slow-load 3m
-test-all: test lint race sanitize reference emulate rdma emulate-gpu darwin fuzz faults test-install
+test-all: test lint race sanitize reference emulate rdma emulate-gpu darwin fuzz faults browser test-install
 
 race:
 	go test -race -short ./...
@@ -86,6 +86,9 @@ fuzz:
 faults: exoc
 	go test -count 1 -timeout 30m ./collective/meet -run 'Trials|Slow' $(FAULT_FLAGS)
 	go test -count 1 -tags netns $(if $(filter 0,$(shell id -u)),,-exec sudo) ./collective/meet -run 'Namespaces|OtherUser'
+
+browser:
+	go test -count 1 -tags browser ./server/dashboard
 
 reference: models $(VENV)/ready
 	@test -d "$(EXOC_FIXTURES)" || { echo "EXOC_FIXTURES must name the folder of fixtures; it is '$(EXOC_FIXTURES)'" >&2; exit 1; }

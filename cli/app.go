@@ -32,7 +32,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		Reader: stdin, Writer: stdout, ErrWriter: stderr,
 		Commands: []*cli.Command{
 			runCommand(), serveCommand(), benchCommand(), tokenizeCommand(), perplexityCommand(), planCommand(),
-			pullCommand(), listCommand(), rmCommand(), doctorCommand(),
+			pullCommand(), listCommand(), rmCommand(), statusCommand(), doctorCommand(),
 		},
 		Flags:                     []cli.Flag{logLevelFlag()},
 		Action:                    showCommands,
