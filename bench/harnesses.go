@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"exoc/engine/native"
 	"exoc/engine/op"
 	"exoc/engine/weights"
 )
@@ -56,15 +57,12 @@ func repeated(in op.Value, copies int, ops func(i int) []op.Op) *op.Program {
 const prefillRows = 256
 
 func productHarness(name string, f op.Format, rows, bytes int) harness {
-	in, out := op.Value{Width: shape1B.Hidden}, op.Value{Buffer: 1, Width: shape1B.Inner}
-	copies := op.CeilDiv(bytes, out.Width*f.RowBytes(in.Width))
+	copies := op.CeilDiv(bytes, shape1B.Inner*f.RowBytes(shape1B.Hidden))
 	if rows == prefillRows {
 		copies = 4 // where weights come from no longer matters
 	}
 	return harness{name: fmt.Sprintf("product/%s/%d", strings.ToLower(name), rows), rows: rows, copies: copies, build: func() *op.Program {
-		return repeated(in, copies, func(i int) []op.Op {
-			return []op.Op{op.Product{In: in, Linears: []op.Linear{{Weight: randomWeight(f, i, out.Width, in.Width)}}, Out: out}}
-		})
+		return native.Products(copies, func(i int) op.Weight { return randomWeight(f, i, shape1B.Inner, shape1B.Hidden) })
 	}}
 }
 

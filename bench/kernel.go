@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unsafe"
 
 	"exoc/engine/native"
 	"exoc/engine/native/gpus"
@@ -35,7 +34,7 @@ func Kernels(ctx context.Context, name string, o native.Options) (results []Kern
 		return nil, m, err
 	}
 	var kinds []string
-	chosen := slices.DeleteFunc(harnesses(beyondCache(seats[0])), func(h harness) bool {
+	chosen := slices.DeleteFunc(harnesses(seats[0].BeyondCache()), func(h harness) bool {
 		kinds = append(kinds, strings.Split(h.name, "/")[0])
 		return name != "" && !strings.HasPrefix(h.name+"/", strings.ToLower(name)+"/")
 	})
@@ -64,27 +63,13 @@ func Kernels(ctx context.Context, name string, o native.Options) (results []Kern
 	return results, m, nil
 }
 
-// noise is a group that fills a program's inputs with random numbers, once, so that it costs no time.
-type noise struct {
-	op.Group
-	filled map[*byte]int
-}
-
-func (n noise) Receive(_ int, data []byte) error {
-	floats := unsafe.Slice((*float32)(unsafe.Pointer(&data[0])), len(data)/4)
-	for i := n.filled[&data[0]]; i < len(floats); i++ {
-		floats[i], n.filled[&data[0]] = float32(rand.NormFloat64()), i+1
-	}
-	return nil
-}
-
 func (h harness) time(ctx context.Context, device op.Device) (each time.Duration, w work, err error) {
 	program, pages := h.build(), op.CeilDiv(h.depth+h.rows, op.PageSize)
 	limits := op.Limits{Rows: max(h.rows, op.PageSize), Draws: 1, Context: pages * op.PageSize, Pages: pages, Slots: 1, KV: op.F16}
 	if h.q8 {
 		limits.KV = op.Q8
 	}
-	runner, err := device.Load(ctx, program, limits, noise{filled: map[*byte]int{}})
+	runner, err := device.Load(ctx, program, limits, native.Noise())
 	if err != nil {
 		return 0, w, err
 	}

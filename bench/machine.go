@@ -28,14 +28,6 @@ type Machine struct {
 	HalfPeak  float64 `json:"f16_madds_s"`
 }
 
-// beyondCache is how many bytes a loop must read for a seat's cache not to matter.
-func beyondCache(seat native.Seat) int {
-	if seat.GPU != nil {
-		return int(min(1<<30, seat.GPU.Info.Memory/16))
-	}
-	return min(max(10*cpuid.CPU.Cache.L3, 320<<20), 1<<30)
-}
-
 // measure raises the limits to what a seat does now. A shared machine's speed drifts,
 // so callers measure before and after their work.
 func (m *Machine) measure(seat native.Seat) error {
@@ -43,10 +35,10 @@ func (m *Machine) measure(seat native.Seat) error {
 	switch device := device.(type) {
 	case *cpu.Device:
 		m.Processor, m.InstructionSet, m.Threads = cpuid.CPU.BrandName, device.InstructionSet(), device.Threads()
-		return m.measureCPU(device, beyondCache(seat))
+		return m.measureCPU(device, seat.BeyondCache())
 	case *gpu.Device:
 		m.Processor, m.InstructionSet = seat.GPU.Info.Name, seat.GPU.Kind
-		bandwidth, peak, err := device.Measure(beyondCache(seat))
+		bandwidth, peak, err := device.Measure(seat.BeyondCache())
 		m.Bandwidth, m.HalfPeak = max(m.Bandwidth, bandwidth), max(m.HalfPeak, peak)
 		return err
 	}

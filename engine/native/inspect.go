@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	processor "github.com/shirou/gopsutil/v4/cpu"
@@ -26,6 +27,8 @@ type Machine struct {
 	// RDMA has each port. If there is none, NoRDMA says why.
 	RDMA   []rdma.Info `json:"rdma"`
 	NoRDMA string      `json:"rdma_problem,omitempty"`
+	// Interfaces has the hardware, and whatever else is up.
+	Interfaces []Interface `json:"interfaces"`
 }
 
 // GPU is a card, or a kind of which none can be opened.
@@ -67,6 +70,9 @@ func Inspect(ctx context.Context) (Machine, error) {
 	if m.RDMA, err = rdma.Devices(); err != nil {
 		m.RDMA, m.NoRDMA = []rdma.Info{}, err.Error()
 	}
+	m.Interfaces = interfaces(m.RDMA)
+	classify(ctx, m.Interfaces)
+	m.Interfaces = slices.DeleteFunc(m.Interfaces, func(i Interface) bool { return i.Kind == "" && !i.Up })
 	m.Free, err = freeMemory()
 	return m, cmp.Or(context.Cause(ctx), err)
 }
