@@ -1,0 +1,211 @@
+//go:build netns && linux
+
+package gauge
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"exoc/cluster/members"
+	"exoc/cluster/place"
+)
+
+const nodeVariable = "EXOC_TEST_GAUGE"
+
+// TestNode is a node in a namespace. It writes its key, and then its machine whenever it is sent a line.
+func TestNode(t *testing.T) {
+	var c members.Config
+	words := strings.Fields(os.Getenv(nodeVariable))
+	if len(words) == 0 {
+		return
+	} else if c.Dir, c.Name = t.TempDir(), words[0]; len(words) > 1 {
+		c.Join, c.Peers = words[1], words[2:]
+	}
+	n := startNode(t, c, small, false)
+	fmt.Println(n.key())
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		_ = json.NewEncoder(os.Stdout).Encode(n.Machine())
+	}
+}
+
+var namespaces atomic.Int32
+
+func run(t *testing.T, format string, a ...any) {
+	t.Helper()
+	words := strings.Fields(fmt.Sprintf(format, a...))
+	if out, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {
+		t.Fatalf("%v, which needs root and iproute2: %v\n%s", words, err, out)
+	}
+}
+
+func namespace(t *testing.T) string {
+	name := fmt.Sprintf("exoc-gauge-%d-%d", os.Getpid(), namespaces.Add(1))
+	run(t, "ip netns add %s", name)
+	t.Cleanup(func() { run(t, "ip netns delete %s", name) })
+	run(t, "ip -n %s link set lo up", name)
+	return name
+}
+
+func shape(t *testing.T, name, device string, megabits int, burst string) {
+	run(t, "tc -n %s qdisc replace dev %s root tbf rate %dmbit burst %s latency 50ms", name, device, megabits, burst)
+}
+
+// star joins machines by a switch, whose ports are port0 and so on. Each has "wire", at 10.0.0.1 and so on.
+func star(t *testing.T, size int) (names []string, hub string) {
+	hub = namespace(t)
+	run(t, "ip -n %s link add switch up type bridge", hub)
+	for i := range size {
+		names = append(names, namespace(t))
+		run(t, "ip -n %s link add port%d up master switch type veth peer wire netns %s", hub, i, names[i])
+		run(t, "ip -n %s address add 10.0.0.%d/24 dev wire", names[i], i+1)
+		run(t, "ip -n %s link set wire up", names[i])
+	}
+	return names, hub
+}
+
+// measureIn starts a node in each namespace, and returns their machines once each has links to all others.
+func measureIn(t *testing.T, names []string) []place.Machine {
+	var looks []func() place.Machine
+	joining := ""
+	for _, name := range names {
+		cmd := exec.Command("ip", "netns", "exec", name, os.Args[0], "-test.run=^TestNode$")
+		cmd.Env, cmd.Stderr = append(os.Environ(), nodeVariable+"="+name+joining), os.Stderr
+		input, _ := cmd.StdinPipe()
+		output, _ := cmd.StdoutPipe()
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _, _ = input.Close(), cmd.Wait() })
+		lines := bufio.NewReader(output)
+		key, _ := lines.ReadString('\n')
+		joining = " " + key + " 10.0.0.1"
+		looks = append(looks, func() place.Machine {
+			var m struct {
+				place.Machine
+				Links []struct {
+					place.Link
+					Latency int64 `json:"latency_ns"`
+				} `json:"links"`
+			}
+			_, _ = io.WriteString(input, "\n")
+			if line, _ := lines.ReadBytes('\n'); json.Unmarshal(line, &m) != nil {
+				t.Fatalf("%s says %s", name, line)
+			}
+			for _, l := range m.Links {
+				l.Link.Latency = time.Duration(l.Latency)
+				m.Machine.Links = append(m.Machine.Links, l.Link)
+			}
+			return m.Machine
+		})
+	}
+	began, machines := time.Now(), make([]place.Machine, len(names))
+	for i, look := range looks {
+		eventually(t, names[i]+" has measured all", func() bool {
+			time.Sleep(20 * time.Millisecond)
+			machines[i] = look()
+			return machines[i].Bandwidth > 0 && len(slices.CompactFunc(slices.Clone(machines[i].Links), func(a, b place.Link) bool { return a.To == b.To })) == len(names)-1
+		})
+	}
+	t.Logf("%d nodes took %v", len(names), time.Since(began))
+	return machines
+}
+
+func wantLink(t *testing.T, from place.Machine, address, leavesBy string, megabits int) {
+	t.Helper()
+	const payload = 1448.0 / 1514 // of each frame
+	i := slices.IndexFunc(from.Links, func(l place.Link) bool { return l.Address == address })
+	if i < 0 {
+		t.Fatalf("there is no link to %s among %+v", address, from.Links)
+	}
+	l := from.Links[i]
+	share := l.Bandwidth / (float64(megabits) * 1e6 / 8 * payload)
+	t.Logf("to %s: %.3f of %d Mb/s, %v", address, share, megabits, l.Latency)
+	if l.Interface != leavesBy || l.Problem != "" || l.Latency <= 0 || math.Abs(share-1) > 0.1 {
+		t.Errorf("the link is %+v, want %d Mb/s by %s", l, megabits, leavesBy)
+	}
+}
+
+func TestNamespacesWithShapedLinks(t *testing.T) {
+	rates := []int{10, 100, 1000}
+	for _, burst := range []string{"32kb", "1mb"} {
+		t.Run("senders with a burst of "+burst, func(t *testing.T) {
+			names, _ := star(t, len(rates))
+			for i, name := range names {
+				shape(t, name, "wire", rates[i], burst)
+			}
+			for i, m := range measureIn(t, names) {
+				wantLink(t, m, fmt.Sprint("10.0.0.", (i+1)%3+1), "wire", rates[i])
+				wantLink(t, m, fmt.Sprint("10.0.0.", (i+2)%3+1), "wire", rates[i])
+			}
+		})
+	}
+	t.Run("a switch that drops", func(t *testing.T) {
+		names, hub := star(t, len(rates))
+		for i, rate := range rates {
+			shape(t, hub, fmt.Sprint("port", i), rate, "64kb")
+		}
+		for i, m := range measureIn(t, names) {
+			for _, to := range []int{(i + 1) % 3, (i + 2) % 3} {
+				wantLink(t, m, fmt.Sprint("10.0.0.", to+1), "wire", rates[to])
+			}
+		}
+	})
+}
+
+func TestNamespacesWithTwoInterfaces(t *testing.T) {
+	names, _ := star(t, 2)
+	run(t, "ip -n %s link add cable type veth peer cable netns %s", names[0], names[1])
+	for i, name := range names {
+		run(t, "ip -n %s address add 10.0.1.%d/24 dev cable", name, i+1)
+		run(t, "ip -n %s link set cable up", name)
+		shape(t, name, "wire", 50, "32kb")
+		shape(t, name, "cable", 2500, "1mb")
+	}
+	run(t, "ip -n %s address add 10.0.2.2/24 dev wire", names[1]) // the other has no route to it
+	for i, m := range measureIn(t, names) {
+		wantLink(t, m, fmt.Sprint("10.0.0.", 2-i), "wire", 50)
+		wantLink(t, m, fmt.Sprint("10.0.1.", 2-i), "cable", 2500)
+		if m.Links[0].Interface != "cable" || slices.ContainsFunc(m.Links, func(l place.Link) bool { return l.Address == "10.0.2.2" }) {
+			t.Errorf("the links are %+v", m.Links)
+		}
+	}
+}
+
+func TestNamespacesWithAFirewall(t *testing.T) {
+	names, _ := star(t, 2)
+	for _, family := range []string{"-4", "-6"} { // the first has no way to the ports that the second is dealt
+		run(t, "ip -n %s %s rule add ipproto tcp dport 20000-20999 sport 32768-60999 blackhole", names[0], family)
+	}
+	cmd := exec.Command("ip", "netns", "exec", names[1], "tee", "/proc/sys/net/ipv4/ip_local_port_range")
+	if cmd.Stdin = strings.NewReader("20000 20999"); cmd.Run() != nil {
+		t.Fatal("cannot set the range of ports")
+	}
+	machines := measureIn(t, names)
+	if out, back := machines[0].Links[0], machines[1].Links[0]; !strings.Contains(out.Problem, "ranks") || out.Bandwidth != 0 || back.Problem != "" {
+		t.Errorf("the links are %+v and %+v", out, back)
+	}
+}
+
+func TestNamespacesOfALargerCluster(t *testing.T) {
+	names, _ := star(t, 12)
+	for _, name := range names {
+		shape(t, name, "wire", 100, "64kb")
+	}
+	for _, m := range measureIn(t, names) {
+		for _, l := range m.Links {
+			if l.Problem != "" || l.Bandwidth < 10e6 || l.Bandwidth > 13e6 {
+				t.Errorf("a link of 100 Mb/s is %+v", l)
+			}
+		}
+	}
+}
