@@ -15,7 +15,7 @@ import (
 
 func doctorCommand() *cli.Command {
 	return &cli.Command{
-		Name: "doctor", Usage: "show this machine's devices and RDMA ports, and check each GPU against the CPU, ready for a bug report",
+		Name: "doctor", Usage: "check this machine's devices, RDMA ports and links to other nodes, ready for a bug report",
 		Flags: []cli.Flag{jsonFlag()}, Action: doctor,
 	}
 }
@@ -64,12 +64,22 @@ func doctor(c *cli.Context) error {
 			rows = append(rows, "\t"+port.Problem)
 		}
 	}
+	for _, i := range m.Interfaces {
+		if i.Kind != "" && i.Up {
+			rows = append(rows, fmt.Sprintf("network\t%s: %s%s; addresses %v", i.Name, i.Kind, map[bool]string{true: ", " + bitsASecond(i.Speed)}[i.Speed > 0], i.Addresses))
+		}
+	}
+	node := examineNode(c.Context, m.Interfaces)
+	if node != nil {
+		rows = append(rows, node.rows()...)
+	}
 	for i := range rows {
 		rows[i] = printable(strings.ReplaceAll(rows[i], "\n", "\n\t        "))
 	}
 	result := struct {
 		Version string `json:"version"`
 		native.Machine
-	}{version(), m}
+		Cluster *diagnosis `json:"cluster,omitempty"`
+	}{version(), m, node}
 	return cmp.Or(report(c, result, table(rows)), failure)
 }
