@@ -39,7 +39,7 @@ func benchSpeculate(c *cli.Context) error {
 		r := &prompts[i].Request
 		r.Sampling, r.MaxTokens = &settings, cmp.Or(c.Int("max-tokens"), r.MaxTokens)
 	}
-	return withModel(c, loadOptions, func() error { return nil }, func(model *engine.Model) error {
+	return withModel(c, loadOptions, func() error { return nil }, loadHere, func(model *engine.Model) error {
 		if c.Bool("list") {
 			return listPrompts(c, model, prompts)
 		}

@@ -18,7 +18,7 @@ import (
 
 func pullCommand() *cli.Command {
 	return cacheCommand("pull", "download a model, or update and repair a cached one", "MODEL", func(c *cli.Context, h *hub.Hub) error {
-		model, err := h.Pull(c.Context, c.Args().First())
+		model, err := h.Pull(c.Context, modelName(c))
 		if err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func listCommand() *cli.Command {
 
 func rmCommand() *cli.Command {
 	return cacheCommand("rm", "delete a model that exoc downloaded", "MODEL", func(c *cli.Context, h *hub.Hub) error {
-		removed, kept, err := h.Remove(c.Context, c.Args().First())
+		removed, kept, err := h.Remove(c.Context, modelName(c))
 		if err != nil {
 			return err
 		}

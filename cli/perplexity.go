@@ -43,7 +43,7 @@ func perplexity(c *cli.Context) error {
 		}
 		return o.WithoutDrafts()
 	}
-	return withModel(c, options, input, func(model *engine.Model) error {
+	return withModel(c, options, input, loadHere, func(model *engine.Model) error {
 		window, logged := cmp.Or(c.Int("context"), min(defaultWindow, model.Context())), time.Now()
 		result, err := model.Perplexity(c.Context, strings.TrimSuffix(text, "\n"), window, func(done, windows int, soFar engine.Perplexity) {
 			if time.Since(logged) > 5*time.Second {

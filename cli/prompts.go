@@ -36,7 +36,7 @@ func runPrompts(c *cli.Context) error {
 		lines, err = readPrompts(c)
 		return err
 	}
-	return withModel(c, batchOptions, input, func(model *engine.Model) error {
+	return withModel(c, batchOptions, input, loadForReplies, func(model *engine.Model) error {
 		s := &session{c: c, model: model}
 		s.reset()
 		return s.answerAll(lines)

@@ -32,7 +32,9 @@ func withinCores(c *cli.Context, o native.Options) native.Options {
 }
 
 // withModel loads the model that a command's first argument names. Only rank 0 reads the input, and uses the model.
-func withModel(c *cli.Context, read func(*cli.Context) (native.Options, error), input func() error, use func(*engine.Model) error) error {
+func withModel(c *cli.Context, read func(*cli.Context) (native.Options, error), input func() error,
+	load func(*cli.Context, native.Options) (*engine.Model, error), use func(*engine.Model) error,
+) error {
 	options, err := read(c)
 	if err != nil {
 		return err
@@ -43,7 +45,7 @@ func withModel(c *cli.Context, read func(*cli.Context) (native.Options, error), 
 				return err
 			}
 		}
-		model, err := native.Load(c.Context, c.Args().First(), options)
+		model, err := load(c, options)
 		if err == nil {
 			err = errors.Join(use(model), model.Close())
 		}

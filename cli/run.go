@@ -28,7 +28,7 @@ func runCommand() *cli.Command {
 			&cli.StringFlag{Name: "system", Usage: "give the system message `TEXT`"},
 			&cli.BoolFlag{Name: "raw", Usage: "continue the prompt as it is, with no chat template"},
 			&cli.IntFlag{Name: "logprobs", Usage: "with --json, list the `N` likeliest tokens at each step"},
-			jsonFlag(),
+			localFlag(), jsonFlag(),
 		}),
 		Action: run,
 	}
@@ -69,7 +69,7 @@ func run(c *cli.Context) error {
 		}
 		return err
 	}
-	return withModel(c, loadOptions, input, func(model *engine.Model) error {
+	return withModel(c, loadOptions, input, loadForReplies, func(model *engine.Model) error {
 		s := &session{c: c, model: model}
 		if s.reset(); interactive {
 			return s.chat()

@@ -57,10 +57,7 @@ func nodeConfig(c *cli.Context, o native.Options) (config cluster.Config, err er
 		Join: strings.TrimSpace(cmp.Or(c.String("join"), os.Getenv("EXOC_JOIN"))), Peers: c.StringSlice("peer"), Name: c.String("name"),
 		Listen: strings.ToLower(cmp.Or(c.String("cluster-listen"), os.Getenv("EXOC_CLUSTER_LISTEN"))), Options: o, Version: version(),
 	}
-	if config.Listen != "off" && strings.EqualFold(o.Payload, "bf16") && !strings.EqualFold(o.KV, "f32") {
-		o.Payload = "" // it suits a cluster, and a model that runs on this machine alone refuses it
-	}
-	if _, err = o.Complete(); err != nil {
+	if err = o.CheckSettings(); err != nil {
 		return config, err
 	}
 	config.Dir, err = clusterDir()

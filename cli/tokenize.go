@@ -66,7 +66,7 @@ func openText(c *cli.Context) (*engine.Text, error) {
 	if err != nil {
 		return nil, err
 	}
-	path, err := h.Resolve(c.Context, c.Args().First(), hub.NeedTokenizer)
+	path, err := h.Resolve(c.Context, modelName(c), hub.NeedTokenizer)
 	if err != nil {
 		return nil, err
 	}

@@ -67,13 +67,10 @@ func (n *Node) assign(l *lease) (a assignment, err error) {
 	if a.Path, err = n.fetch(l, p.Model, p.Plan.Ranks[rank].Files); err != nil {
 		return a, err
 	}
-	if o := &a.Options; p.Drafter.ID != "" && rank == 0 {
-		o.Draft, err = n.fetch(l, p.Drafter, nil)
-	} else if p.Drafter.ID != "" {
-		o.Draft = ""
-	}
-	if err != nil {
-		return a, err
+	if p.Drafter.ID != "" && rank == 0 {
+		if a.Options.Draft, err = n.fetch(l, p.Drafter, nil); err != nil {
+			return a, err
+		}
 	}
 	n.update(l, func() { l.Rank.State, l.Rank.Progress = Connecting, 0 })
 	if a.Options.Roomy = p.Roomy; len(p.Plan.Ranks) == 1 {

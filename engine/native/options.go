@@ -185,6 +185,15 @@ func (o *Options) checkDraft() error {
 	return within("guesses a step", o.DraftDepth, draft.MaxDepth)
 }
 
+// CheckSettings is Complete's check, for options whose ranks may come to be on several machines.
+func (o Options) CheckSettings() error {
+	if !strings.EqualFold(o.KV, "f32") && strings.EqualFold(o.Payload, "bf16") {
+		o.Payload = ""
+	}
+	_, err := o.Complete()
+	return err
+}
+
 // checkSplit refuses what completed options ask for together, and cannot have.
 func (o Options) checkSplit() error {
 	switch {
