@@ -292,6 +292,7 @@ func (v View) Holdings() (all []store.Holding) {
 	for _, m := range append([]Member{self}, v.Nodes...) {
 		all = append(all, m.Holdings...)
 	}
+	all = slices.DeleteFunc(all, func(h store.Holding) bool { return h.Drafter })
 	runs := func(h store.Holding) bool {
 		return slices.ContainsFunc(v.Instances, func(i Instance) bool { return i.Model.ID == h.ID })
 	}

@@ -18,7 +18,7 @@ func (n *Node) Wish(ctx context.Context, name string, s place.Settings, paths bo
 	}
 	w.Settings = s
 	if w.Model, err = n.Store.Add(ctx, name, paths); err == nil && (native.Options{Draft: s.Draft}).NamesDrafter() {
-		w.Drafter, err = n.Store.Add(ctx, s.Draft, paths)
+		w.Drafter, err = n.Store.AddDrafter(ctx, s.Draft, paths, w.Model)
 		w.Settings.Draft = w.Drafter.Name
 	}
 	return w, err

@@ -160,7 +160,7 @@ func (m *NodeModels) drafter(ctx context.Context, e entry, c card.Card) (model s
 	if e.loaded || !path && e.Ref != m.started.Model {
 		return model, "", errors.New("no node has it; get it with `exoc pull`")
 	}
-	model, err = m.node.Store.Add(ctx, c.Drafter, path)
+	model, err = m.node.Store.AddDrafter(ctx, c.Drafter, path, e.Ref)
 	return model, model.Name, err
 }
 

@@ -3,9 +3,19 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/singleflight"
 
 	"exoc/engine/hub"
 )
@@ -27,6 +37,10 @@ type Holding struct {
 	Path     string    `json:"path"`
 	Foreign  bool      `json:"foreign"`
 	Modified time.Time `json:"modified"`
+	// Parts has a 1 or a 0 for each weight file, in the order of their names, if the node has only some.
+	Parts string `json:"parts,omitzero"`
+	// A Drafter has only the files with which it drafts for another model.
+	Drafter bool `json:"drafter,omitzero"`
 	// Download is set while files come, and Problem after that failed.
 	Download *Download `json:"download,omitzero"`
 	Problem  string    `json:"problem,omitzero"`
@@ -61,38 +75,173 @@ type Config struct {
 }
 
 // Store is a node's files. Any goroutine may use it.
-type Store struct{}
+type Store struct {
+	config  Config
+	handler http.Handler
+	life    context.Context
+	end     context.CancelCauseFunc
+	hashing singleflight.Group
+	// scanning is held from reading the disk until models shows what was read.
+	scanning sync.Mutex
+
+	mutex    sync.Mutex
+	models   map[string]*model    // by ID
+	activity map[string]*activity // by ID
+	calls    map[*call]bool
+	stances  map[string]stance // by the key of an errand that is under way
+	aliases  map[string]string // the ID that the hub gave for the key of a name
+}
+
+// activity is a model's download, or else why its last one failed.
+type activity struct {
+	download *Download
+	problem  string
+}
+
+// call is work on a model that Remove and Close end and wait for.
+type call struct {
+	id     string
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+}
+
+var (
+	errClosed  = errors.New("the node is stopping")
+	errRemoved = errors.New("the model's files were deleted")
+)
 
 // Open returns at once. Logs go to the context's logger.
-func Open(ctx context.Context, c Config) (*Store, error) { panic("unwritten") }
+func Open(ctx context.Context, c Config) (_ *Store, err error) {
+	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+		return nil, err
+	}
+	s := &Store{config: c, activity: map[string]*activity{}, calls: map[*call]bool{}, stances: map[string]stance{}, aliases: map[string]string{}}
+	s.handler = s.routes()
+	if _, err := s.scan(); errors.Is(err, errLater) {
+		return nil, err
+	} else if err != nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("some models cannot be listed")
+	}
+	s.life, s.end = context.WithCancelCause(ctx)
+	return s, nil
+}
 
 // Holdings returns, without touching the disk, all that is ready in `exoc list`, all that was added, and all that it has a part of.
-func (s *Store) Holdings() []Holding { panic("unwritten") }
-
-// Rescan notices what other programs have downloaded or deleted.
-func (s *Store) Rescan() error { panic("unwritten") }
-
-// Add finds a model on this machine, or else on another node, or else on the hub, and fetches no weights. Unless paths are
-// allowed, name can only be a hub id or a holding's name, and the disk is never searched for it.
-func (s *Store) Add(ctx context.Context, name string, paths bool) (Ref, error) { panic("unwritten") }
-
-// Outline returns a path that weights.Open and engine.OpenText take. Any weight file that is not here is a head.
-func (s *Store) Outline(ctx context.Context, model Ref) (string, error) { panic("unwritten") }
-
-// Fetch returns such a path once some weight files are here and verified, or all if files is nil. It gives up on sources that
-// make no progress, and its error says which file could not be had from where.
-func (s *Store) Fetch(ctx context.Context, model Ref, files []string) (string, error) {
-	panic("unwritten")
+func (s *Store) Holdings() []Holding {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	var all []Holding
+	for id, m := range s.models {
+		h, a := m.holding, s.activity[id]
+		if a != nil {
+			h.Download, h.Problem = a.download, a.problem
+		}
+		if !m.astray || h.Have > 0 || h.Download != nil {
+			all = append(all, h)
+		}
+	}
+	// Of those with one name, the last that was added comes first.
+	slices.SortFunc(all, func(a, b Holding) int {
+		return cmp.Or(cmp.Compare(strings.ToLower(a.Name), strings.ToLower(b.Name)), s.models[b.ID].added.Compare(s.models[a.ID].added), cmp.Compare(a.ID, b.ID))
+	})
+	return all
 }
 
 // Whole reports whether the live nodes have all of a model between them.
-func (s *Store) Whole(model Ref) bool { panic("unwritten") }
+func (s *Store) Whole(model Ref) bool {
+	var parts []byte
+	for _, h := range append(s.Holdings(), s.peerHoldings()...) {
+		if h.ID != model.ID {
+			continue
+		} else if h.Have == h.Bytes {
+			return true
+		} else if parts == nil && h.Parts != "" {
+			parts = []byte(h.Parts)
+		}
+		for i := range min(len(parts), len(h.Parts)) {
+			parts[i] = max(parts[i], h.Parts[i])
+		}
+	}
+	return parts != nil && !slices.Contains(parts, '0')
+}
 
-// Remove deletes what this node has fetched of a model, and ends its downloads.
-func (s *Store) Remove(ctx context.Context, model Ref) error { panic("unwritten") }
+func (s *Store) peerHoldings() (all []Holding) {
+	for _, p := range s.config.Peers() {
+		all = append(all, p.Holdings...)
+	}
+	return all
+}
 
-// ServeHTTP answers other nodes' stores, under /store/. It gives only files of its holdings.
-func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) { panic("unwritten") }
+// Remove deletes what this node has fetched of a model, and ends its downloads. It forgets a path that was added.
+func (s *Store) Remove(ctx context.Context, model Ref) (err error) {
+	s.endCalls(errRemoved, func(c *call) bool { return c.id == model.ID })
+	m := s.current(model.ID)
+	if m == nil {
+		return nil
+	} else if m.holding.Foreign && !m.Local() {
+		return m.Undeletable()
+	} else if !m.holding.Foreign {
+		err = s.config.Hub.Share(m.Listing).Remove(ctx)
+	}
+	if err == nil {
+		err = os.RemoveAll(s.path(model.ID))
+	}
+	s.mutex.Lock()
+	delete(s.activity, model.ID)
+	s.mutex.Unlock()
+	s.refresh()
+	return err
+}
 
 // Close ends all downloads, which a later one resumes.
-func (s *Store) Close() error { panic("unwritten") }
+func (s *Store) Close() error {
+	s.end(errClosed)
+	s.endCalls(errClosed, func(*call) bool { return true })
+	return nil
+}
+
+// during runs work on a model as a call. If that is ended, its error says why.
+func (s *Store) during(ctx context.Context, id string, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })()
+	c := &call{id, cancel, make(chan struct{})}
+	s.mutex.Lock()
+	s.calls[c] = true
+	s.mutex.Unlock()
+	defer func() {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		delete(s.calls, c)
+		close(c.done)
+	}()
+	if s.life.Err() != nil {
+		return context.Cause(s.life)
+	} else if err := work(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+func (s *Store) endCalls(why error, chosen func(*call) bool) {
+	var ending []*call
+	s.mutex.Lock()
+	for c := range s.calls {
+		if chosen(c) {
+			c.cancel(why)
+			ending = append(ending, c)
+		}
+	}
+	s.mutex.Unlock()
+	for _, c := range ending {
+		<-c.done
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

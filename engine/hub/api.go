@@ -28,7 +28,7 @@ var nextPage = regexp.MustCompile(`<([^>]*)>\s*;\s*rel="?next\b`)
 type snapshot struct {
 	client       *client
 	repo, commit string
-	files        map[string]file
+	files        map[string]File
 	documents    sync.Map // path to []byte, for those read so far
 }
 
@@ -47,7 +47,11 @@ func (c *client) snapshot(ctx context.Context, repo string) (*snapshot, error) {
 	if !hashPattern.MatchString(info.SHA) {
 		return nil, fmt.Errorf("%s names no commit for the model; check HF_ENDPOINT", c.endpoint.Host)
 	}
-	s := &snapshot{client: c, repo: repo, commit: info.SHA, files: map[string]file{}}
+	return c.snapshotAt(ctx, repo, info.SHA)
+}
+
+func (c *client) snapshotAt(ctx context.Context, repo, commit string) (*snapshot, error) {
+	s := &snapshot{client: c, repo: repo, commit: commit, files: map[string]File{}}
 	address := c.address("api/models/" + repo + "/tree/" + s.commit)
 	address.RawQuery = "recursive=true&expand=false"
 	for range maxPages {
@@ -61,7 +65,7 @@ func (c *client) snapshot(ctx context.Context, repo string) (*snapshot, error) {
 			return nil, err
 		}
 		for _, item := range page {
-			f := file{Path: item.Path, Size: item.Size, GitSHA1: item.OID}
+			f := File{Path: item.Path, Size: item.Size, GitSHA1: item.OID}
 			if item.LFS != nil {
 				f.SHA256, f.GitSHA1 = item.LFS.OID, ""
 			}
@@ -80,7 +84,7 @@ func (c *client) snapshot(ctx context.Context, repo string) (*snapshot, error) {
 }
 
 // file returns a listed file, once its size and hash are fit to use.
-func (s *snapshot) file(path string) (file, error) {
+func (s *snapshot) file(path string) (File, error) {
 	f := s.files[path]
 	switch {
 	case strings.HasPrefix(f.hash(), "*"): // masked, for those without access
@@ -115,7 +119,7 @@ func (s *snapshot) read(ctx context.Context, path string) ([]byte, error) {
 	return body, nil
 }
 
-func downloadError(f file, err error) error {
+func downloadError(f File, err error) error {
 	switch {
 	case errors.Is(err, errGated):
 		return errGated
@@ -147,10 +151,7 @@ func (c *client) getDocument(ctx context.Context, address *url.URL) (body []byte
 			return err
 		})
 		// Documents come first, and someone with no network should hear so at once.
-		if unreachable(err) {
-			err = permanent{fmt.Errorf("cannot reach the hub: %w; check the network, HF_ENDPOINT and HTTPS_PROXY", err)}
-		}
-		return false, err
+		return false, c.unlessUnreachable(err)
 	})
 	return body, header, err
 }

@@ -3,7 +3,6 @@ package hub
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -29,7 +28,7 @@ func (h *Hub) Browse(ctx context.Context, name string, need Need) (remote fs.FS,
 	if err != nil {
 		return nil, "", fmt.Errorf("get %s: %w", id, err)
 	}
-	return remoteFS{ctx, s, chosen.paths}, filepath.Join(id.repo, chosen.gguf), nil
+	return remoteFS{ctx, s, h.sourceOf(s), chosen.paths}, filepath.Join(id.repo, chosen.gguf), nil
 }
 
 // Config returns a model's config.json, and fetches nothing else. name may also be that file's path.
@@ -75,6 +74,7 @@ func (h *Hub) visit(ctx context.Context, name string, need Need) (path string, s
 type remoteFS struct {
 	ctx      context.Context
 	snapshot *snapshot
+	source   *Source
 	paths    []string
 }
 
@@ -114,8 +114,7 @@ func (r remoteFS) Open(name string) (fs.File, error) {
 		return nil, err
 	}
 	inside := strings.TrimPrefix(name, r.snapshot.repo+"/")
-	ranges := remoteRanges{r.ctx, r.snapshot.client, &Transfer{file: r.snapshot.files[inside], source: r.snapshot.address(inside)}}
-	return remoteFile{io.NewSectionReader(ranges, 0, info.Size()), info, r.snapshot.client}, nil
+	return remoteFile{r.source.Open(r.ctx, r.snapshot.files[inside]), info, r.snapshot.client}, nil
 }
 
 type remoteFile struct {
@@ -129,31 +128,6 @@ func (f remoteFile) Stat() (fs.FileInfo, error) { return f.info, nil }
 func (f remoteFile) Close() error {
 	f.client.transport.CloseIdleConnections()
 	return nil
-}
-
-// remoteRanges makes a request for each read, which must lie within the file.
-type remoteRanges struct {
-	ctx      context.Context
-	client   *client
-	transfer *Transfer
-}
-
-func (r remoteRanges) ReadAt(p []byte, offset int64) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
-	err := r.client.retry(r.ctx, func() (bool, error) {
-		return false, r.transfer.request(r.ctx, r.client, offset, offset+int64(len(p)), true, func(body io.Reader) error {
-			if _, err := io.ReadFull(body, p); err != nil {
-				return errors.New("the connection broke: " + err.Error()) // not wrapped, or it could pass for the file's end
-			}
-			return nil
-		})
-	})
-	if err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }
 
 type remoteInfo struct {

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,12 +35,12 @@ type entry struct {
 	Commit  string `json:"commit"`
 	Weights bool   `json:"weights"`
 	Drafter bool   `json:"drafter,omitempty"` // it has the weights of NeedDrafter, if not all
-	Files   []file `json:"files"`
+	Files   []File `json:"files"`
 }
 
 func (e entry) valid() bool {
 	return hashPattern.MatchString(e.Commit) && (e.GGUF == "" || safePath(e.GGUF)) &&
-		!slices.ContainsFunc(e.Files, func(f file) bool { return !safePath(f.Path) })
+		!slices.ContainsFunc(e.Files, func(f File) bool { return !safePath(f.Path) })
 }
 
 // repository is the folder that holds our copy of one hub repository.
@@ -57,6 +58,11 @@ func (r repository) path(names ...string) string {
 // staging is where the files of an unfinished download wait.
 func (r repository) staging(tag string) string {
 	return r.path("partial", "model-"+strings.ToLower(folderName(tag)))
+}
+
+// staged is where one file is written. The hash in its name lets a download resume after the branch moves on.
+func (r repository) staged(e entry, f File) string {
+	return filepath.Join(r.staging(e.Tag), cmp.Or(f.hash(), digest(e.Commit, f.Path))+"-"+filepath.Base(f.Path))
 }
 
 // readManifest takes a damaged manifest for an empty one: the next download
@@ -138,17 +144,21 @@ func (r repository) intact(e entry, need Need) bool {
 	return true
 }
 
-// lock keeps other writers out until unlock is called or the process ends. The
-// lock file lies outside the folder, so that it outlives a removal.
-func (r repository) lock(ctx context.Context) (unlock func(), err error) {
+// lockFile keeps other writers out while it is held. It lies outside the folder, so that it outlives a removal.
+func (r repository) lockFile() (*flock.Flock, error) {
 	cache, name := filepath.Split(string(r))
-	if err := os.MkdirAll(filepath.Join(cache, ".locks"), 0o777); err != nil {
+	return flock.New(filepath.Join(cache, ".locks", name)), os.MkdirAll(filepath.Join(cache, ".locks"), 0o777)
+}
+
+// lock holds that until unlock is called or the process ends.
+func (r repository) lock(ctx context.Context) (unlock func(), err error) {
+	lock, err := r.lockFile()
+	if err != nil {
 		return nil, err
 	}
-	lock := flock.New(filepath.Join(cache, ".locks", name))
 	locked, err := lock.TryLock()
 	if err == nil && !locked {
-		zerolog.Ctx(ctx).Warn().Str("model", repoName(name)).Msg("waiting for another download of this model")
+		zerolog.Ctx(ctx).Warn().Str("model", repoName(filepath.Base(string(r)))).Msg("waiting for another download of this model")
 		_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
 	}
 	if err != nil {

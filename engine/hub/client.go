@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -21,6 +22,7 @@ import (
 const (
 	connections = 8
 	maxRetries  = 5
+	dialLimit   = 8 * time.Second
 	// The hub counts requests in windows of five minutes.
 	maxRateWait = 6 * time.Minute
 )
@@ -32,6 +34,7 @@ type client struct {
 	transport *http.Transport
 	stall     time.Duration // the longest silence that a request survives
 	second    time.Duration // the unit of waits between tries
+	peer      *http.Client  // set if it speaks to another node, and then it has no token
 }
 
 func newClient(endpoint *url.URL, token func() (string, error), stall time.Duration) *client {
@@ -40,6 +43,7 @@ func newClient(endpoint *url.URL, token func() (string, error), stall time.Durat
 	protocols.SetHTTP1(true)
 	return &client{endpoint: endpoint, token: token, stall: stall, second: time.Second, transport: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: dialLimit}).DialContext,
 		Protocols:           &protocols,
 		MaxIdleConnsPerHost: connections,
 	}}
@@ -72,11 +76,15 @@ func (c *client) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 // get makes one request and hands a successful response to use.
-func (c *client) get(ctx context.Context, address *url.URL, header http.Header, use func(*http.Response) error) error {
+func (c *client) get(ctx context.Context, address *url.URL, header http.Header, use func(*http.Response) error) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(c.stall, func() { cancel(fmt.Errorf("no data came for %s", c.stall)) })
-	defer watchdog.Stop()
+	defer func() {
+		if silent := !watchdog.Stop(); silent && err != nil && c.peer != nil { // there are other sources
+			err = permanent{cmp.Or(context.Cause(ctx), err)}
+		}
+	}()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
@@ -84,7 +92,7 @@ func (c *client) get(ctx context.Context, address *url.URL, header http.Header, 
 	}
 	request.Header = header
 	request.Header.Set("User-Agent", "exoc")
-	response, err := (&http.Client{Transport: c}).Do(request)
+	response, err := cmp.Or(c.peer, &http.Client{Transport: c}).Do(request)
 	if err != nil {
 		err = errors.Unwrap(err) // the outer error holds the URL, which may be signed
 		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -94,6 +102,9 @@ func (c *client) get(ctx context.Context, address *url.URL, header http.Header, 
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
+		if c.peer != nil {
+			return peerRefusal(response)
+		}
 		return c.refusal(response)
 	}
 	response.Body = watchedBody{response.Body, func() { watchdog.Reset(c.stall) }}
@@ -167,14 +178,18 @@ func (c *client) retry(ctx context.Context, try func() (progressed bool, err err
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if progressed {
+		if progressed || errors.Is(err, errNotYet) {
 			failures = 0
 		}
-		if failures == maxRetries {
+		if failures == maxRetries && c.peer != nil {
+			return err
+		} else if failures == maxRetries {
 			return fmt.Errorf("%w (tried %d times); run the command again to resume", err, failures+1)
 		}
 		wait, level := c.second/2<<failures, zerolog.DebugLevel
-		if b, ok := errors.AsType[busy](err); ok {
+		if c.peer != nil { // one that is itself downloading gives a little at a time
+			level = zerolog.TraceLevel
+		} else if b, ok := errors.AsType[busy](err); ok {
 			if asked := time.Duration(b.seconds) * time.Second; asked > maxRateWait {
 				return fmt.Errorf("%w; try again in %s, or set HF_TOKEN for a higher limit", err, asked)
 			}
@@ -189,8 +204,10 @@ func (c *client) retry(ctx context.Context, try func() (progressed bool, err err
 	}
 }
 
-// unreachable reports whether no connection could be made at all.
-func unreachable(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
+// unlessUnreachable makes an error permanent if no connection to the hub could be made at all.
+func (c *client) unlessUnreachable(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok && c.peer == nil && (op.Op == "dial" || op.Op == "proxyconnect") {
+		return permanent{fmt.Errorf("cannot reach the hub: %w; check the network, HF_ENDPOINT and HTTPS_PROXY", err)}
+	}
+	return err
 }

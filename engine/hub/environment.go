@@ -58,7 +58,7 @@ func FromEnvironment() (*Hub, error) {
 		cache:      filepath.Join(home, "models"),
 		hfCache:    hfPath(filepath.Join(hfHome, "hub"), "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"),
 		exoFolders: exoFolders(),
-		offline:    isTrue(firstSet("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")),
+		offline:    isTrue(firstSet("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")) || isTrue(os.Getenv("EXO_OFFLINE")),
 		client:     newClient(endpoint, token, time.Duration(seconds)*time.Second),
 		pieceSize:  32 << 20,
 		freeSpace:  freeSpace,

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 )
 
 const diskAdvice = "free some space, or move EXOC_HOME to a larger disk"
@@ -23,20 +21,16 @@ const diskAdvice = "free some space, or move EXOC_HOME to a larger disk"
 // set, it settles for a copy that another process has just finished.
 func (h *Hub) fetch(ctx context.Context, id modelID, need Need, update bool) (_ Model, err error) {
 	defer h.client.transport.CloseIdleConnections()
-	defer func() {
-		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-			err = fmt.Errorf("the disk that holds %s is full; %s, and the download resumes", h.cache, diskAdvice)
-		}
-	}()
+	defer func() { err = h.explainFullDisk(err) }()
 	repo := h.repository(id.repo)
 	unlock, err := repo.lock(ctx)
 	if err != nil {
-		return Model{}, fmt.Errorf("lock the cache: %w; set EXOC_HOME to a folder that you can write", err)
+		return Model{}, lockError(err)
 	}
 	defer unlock()
 	cached, found, err := h.lookup(id, need)
 	if err != nil || (found && !update) {
-		return cached, err
+		return cached.model(), err
 	}
 	m, err := repo.readManifest()
 	if err != nil {
@@ -56,14 +50,27 @@ func (h *Hub) fetch(ctx context.Context, id modelID, need Need, update bool) (_ 
 		return Model{}, err
 	}
 	copies := h.findCopies(ctx, id.repo, e)
-	if found && cached.Source != SourceExoc && holdsAll(cached, e, copies) {
-		return cached, nil
+	if found && cached.Source != SourceExoc && holdsAll(cached.model(), e, copies) {
+		return cached.model(), nil
 	}
 	if err := h.install(ctx, remote, e, copies); err != nil {
 		return Model{}, err
 	}
-	others := slices.DeleteFunc(m.Models, func(old entry) bool { return old.Tag == e.Tag || old.GGUF == e.GGUF })
-	return repo.model(id.repo, e), repo.replace(id.repo, append(others, e))
+	return repo.model(id.repo, e), repo.replace(id.repo, append(slices.DeleteFunc(m.Models, e.succeeds), e))
+}
+
+// succeeds reports whether e takes the place of another entry.
+func (e entry) succeeds(old entry) bool { return old.Tag == e.Tag || old.GGUF == e.GGUF }
+
+func lockError(err error) error {
+	return fmt.Errorf("lock the cache: %w; set EXOC_HOME to a folder that you can write", err)
+}
+
+func (h *Hub) explainFullDisk(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return fmt.Errorf("the disk that holds %s is full; %s, and the download resumes", h.cache, diskAdvice)
+	}
+	return err
 }
 
 // plan decides which files to hold, and writes nothing.
@@ -82,7 +89,7 @@ func (h *Hub) plan(ctx context.Context, remote *snapshot, tag string, need Need)
 			return entry{}, err
 		}
 	}
-	e := entry{Tag: s.tag, GGUF: s.gguf, Commit: remote.commit, Weights: s.weights, Drafter: need == NeedDrafter && !s.weights, Files: make([]file, len(s.paths))}
+	e := s.entry(remote.commit, need)
 	for i, path := range s.paths {
 		if e.Files[i], err = remote.file(path); err != nil {
 			return entry{}, err
@@ -91,8 +98,8 @@ func (h *Hub) plan(ctx context.Context, remote *snapshot, tag string, need Need)
 	return e, nil
 }
 
-// findCopies returns, for each file of e, a verified copy on this machine, or "".
-func (h *Hub) findCopies(ctx context.Context, name string, e entry) []string {
+// folders returns those in which a file of e may lie already, its own first.
+func (h *Hub) folders(name string, e entry) []string {
 	repo := h.repository(name)
 	dirs := []string{repo.path(e.Commit)}
 	for _, commit := range repo.commits() {
@@ -100,10 +107,19 @@ func (h *Hub) findCopies(ctx context.Context, name string, e entry) []string {
 			dirs = append(dirs, repo.path(commit))
 		}
 	}
+	shares := repository(repo.staging(e.Tag))
+	for _, commit := range shares.commits() {
+		dirs = append(dirs, shares.path(commit))
+	}
 	for _, folder := range h.foreignFolders(name) {
 		dirs = append(dirs, folder.dir)
 	}
-	copies := make([]string, len(e.Files))
+	return dirs
+}
+
+// findCopies returns, for each file of e, a verified copy on this machine, or "".
+func (h *Hub) findCopies(ctx context.Context, name string, e entry) []string {
+	dirs, copies := h.folders(name, e), make([]string, len(e.Files))
 	var group errgroup.Group
 	group.SetLimit(connections)
 	for i, f := range e.Files {
@@ -123,7 +139,7 @@ func holdsAll(model Model, e entry, copies []string) bool {
 	if e.GGUF != "" {
 		return copies[0] == model.Path && !slices.Contains(copies, "")
 	}
-	return slices.EqualFunc(e.Files, copies, func(f file, at string) bool { return at == filepath.Join(model.Path, f.Path) })
+	return slices.EqualFunc(e.Files, copies, func(f File, at string) bool { return at == filepath.Join(model.Path, f.Path) })
 }
 
 // install gathers e's files in its staging folder, and moves them to the
@@ -143,24 +159,22 @@ func (h *Hub) install(ctx context.Context, remote *snapshot, e entry, copies []s
 		if copies[i] == target {
 			continue
 		}
-		// The hash in the name lets a download resume after the branch moves on.
-		staged := filepath.Join(staging, f.hash()+"-"+path.Base(f.Path))
+		staged := repo.staged(e, f)
 		// A link has a name of its own, so that no later download writes through it.
 		if link := staged + ".link"; copies[i] != "" && hardLink(copies[i], link) == nil {
 			moves[link] = target
 			continue
 		}
 		moves[staged] = target
-		transfers = append(transfers, &Transfer{file: f, staged: staged, source: remote.address(f.Path)})
+		transfers = append(transfers, &Transfer{file: f, staged: staged})
 	}
-	if err := h.download(ctx, modelID{remote.repo, e.Tag}, transfers); err != nil {
+	source := h.sourceOf(remote)
+	err := h.download(ctx, modelID{remote.repo, e.Tag}.String(), transfers, func(ctx context.Context, t *Transfer) error { return source.Fill(ctx, t, nil) })
+	if err != nil {
 		return err
 	}
 	for staged, target := range moves {
-		if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
-			return err
-		}
-		if err := os.Rename(staged, target); err != nil {
+		if err := move(staged, target); err != nil {
 			return err
 		}
 	}
@@ -168,6 +182,13 @@ func (h *Hub) install(ctx context.Context, remote *snapshot, e entry, copies []s
 		return nil // unfinished weights may be waiting there
 	}
 	return os.RemoveAll(staging)
+}
+
+func move(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
+		return err
+	}
+	return os.Rename(from, to)
 }
 
 // hardLink shares a file's bytes, so that deleting either name keeps the other.
@@ -180,7 +201,8 @@ func hardLink(from, to string) error {
 	return os.Link(from, to)
 }
 
-func (h *Hub) download(ctx context.Context, id modelID, transfers []*Transfer) error {
+// download checks that there is room for some files, and shows their progress while get is called for each.
+func (h *Hub) download(ctx context.Context, name string, transfers []*Transfer, get func(context.Context, *Transfer) error) error {
 	if len(transfers) == 0 {
 		return nil
 	}
@@ -201,18 +223,12 @@ func (h *Hub) download(ctx context.Context, id modelID, transfers []*Transfer) e
 	group, ctx := errgroup.WithContext(ctx) // ctx also ends when Wait returns
 	if h.Progress != nil {
 		var reporter sync.WaitGroup
-		reporter.Go(func() { h.Progress(ctx, id.String(), transfers) })
+		reporter.Go(func() { h.Progress(ctx, name, transfers) })
 		defer reporter.Wait()
 	}
 	group.SetLimit(connections)
-	slots := semaphore.NewWeighted(connections)
 	for _, t := range transfers {
-		group.Go(func() error {
-			if err := t.run(ctx, h.client, slots, h.pieceSize); err != nil {
-				return downloadError(t.file, err)
-			}
-			return nil
-		})
+		group.Go(func() error { return get(ctx, t) })
 	}
 	return group.Wait()
 }

@@ -15,8 +15,8 @@ import (
 	"unicode"
 )
 
-// file is one file of a repository. It has the one hash that the hub gives.
-type file struct {
+// File is one file of a repository. It has the one hash that the hub gives.
+type File struct {
 	Path    string `json:"path"`
 	Size    int64  `json:"size"`
 	SHA256  string `json:"sha256,omitempty"`
@@ -28,7 +28,28 @@ var (
 	errHash     = errors.New("its bytes do not match the hub's checksum")
 )
 
-func (f file) hash() string { return f.SHA256 + f.GitSHA1 }
+func (f File) hash() string { return f.SHA256 + f.GitSHA1 }
+
+// Hashed is false for a file of a user's or of another program's, until someone asks for its Sum.
+func (f File) Hashed() bool { return f.hash() != "" }
+
+// IsWeights tells a safetensors or GGUF file from the small files beside it.
+func (f File) IsWeights() bool {
+	return hasExtension(f.Path, ".safetensors") || hasExtension(f.Path, ".gguf")
+}
+
+func (f *File) setHash(hash string) {
+	if len(hash) == 2*sha256.Size {
+		f.SHA256 = hash
+	} else {
+		f.GitSHA1 = hash
+	}
+}
+
+// digest is as long as a commit's name.
+func digest(parts ...any) string {
+	return fmt.Sprintf("%.20x", sha256.Sum256(fmt.Appendf(nil, "%#v", parts)))
+}
 
 // safePath reports whether path stays inside a folder and is safe to print.
 func safePath(path string) bool {
@@ -36,29 +57,35 @@ func safePath(path string) bool {
 		!strings.ContainsFunc(path, func(r rune) bool { return r == '\\' || unicode.IsControl(r) })
 }
 
-// verify returns errHash unless r holds exactly this file.
-func (f file) verify(ctx context.Context, r io.Reader) error {
+// Sum returns the hash of r, of the kind that this file has, or else its SHA-256.
+func (f File) Sum(ctx context.Context, r io.Reader) (string, error) {
 	sum := sha256.New()
-	if f.SHA256 == "" {
+	if f.SHA256 == "" && f.Hashed() {
 		sum = sha1.New() //nolint:gosec // As above.
 		sum.Write(fmt.Appendf(nil, "blob %d\x00", f.Size))
 	}
 	for err := error(nil); !errors.Is(err, io.EOF); {
 		if err != nil {
-			return err
+			return "", err
 		}
 		if err = ctx.Err(); err == nil {
 			_, err = io.CopyN(sum, r, 64<<20)
 		}
 	}
-	if hex.EncodeToString(sum.Sum(nil)) != f.hash() {
+	return hex.EncodeToString(sum.Sum(nil)), nil
+}
+
+// verify returns errHash unless r holds exactly this file.
+func (f File) verify(ctx context.Context, r io.Reader) error {
+	sum, err := f.Sum(ctx, r)
+	if err == nil && sum != f.hash() {
 		return errHash
 	}
-	return nil
+	return err
 }
 
 // isAt reports whether path holds exactly this file.
-func (f file) isAt(ctx context.Context, path string) bool {
+func (f File) isAt(ctx context.Context, path string) bool {
 	if size, ok := fileSize(path); !ok || size != f.Size {
 		return false
 	}

@@ -47,13 +47,11 @@ func (h *Hub) foreignFolders(repo string) []foreignFolder {
 }
 
 // find returns the model that tag selects, if all its files are there.
-func (f foreignFolder) find(tag string, need Need, drafts tensorTest) (Model, bool) {
+func (f foreignFolder) find(tag string, need Need, drafts tensorTest) (Copy, bool) {
 	sizes := filesUnder(f.dir)
-	s, err := selectFiles(slices.Sorted(maps.Keys(sizes)), tag, need, drafts, func(path string) ([]byte, error) {
-		return os.ReadFile(filepath.Join(f.dir, path))
-	})
+	s, err := selectFiles(slices.Sorted(maps.Keys(sizes)), tag, need, drafts, readerOf(f.dir))
 	if err != nil {
-		return Model{}, false
+		return Copy{}, false
 	}
 	listed := f.listedSizes()
 	if s.gguf == "" && need != NeedDrafter {
@@ -62,21 +60,26 @@ func (f foreignFolder) find(tag string, need Need, drafts tensorTest) (Model, bo
 			_, inRepository := listed[path]
 			_, begun := sizes[path+".partial"]
 			if !present && (inRepository || begun || (listed == nil && path == tokenizerConfigFile)) {
-				return Model{}, false
+				return Copy{}, false
 			}
 		}
 	}
-	model := Model{
-		Name: modelID{f.repo, s.tag}.String(), Source: f.source, State: StateReady,
-		Commit: f.commit, Path: filepath.Join(f.dir, s.gguf),
-	}
-	for _, path := range s.paths {
+	e := s.entry(f.commit, need)
+	for i, path := range s.paths {
 		if want, ok := listed[path]; ok && want.Size != sizes[path] {
-			return Model{}, false
+			return Copy{}, false
 		}
-		model.Bytes += sizes[path]
+		e.Files[i] = File{Path: path, Size: sizes[path]}
+		// huggingface_hub links to a blob that is named by its hash.
+		if blob, _ := os.Readlink(filepath.Join(f.dir, path)); f.commit != "" && hashPattern.MatchString(filepath.Base(blob)) {
+			e.Files[i].setHash(filepath.Base(blob))
+		}
 	}
-	return model, true
+	return Copy{Listing: newListing(f.repo, e), Dir: f.dir, Source: f.source}, true
+}
+
+func readerOf(dir string) func(path string) ([]byte, error) {
+	return func(path string) ([]byte, error) { return os.ReadFile(filepath.Join(dir, path)) }
 }
 
 // listedSizes is nil where the folder's owner kept no list of the repository.
@@ -90,17 +93,23 @@ func (f foreignFolder) listedSizes() map[string]struct{ Size int64 } {
 	return listing.Files
 }
 
-// models returns every complete model in the folder.
-func (f foreignFolder) models() []Model {
+// copies returns every complete model in the folder.
+func (f foreignFolder) copies() (all []Copy) {
 	tags := []string{""}
 	for _, g := range ggufModels(slices.Collect(maps.Keys(filesUnder(f.dir)))) {
 		tags = append(tags, g.stem)
 	}
-	var models []Model
 	for _, tag := range tags {
-		if model, ok := f.find(tag, NeedAll, nil); ok && !slices.Contains(models, model) {
-			models = append(models, model)
+		if c, ok := f.find(tag, NeedAll, nil); ok && !slices.ContainsFunc(all, func(other Copy) bool { return other.GGUF == c.GGUF }) {
+			all = append(all, c)
 		}
 	}
-	return models
+	return all
+}
+
+func (f foreignFolder) models() (all []Model) {
+	for _, c := range f.copies() {
+		all = append(all, c.model())
+	}
+	return all
 }

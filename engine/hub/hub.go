@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Need says how much of a model the caller will read.
@@ -44,7 +45,7 @@ type Hub struct {
 	freeSpace  func(dir string) (uint64, error)
 }
 
-var errOffline = errors.New("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids downloads; unset it")
+var errOffline = errors.New("HF_HUB_OFFLINE, TRANSFORMERS_OFFLINE or EXO_OFFLINE forbids downloads; unset it")
 
 // Resolve returns a model's folder, or its GGUF file (the first, when split).
 // name is a folder, a GGUF file, or a hub id with an optional ":TAG". Only a
@@ -70,14 +71,24 @@ func (h *Hub) locate(name string, need Need) (path string, id modelID, err error
 	if id, err = parseID(name); err != nil {
 		return "", id, err
 	}
-	model, found, err := h.lookup(id, need)
-	if err == nil && !found && h.offline {
-		err = fmt.Errorf("no complete copy is on this machine, and %w", errOffline)
+	c, found, err := h.lookup(id, need)
+	if err == nil && !found {
+		err = h.Allows(id.repo)
 	}
 	if err != nil {
 		return "", id, fmt.Errorf("get %s: %w", id, err)
 	}
-	return model.Path, id, nil
+	return c.Path(), id, nil
+}
+
+// Allows says why the hub may not be asked for a repository, if it may not.
+func (h *Hub) Allows(repo string) error {
+	if strings.HasPrefix(repo, localOwner) {
+		return errLocal
+	} else if h.offline {
+		return fmt.Errorf("no complete copy is on this machine, and %w", errOffline)
+	}
+	return nil
 }
 
 // Pull brings a model up to the hub's newest commit. It checks the hash of each
@@ -89,6 +100,8 @@ func (h *Hub) Pull(ctx context.Context, name string) (Model, error) {
 	}
 	if h.offline {
 		return Model{}, fmt.Errorf("pull %s: %w", id, errOffline)
+	} else if err := h.Allows(id.repo); err != nil {
+		return Model{}, fmt.Errorf("pull %s: %w", id, err)
 	}
 	model, err := h.fetch(ctx, id, NeedAll, true)
 	if err != nil {
@@ -98,25 +111,25 @@ func (h *Hub) Pull(ctx context.Context, name string) (Model, error) {
 }
 
 // lookup finds a complete copy: ours first, then another program's.
-func (h *Hub) lookup(id modelID, need Need) (Model, bool, error) {
+func (h *Hub) lookup(id modelID, need Need) (Copy, bool, error) {
 	repo := h.repository(id.repo)
 	m, err := repo.readManifest()
 	if err != nil {
-		return Model{}, false, err
+		return Copy{}, false, err
 	}
 	if e, ok := m.find(id.tag, need); ok {
 		// A damaged copy of ours is repaired; another program's may be older.
 		if repo.intact(e, need) {
-			return repo.model(m.Repo, e), true, nil
+			return repo.copyOf(m.Repo, e), true, nil
 		}
-		return Model{}, false, nil
+		return Copy{}, false, nil
 	}
 	for _, folder := range h.foreignFolders(id.repo) {
-		if model, ok := folder.find(id.tag, need, h.DraftTensors); ok {
-			return model, true, nil
+		if c, ok := folder.find(id.tag, need, h.DraftTensors); ok {
+			return c, true, nil
 		}
 	}
-	return Model{}, false, nil
+	return Copy{}, false, nil
 }
 
 // find returns the entry that a tag selects, by the rules that hold on the hub.

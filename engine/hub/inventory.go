@@ -31,20 +31,24 @@ const (
 	StateIncomplete = "incomplete" // still downloading, interrupted or damaged
 )
 
-func (r repository) model(repo string, e entry) Model {
-	model := Model{
-		Name: modelID{repo, e.Tag}.String(), Source: SourceExoc, State: StateReady,
-		Commit: e.Commit, Path: r.path(e.Commit, e.GGUF),
-	}
-	if !r.intact(e, NeedAll) {
-		model.State = StateIncomplete
-	} else if e.Drafter {
+func (c Copy) model() Model {
+	model := Model{Name: c.Name, Source: c.Source, State: StateReady, Commit: c.Commit, Bytes: c.Bytes(), Path: c.Path()}
+	if c.Drafter {
 		model.State = StateDrafter
-	} else if !e.Weights {
+	} else if !c.Weights {
 		model.State = StateTokenizer
 	}
-	for _, f := range e.Files {
-		model.Bytes += f.Size
+	return model
+}
+
+func (r repository) copyOf(repo string, e entry) Copy {
+	return Copy{Listing: newListing(repo, e), Dir: r.path(e.Commit), Source: SourceExoc}
+}
+
+func (r repository) model(repo string, e entry) Model {
+	model := r.copyOf(repo, e).model()
+	if !r.intact(e, NeedAll) {
+		model.State = StateIncomplete
 	}
 	return model
 }
@@ -73,14 +77,21 @@ func (r repository) models(repo string, m *manifest) []Model {
 	return models
 }
 
+// repositories names those of our cache.
+func (h *Hub) repositories() (names []string) {
+	for _, folder := range namesIn(h.cache) {
+		if name := repoName(folder); validRepo(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // List returns, by name, what our cache holds and the complete models of the
 // Hugging Face cache and exo.
 func (h *Hub) List() ([]Model, error) {
 	models := []Model{}
-	for _, name := range namesIn(h.cache) {
-		if name = repoName(name); !validRepo(name) {
-			continue
-		}
+	for _, name := range h.repositories() {
 		repo := h.repository(name)
 		m, err := repo.readManifest()
 		if err != nil {
@@ -105,8 +116,8 @@ func (h *Hub) Remove(ctx context.Context, name string) (removed, kept []Model, e
 	for _, folder := range h.foreignFolders(id.repo) {
 		if id.tag == "" {
 			kept = append(kept, folder.models()...)
-		} else if model, ok := folder.find(id.tag, NeedAll, nil); ok {
-			kept = append(kept, model)
+		} else if c, ok := folder.find(id.tag, NeedAll, nil); ok {
+			kept = append(kept, c.model())
 		}
 	}
 	removed, err = h.repository(id.repo).remove(ctx, id)
@@ -116,9 +127,13 @@ func (h *Hub) Remove(ctx context.Context, name string) (removed, kept []Model, e
 	case len(removed) > 0:
 		return removed, kept, nil
 	case len(kept) > 0:
-		return nil, nil, fmt.Errorf("%s belongs to %s, and exoc deletes only its own downloads; it is in %s", id, kept[0].Source, kept[0].Path)
+		return nil, nil, notOurs(id.String(), kept[0])
 	}
 	return nil, nil, fmt.Errorf("%s is not in exoc's cache; `exoc list` shows what is", id)
+}
+
+func notOurs(name string, kept Model) error {
+	return fmt.Errorf("%s belongs to %s, and exoc deletes only its own downloads; it is in %s", name, kept.Source, kept.Path)
 }
 
 func (r repository) remove(ctx context.Context, id modelID) ([]Model, error) {

@@ -38,6 +38,11 @@ type selection struct {
 	weights bool
 }
 
+// entry leaves its Files to be filled in.
+func (s selection) entry(commit string, need Need) entry {
+	return entry{Tag: s.tag, GGUF: s.gguf, Commit: commit, Weights: s.weights, Drafter: need == NeedDrafter && !s.weights, Files: make([]File, len(s.paths))}
+}
+
 // tensorTest is as Hub.DraftTensors.
 type tensorTest = func(config []byte) func(name string) bool
 
@@ -59,9 +64,7 @@ func selectFiles(available []string, tag string, need Need, drafts tensorTest, r
 	case !folderServes:
 		return s, unusable(available, need)
 	default:
-		s.paths = slices.DeleteFunc(slices.Clone(textFiles), func(path string) bool {
-			return !has(path) || slices.Index(tokenizerFiles, path) > tokenizer
-		})
+		s.paths = textFilesOf(has)
 		if need != NeedDrafter {
 			drafts = nil
 		}
@@ -79,6 +82,11 @@ func selectFiles(available []string, tag string, need Need, drafts tensorTest, r
 		}
 	}
 	return s, nil
+}
+
+func textFilesOf(has func(path string) bool) []string {
+	tokenizer := slices.IndexFunc(tokenizerFiles, has)
+	return slices.DeleteFunc(slices.Clone(textFiles), func(path string) bool { return !has(path) || slices.Index(tokenizerFiles, path) > tokenizer })
 }
 
 // safetensorsFiles returns the single file, or else the shards and their index.

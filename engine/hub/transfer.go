@@ -1,30 +1,29 @@
 package hub
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
-	"net/http"
-	"net/url"
 	"os"
-	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 )
 
-// Transfer is one file on its way from the hub.
+// Transfer is one file on its way to this machine.
 type Transfer struct {
-	file     file
-	staged   string // where it is written
-	source   *url.URL
-	redirect atomic.Pointer[url.URL] // where the hub last sent us; using it spares the rate limit
-	done     atomic.Int64
+	file   File
+	staged string // where it is written
+	done   atomic.Int64
 }
+
+// File has a hash once the file is verified.
+func (t *Transfer) File() File { return t.file }
 
 // Name is the file's path in its repository.
 func (t *Transfer) Name() string { return t.file.Path }
@@ -71,15 +70,21 @@ func (t *Transfer) pieces(pieceSize int64) []piece {
 	return pieces
 }
 
-var errNoRanges = errors.New("the server ignores ranges")
+// filling is one source's attempt at a transfer.
+type filling struct {
+	*Transfer
+	from  *remote
+	start []byte                 // the file's first bytes, which came earlier
+	hash  func() (string, error) // waits for the hash that it must have
+}
 
-// run leaves the verified file at t.staged. slots bounds the connections of all files together.
-func (t *Transfer) run(ctx context.Context, c *client, slots *semaphore.Weighted, pieceSize int64) error {
-	for restarted := false; ; {
-		resumed := t.Done() > 0
-		err := t.fill(ctx, c, slots, t.pieces(pieceSize))
+// run leaves the verified file at staged.
+func (t filling) run(ctx context.Context) error {
+	for restarted, pieceSize := false, t.from.pieceSize; ; {
+		resumed := t.Done() > 0 || len(t.start) > 0
+		err := t.fill(ctx, t.pieces(pieceSize))
 		switch {
-		case errors.Is(err, errNoRanges):
+		case errors.Is(err, errNoRanges) && pieceSize != t.file.Size:
 			pieceSize = t.file.Size
 			continue
 		case !errors.Is(err, errHash):
@@ -88,15 +93,16 @@ func (t *Transfer) run(ctx context.Context, c *client, slots *semaphore.Weighted
 		if err := os.Remove(t.staged); err != nil {
 			return err
 		}
+		t.done.Store(0)
 		// Bytes from an earlier run may be at fault; fresh ones would only be wrong again.
 		if restarted || !resumed {
 			return errHash
 		}
-		restarted = true
+		restarted, t.start = true, nil
 	}
 }
 
-func (t *Transfer) fill(ctx context.Context, c *client, slots *semaphore.Weighted, pieces []piece) error {
+func (t filling) fill(ctx context.Context, pieces []piece) error {
 	out, err := os.OpenFile(t.staged, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
@@ -112,68 +118,87 @@ func (t *Transfer) fill(ctx context.Context, c *client, slots *semaphore.Weighte
 			return err
 		}
 	}
+
+	// Each piece is hashed once it is there, while the later ones come.
+	parts, ends := make([]io.Reader, len(pieces)), make([]func(error), len(pieces))
+	for i, p := range pieces {
+		ended := make(chan error, 1)
+		parts[i], ends[i] = awaited{sync.OnceValue(func() error { return <-ended }), io.NewSectionReader(out, p.start, p.end-p.start)}, func(err error) { ended <- err }
+	}
+	var sum string
+	var hashing errgroup.Group
+	hashing.Go(func() (err error) {
+		sum, err = t.file.Sum(ctx, io.MultiReader(parts...))
+		return err
+	})
+	if err = t.fetchPieces(ctx, out, pieces, ends); err == nil && t.Done() == t.file.Size {
+		err = errors.Join(out.Truncate(t.file.Size), out.Sync())
+	}
+	if err := cmp.Or(err, hashing.Wait()); err != nil {
+		return err
+	}
+	if want, err := t.hash(); err != nil || sum != want {
+		return cmp.Or(err, errHash)
+	}
+	return nil
+}
+
+// awaited is a reader that must first be waited for.
+type awaited struct {
+	wait func() error
+	r    io.Reader
+}
+
+func (a awaited) Read(p []byte) (int, error) {
+	if err := a.wait(); err != nil {
+		return 0, err
+	}
+	return a.r.Read(p)
+}
+
+// fetchPieces tells each of ends how its piece fared. It takes all that the source has, even if it lacks some.
+func (t filling) fetchPieces(ctx context.Context, out io.WriterAt, pieces []piece, ends []func(error)) error {
 	group, groupCtx := errgroup.WithContext(ctx)
-	for _, p := range pieces {
-		if p.next == p.end || slots.Acquire(groupCtx, 1) != nil {
+	for i, p := range pieces {
+		if known := int64(len(t.start)); p.next < known {
+			_ = t.copyPiece(out, bytes.NewReader(t.start[p.next:]), &p) // the source gives whatever this does not
+		}
+		if p.next == p.end {
+			ends[i](nil)
+			continue
+		} else if err := t.from.slots.Acquire(groupCtx, 1); err != nil {
+			ends[i](err)
 			continue
 		}
 		group.Go(func() error {
-			defer slots.Release(1)
-			return c.retry(groupCtx, func() (bool, error) {
+			defer t.from.slots.Release(1)
+			err := t.from.client.retry(groupCtx, func() (bool, error) {
 				before := p.next
-				err := t.fetchPiece(groupCtx, c, out, &p)
+				err := t.from.request(groupCtx, p.next, p.end, p.end-p.start == t.file.Size, func(body io.Reader) error { return t.copyPiece(out, body, &p) })
 				return p.next > before, err
 			})
+			if ends[i](err); errors.Is(err, ErrAbsent) {
+				return nil
+			}
+			return err
 		})
 	}
-	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
-		return err
-	}
-	if err := out.Truncate(t.file.Size); err != nil {
-		return err
-	}
-	// The disk writes while we hash.
-	synced := make(chan error, 1)
-	go func() { synced <- out.Sync() }()
-	return cmp.Or(t.file.verify(ctx, out), <-synced)
+	return cmp.Or(group.Wait(), ctx.Err())
 }
 
-func (t *Transfer) fetchPiece(ctx context.Context, c *client, out io.WriterAt, p *piece) error {
-	return t.request(ctx, c, p.next, p.end, p.end-p.start == t.file.Size, func(body io.Reader) error { return t.copyPiece(out, body, p) })
-}
-
-// request hands use the file's bytes from start on. If the server ignores ranges, maySkip allows reading past the earlier ones.
-func (t *Transfer) request(ctx context.Context, c *client, start, end int64, maySkip bool, use func(io.Reader) error) error {
-	header := http.Header{"Accept-Encoding": {"identity"}}
-	if start > 0 || end < t.file.Size {
-		header.Set("Range", fmt.Sprintf("bytes=%d-%d", start, end-1))
-	}
-	err := c.get(ctx, cmp.Or(t.redirect.Load(), t.source), header, func(response *http.Response) error {
-		t.redirect.Store(response.Request.URL)
-		switch got := response.Header.Get("Content-Range"); {
-		case response.StatusCode == http.StatusPartialContent:
-			if !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", start)) {
-				return fmt.Errorf("the server sent the range %.60q in place of one from byte %d", got, start)
-			}
-		case !maySkip:
-			return permanent{errNoRanges}
-		default:
-			if _, err := io.CopyN(io.Discard, response.Body, start); err != nil {
-				return fmt.Errorf("the connection broke: %w", err)
-			}
-		}
-		return use(response.Body)
-	})
-	if err != nil {
-		t.redirect.Store(nil)
-	}
-	return err
-}
+// gatherLimit bounds how long bytes stay in memory, where neither another node nor a later run can have them.
+const gatherLimit = 5 * time.Millisecond
 
 func (t *Transfer) copyPiece(out io.WriterAt, body io.Reader, p *piece) error {
 	buffer := make([]byte, min(256<<10, p.end-p.next))
 	for p.next < p.end {
-		n, readErr := io.ReadFull(body, buffer[:min(int64(len(buffer)), p.end-p.next)])
+		var readErr error
+		n, want := 0, int(min(int64(len(buffer)), p.end-p.next))
+		for began := time.Now(); n < want && readErr == nil && time.Since(began) < gatherLimit; {
+			var more int
+			more, readErr = body.Read(buffer[n:want])
+			n += more
+		}
 		if _, err := out.WriteAt(buffer[:n], p.next); err != nil {
 			return permanent{err}
 		}
@@ -182,8 +207,8 @@ func (t *Transfer) copyPiece(out io.WriterAt, body io.Reader, p *piece) error {
 		if _, err := out.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(p.next-p.start)), p.countAt); err != nil {
 			return permanent{err}
 		}
-		if readErr != nil {
-			return fmt.Errorf("the connection broke: %w", readErr)
+		if readErr != nil && p.next < p.end {
+			return broken(readErr)
 		}
 	}
 	return nil

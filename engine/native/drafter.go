@@ -12,7 +12,6 @@ import (
 	"exoc/engine"
 	"exoc/engine/draft"
 	"exoc/engine/hub"
-	"exoc/engine/model"
 	"exoc/engine/op"
 	"exoc/engine/token"
 	"exoc/engine/weights"
@@ -100,7 +99,7 @@ func (d *drafting) named(ctx context.Context) (*draft.Recipe, error) {
 			return draft.Block(d.m.Model, d.source(), d.file, own)
 		})
 	}
-	if m, err := model.FromJSON(config); err == nil && m.Hidden == d.m.Hidden && m.Layers == d.m.Layers && m.Vocabulary == d.m.Vocabulary {
+	if d.m.Alike(config) {
 		r, err := d.part(ctx, weights.OpenMTP, func(own weights.Source) (*draft.Recipe, error) { return draft.MTP(d.m.Model, d.source(), own) })
 		if !errors.Is(err, draft.ErrNoMTP) {
 			return r, err

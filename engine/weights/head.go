@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"path/filepath"
+	"strings"
 )
 
 // A head stands in for a weight file that a machine does not need. It has headMark, the file's size, and the file's start.
@@ -13,6 +15,45 @@ const headMark = "exoc head 1\n"
 // MakeHead returns the head of a file, whose start must cover its header.
 func MakeHead(start []byte, size int64) []byte {
 	return append(binary.LittleEndian.AppendUint64([]byte(headMark), uint64(size)), start...)
+}
+
+// ReadHead returns the head of a GGUF or safetensors file with some name. It reads little past the header, in few reads,
+// and keeps all that it read.
+func ReadHead(file io.Reader, name string, size int64) ([]byte, error) {
+	var err error
+	start := &keeper{file: file}
+	header := &watchedReader{Reader: start}
+	if strings.EqualFold(filepath.Ext(name), ".gguf") {
+		_, _, err = parseGGUF(header, size)
+	} else {
+		start.exact = true
+		_, err = parseSafetensors(header, size)
+	}
+	if err != nil && header.failure != nil {
+		return nil, fmt.Errorf("read %s: %w", name, header.failure)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w: %w", name, err, ErrDamaged)
+	}
+	return MakeHead(start.kept, size), nil
+}
+
+// HeadStart returns the bytes of its file that a head has.
+func HeadStart(head []byte) []byte { return head[min(len(head), len(headMark)+8):] }
+
+// keeper keeps what is read. Unless its reader asks for exactly what it needs, each read at most doubles that.
+type keeper struct {
+	file  io.Reader
+	kept  []byte
+	exact bool
+}
+
+func (k *keeper) Read(p []byte) (int, error) {
+	if !k.exact {
+		p = p[:min(len(p), max(len(k.kept), 4<<10))]
+	}
+	n, err := k.file.Read(p)
+	k.kept = append(k.kept, p[:n]...)
+	return n, err
 }
 
 // Partial reports whether some files are only heads. To read their tensors is an error, but see KeepHeaders.
