@@ -2,25 +2,40 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"exoc/cluster"
+	"exoc/cluster/place"
+	"exoc/engine/hub"
 	"exoc/engine/native"
 )
 
 func planCommand() *cli.Command {
 	return &cli.Command{
-		Name: "plan", Usage: "show the memory that a model would take, without downloading it", ArgsUsage: "MODEL",
+		Name: "plan", Usage: "show where a model would run and the memory that it would take, without downloading it", ArgsUsage: "MODEL",
 		Flags: slices.Concat(loadFlags(), []cli.Flag{
 			&cli.IntFlag{Name: "batch", DefaultText: "as run does", Usage: "plan to serve `N` replies at once"},
-			cacheFlag(), jsonFlag(),
+			cacheFlag(),
+			&cli.StringFlag{Name: "machines", Usage: "plan for the machines that a TOML `FILE` describes"},
+			&cli.BoolFlag{Name: "local", Usage: "plan for this machine alone, even if it is a node of a cluster"},
+			jsonFlag(),
 		}),
 		Action: func(c *cli.Context) error {
 			o, err := batchOptions(c)
 			if err := cmp.Or(arguments(c, 1, 1), err); err != nil {
+				return err
+			}
+			if c.IsSet("machines") {
+				return planForFile(c, o)
+			} else if planned, err := planForCluster(c, o); planned || err != nil {
 				return err
 			}
 			s, err := native.Plan(c.Context, c.Args().First(), withinCores(c, o))
@@ -32,8 +47,144 @@ func planCommand() *cli.Command {
 	}
 }
 
+func planForFile(c *cli.Context, o native.Options) error {
+	path := c.String("machines")
+	if c.Bool("local") || c.IsSet("device") || c.IsSet("threads") || path == "" {
+		return errors.New("--machines names a file that describes every machine; give one, and leave out --local, --device and --threads")
+	}
+	text, err := readFile(c, path)
+	if err != nil {
+		return err
+	}
+	machines, err := place.ParseMachines(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	model, err := place.Study(c.Context, c.Args().First(), place.SettingsOf(o))
+	if err != nil {
+		return err
+	}
+	p, err := model.Place(machines, place.Terms{})
+	if err != nil {
+		return err
+	}
+	return reportPlan(c, p, machines)
+}
+
+// planForCluster does nothing unless a node runs here, and has live peers.
+func planForCluster(c *cli.Context, o native.Options) (planned bool, _ error) {
+	home, err := hub.Home()
+	if c.Bool("local") || err != nil {
+		return false, nil //nolint:nilerr // With no home there is no node.
+	}
+	node, err := cluster.Visit(c.Context, filepath.Join(home, "cluster"))
+	if node == nil {
+		return false, err
+	}
+	view, err := node.View(c.Context)
+	if len(view.Live()) < 2 {
+		return false, err
+	} else if c.IsSet("device") || c.IsSet("threads") {
+		return true, errors.New("each node of the cluster has its own --device and --threads; leave them out, or add --local")
+	}
+	settings := place.SettingsOf(o)
+	if o.NamesDrafter() {
+		settings.Draft = wholePath(o.Draft)
+	}
+	p, err := node.Plan(c.Context, wholePath(c.Args().First()), settings)
+	if err == nil {
+		view, err = node.View(c.Context) // the nodes may only now have measured themselves
+	}
+	if err != nil {
+		return true, err
+	}
+	var machines []place.Machine
+	for _, m := range view.Nodes {
+		machines = append(machines, m.Machine)
+	}
+	return true, reportPlan(c, p, machines)
+}
+
+// wholePath is for a node, which has another working directory. It leaves a name that is no path as it is.
+func wholePath(name string) string {
+	path, _, _ := strings.Cut(name, ":")
+	_, absent := os.Stat(path)
+	if whole, err := filepath.Abs(name); err == nil && (absent == nil || strings.HasPrefix(name, ".")) {
+		return whole
+	}
+	return name
+}
+
+func reportPlan(c *cli.Context, p place.Plan, machines []place.Machine) error {
+	used := make([]place.Machine, len(p.Ranks))
+	for _, m := range machines {
+		if rank := slices.IndexFunc(p.Ranks, func(r place.Rank) bool { return r.Node == m.ID }); rank >= 0 {
+			used[rank], used[rank].Links = m, nil
+		}
+	}
+	return report(c, struct {
+		place.Plan
+		Machines []place.Machine `json:"machines"`
+	}{p, used}, printable(describePlan(p, used)))
+}
+
+// describePlan takes each rank's machine.
+func describePlan(p place.Plan, machines []place.Machine) string {
+	facts := []string{
+		fmt.Sprintf("decode\tabout %.1f tokens a second", p.Decode), fmt.Sprintf("prefill\tabout %.0f tokens a second", p.Prefill),
+		fmt.Sprintf("context\t%d tokens", p.Context),
+	}
+	facts = append(facts, describeSplit(p.Settings.Split, p.Settings.Stages, len(p.Ranks))...)
+	ranks, links := []string{"RANK\tNODE\tDEVICE\tREADS\tLAYERS\tSHARE\tMEMORY\tFREE"}, []string{"FROM\tTO\tBY\tSPEED"}
+	for i, r := range p.Ranks {
+		m := machines[i]
+		ranks = append(ranks, fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%.0f%%\t%s\t%s", i, m.Name, m.Device, humanize.SIWithDigits(m.Bandwidth, 1, "B/s"),
+			describeLayers(r.FirstLayer, r.Layers), 100*r.Share, planSize(r.Bytes), planSize(m.Free)))
+		for peer, l := range r.Links {
+			const everyPair = 5 // beyond so many ranks only the ring is shown
+			if n := len(p.Ranks); n <= everyPair && peer > i || n > everyPair && peer == (i+1)%n {
+				links = append(links, fmt.Sprintf("%s\t%s\t%s\t%s", m.Name, machines[peer].Name, describeWay(l), l.Figures()))
+			}
+		}
+	}
+	parts := []string{table(facts), table(ranks)}
+	if len(p.Ranks) > 1 {
+		parts = append(parts, table(links))
+	}
+	return strings.Join(append(parts, strings.Join(p.Why, "\n")), "\n\n")
+}
+
+func describeWay(l place.Link) string {
+	switch {
+	case l.Problem != "":
+		return "tcp, forwarded"
+	case l.RDMA != "":
+		return "rdma, " + l.Interface
+	}
+	return "tcp, " + l.Interface
+}
+
+func planSize(bytes int64) string { return humanize.IBytesN(uint64(max(bytes, 0)), 3) }
+
+func describeLayers(first, count int) string {
+	if count == 0 {
+		return "none"
+	}
+	return fmt.Sprintf("%d-%d", first, first+count-1)
+}
+
+// describeSplit returns a row of a table, or none for one rank.
+func describeSplit(split string, stages, ranks int) []string {
+	if stages > 1 && stages < ranks {
+		return []string{fmt.Sprintf("split\t%s, in a pipeline of %d stages", split, stages)}
+	} else if ranks > 1 {
+		return []string{"split\t" + split}
+	}
+	return nil
+}
+
 func describeSurvey(s *native.Survey) string {
-	size := func(bytes int64) string { return humanize.IBytesN(uint64(max(bytes, 0)), 3) }
+	size := planSize
 	facts := []string{
 		fmt.Sprintf("model\t%s, %d layers", s.Family, s.Layers),
 		fmt.Sprintf("weights\t%s, of which a token reads %s", size(s.Weights), size(s.Active)),
@@ -54,19 +205,11 @@ func describeSurvey(s *native.Survey) string {
 	} else {
 		facts = append(facts, drafter)
 	}
-	if split := "split\t" + s.Split; s.Stages > 1 && s.Stages < len(s.Ranks) {
-		facts = append(facts, fmt.Sprintf("%s, in a pipeline of %d stages", split, s.Stages))
-	} else if len(s.Ranks) > 1 {
-		facts = append(facts, split)
-	}
+	facts = append(facts, describeSplit(s.Split, s.Stages, len(s.Ranks))...)
 	ranks := []string{"RANK\tDEVICE\tLAYERS\tWEIGHTS\tKV A TOKEN\tCACHE\tWORK\tTOTAL"}
 	for i, r := range s.Ranks {
-		layers := "none"
-		if r.Layers > 0 {
-			layers = fmt.Sprintf("%d-%d", r.FirstLayer, r.FirstLayer+r.Layers-1)
-		}
 		ranks = append(ranks, fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
-			i, r.Device, layers, size(r.Weights), size(r.Token), size(r.Cache), size(r.Work), size(r.Total)))
+			i, r.Device, describeLayers(r.FirstLayer, r.Layers), size(r.Weights), size(r.Token), size(r.Cache), size(r.Work), size(r.Total)))
 	}
 	verdict := "It fits here"
 	if !s.Fits {

@@ -1,12 +1,29 @@
 package place
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"exoc/engine/native"
+)
+
+const splitTensor, splitContext, splitPipeline = "tensor", "context", "pipeline"
 
 // Model is what the planner knows of a model, from its headers. It may be kept, and any goroutine may use it.
-type Model struct{}
+type Model struct {
+	sketch   *native.Sketch
+	settings Settings
+}
 
 // Study reads the headers at a path, where weight files may be only heads. Settings.Draft is a mode or another such path.
-func Study(ctx context.Context, path string, s Settings) (*Model, error) { panic("unwritten") }
+func Study(ctx context.Context, path string, s Settings) (*Model, error) {
+	sketch, err := native.NewSketch(ctx, path, s.Over(native.Options{}))
+	if err != nil {
+		return nil, err
+	}
+	return &Model{sketch, SettingsOf(s.Over(native.Options{}))}, nil
+}
 
 // Terms narrow the choice.
 type Terms struct {
@@ -44,11 +61,79 @@ type Rank struct {
 	// Share is its part of the weights, from 0 to 1. Bytes is the most memory that its process may take.
 	Share float64 `json:"share"`
 	Bytes int64   `json:"bytes"`
-	// Files are the weight files that it reads, within the model's folder.
+	// Room is what to give that process as native.Options.Memory, so that it sizes itself within Bytes.
+	Room int64 `json:"room_bytes"`
+	// Files are the weight files that it reads, within the model's folder, or nil for all.
 	Files []string `json:"files"`
-	// Links has its way to each rank. Its own is zero.
+	// Links has its way to each rank. Its own is zero, and one with a Problem is forwarded.
 	Links []Link `json:"links"`
 }
 
 // Place returns the fastest plan that fits. If none does, its error wraps native.ErrNoRoom and has the bytes needed and free.
-func (m *Model) Place(machines []Machine, t Terms) (Plan, error) { panic("unwritten") }
+func (m *Model) Place(machines []Machine, t Terms) (Plan, error) {
+	s := m.newSearch(machines, t)
+	if len(s.nodes) == 0 {
+		return Plan{}, errors.New("no node has measured its speed yet; try again, or see exoc doctor")
+	}
+	var rings []ring
+	for _, set := range s.sets() {
+		rings = append(rings, s.rings(set)...)
+	}
+	rounds := s.rounds()
+	for _, caution := range []float64{1, 1.02, 1.06, 1.2} { // an estimate of memory may be low
+		all := s.candidates(rings, rounds, caution)
+		if len(all) == 0 {
+			break
+		}
+		best, vetoed := s.choose(all)
+		f, err := s.verify(best)
+		if err == nil {
+			p := s.planOf(best, f)
+			p.Why = s.explain(machines, all, best, vetoed, f)
+			return p, nil
+		} else if !errors.Is(err, native.ErrNoRoom) {
+			return Plan{}, err
+		}
+	}
+	if len(rings) == 0 {
+		return Plan{}, fmt.Errorf("%s cannot form a ring of working links; see exoc doctor, or name other nodes", s.names(s.required))
+	}
+	last := rounds[len(rounds)-1]
+	return Plan{}, s.refusal(last[len(last)-1])
+}
+
+// verify lays a candidate out as its ranks will.
+func (s *search) verify(c candidate) (native.Fitting, error) {
+	shares, split := sharesOf(c.plan), splitTensor
+	if len(s.settings.Shares) == len(shares) {
+		shares = s.settings.Shares
+	}
+	if c.plan[0].Context {
+		split = splitContext
+	} else if c.wholeLayers() {
+		split = splitPipeline
+	}
+	return s.sketch.Fit(c.sites, c.way, shares, split, len(c.plan), s.terms.Roomy)
+}
+
+func (s *search) planOf(c candidate, f native.Fitting) Plan {
+	p := Plan{Settings: s.settings, Context: f.Context, Layers: s.sketch.Layers, Decode: c.decode, Prefill: c.prefill, Short: len(c.nodes) < s.least}
+	if len(c.nodes) > 1 {
+		p.Settings = SettingsOf(f.Options)
+	}
+	weights := 0.0
+	for _, r := range f.Ranks {
+		weights += float64(r.Weights)
+	}
+	for _, stage := range f.Plan {
+		for range stage.Shares {
+			rank := len(p.Ranks)
+			r := f.Ranks[rank]
+			p.Ranks = append(p.Ranks, Rank{
+				Node: s.nodes[c.nodes[rank]].ID, FirstLayer: stage.Layers.Start, Layers: stage.Layers.Len(),
+				Share: float64(r.Weights) / weights, Bytes: r.Bytes, Room: r.Room, Files: r.Files, Links: c.links(rank),
+			})
+		}
+	}
+	return p
+}

@@ -123,7 +123,6 @@ func (s *Survey) place(ctx context.Context, planner *planner) error {
 	programs, seats := l.programs, l.seats
 	s.Free, s.Split, s.Stages = planner.free[0]+planner.o.Promised, l.split(), len(l.plan)
 	if s.Fits = err == nil; errors.Is(err, ErrNoRoom) {
-		const boundless = 1 << 60
 		s.Problem = err.Error()
 		for _, seat := range slices.DeleteFunc(slices.Clone(seats), Seat.onCPU) {
 			seat.GPU.Info.Free = boundless
