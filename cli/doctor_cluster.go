@@ -25,7 +25,7 @@ type diagnosis struct {
 
 type namedLink struct {
 	Name string `json:"name"`
-	place.Link
+	Link place.Link `json:"link"`
 }
 
 // nodeProblem is something that holds of each of some nodes, and the next step.
@@ -180,8 +180,8 @@ func (d *diagnosis) rows() []string {
 	if len(d.Links) == 0 {
 		rows[0] += "; it has no links"
 	}
-	for _, l := range d.Links {
-		row := "link\tto " + l.Name
+	for _, named := range d.Links {
+		l, row := named.Link, "link\tto "+named.Name
 		if l.Address != "" {
 			row += " at " + l.Address + " by " + l.Interface
 		}

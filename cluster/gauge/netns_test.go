@@ -34,7 +34,9 @@ func TestNode(t *testing.T) {
 	n := startNode(t, c, small, false)
 	fmt.Println(n.key())
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		_ = json.NewEncoder(os.Stdout).Encode(n.Machine())
+		if err := json.NewEncoder(os.Stdout).Encode(n.Machine()); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 
@@ -90,22 +92,12 @@ func measureIn(t *testing.T, names []string) []place.Machine {
 		key, _ := lines.ReadString('\n')
 		joining = " " + key + " 10.0.0.1"
 		looks = append(looks, func() place.Machine {
-			var m struct {
-				place.Machine
-				Links []struct {
-					place.Link
-					Latency int64 `json:"latency_ns"`
-				} `json:"links"`
-			}
+			var m place.Machine
 			_, _ = io.WriteString(input, "\n")
 			if line, _ := lines.ReadBytes('\n'); json.Unmarshal(line, &m) != nil {
 				t.Fatalf("%s says %s", name, line)
 			}
-			for _, l := range m.Links {
-				l.Link.Latency = time.Duration(l.Latency)
-				m.Machine.Links = append(m.Machine.Links, l.Link)
-			}
-			return m.Machine
+			return m
 		})
 	}
 	began, machines := time.Now(), make([]place.Machine, len(names))

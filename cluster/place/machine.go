@@ -30,7 +30,7 @@ type Link struct {
 	// RDMA names the device on that interface, if it has a working one.
 	RDMA string `json:"rdma,omitempty"`
 	// Latency is half a round trip, and Bandwidth is in bytes a second.
-	Latency   time.Duration `json:"latency_ns,format:nano"`
+	Latency   time.Duration `json:"latency_ns"`
 	Bandwidth float64       `json:"bandwidth"`
 	// Problem says why it cannot be used.
 	Problem string `json:"problem,omitempty"`
