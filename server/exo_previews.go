@@ -10,6 +10,7 @@ import (
 	"exoc/cluster"
 	"exoc/cluster/card"
 	"exoc/cluster/place"
+	"exoc/engine/native"
 )
 
 // placementRequest leaves the split to the planner if it has no Sharding.
@@ -18,7 +19,7 @@ type placementRequest struct {
 	Sharding   string `json:"sharding"`
 	Meta       string `json:"instance_meta"`
 	LeastNodes int    `json:"min_nodes"`
-	// nodes must all be used.
+	// nodes, if set, are the ones to use.
 	nodes []string
 }
 
@@ -88,14 +89,18 @@ func showPlacement(x *exchange) error {
 	return x.reply(proposed(w, plan, c))
 }
 
-// previewCounts are the numbers of nodes that get a preview: each up to 8, then doubles, and all.
-func previewCounts(least, most int) (counts []int) {
-	for count := max(least, 1); count < most; count++ {
-		if count <= 8 || count == least || count&(count-1) == 0 {
+// counts are the numbers of nodes that get a preview: that of those which are named, or else each up to 8, then doubles, and all.
+func (r placementRequest) counts(live int) (counts []int) {
+	if len(r.nodes) > 0 {
+		return []int{len(r.nodes)}
+	}
+	most := min(live, native.MaxShards)
+	for count := 1; count <= most; count++ {
+		if count <= 8 || count == most || count&(count-1) == 0 {
 			counts = append(counts, count)
 		}
 	}
-	return append(counts, most)
+	return counts
 }
 
 // listPreviews has, for each split and transport, a plan for each number of nodes that works, and the first reason why one does not.
@@ -136,7 +141,7 @@ func (x *exchange) plansFor(r placementRequest, w cluster.Wish, v cluster.View) 
 		return nil, err
 	}
 	w = r.over(w)
-	for _, w.Settings.Shards = range previewCounts(len(r.nodes), len(v.Live())) {
+	for _, w.Settings.Shards = range r.counts(len(v.Live())) {
 		plan, err := x.server.Node.Preview(x.ctx, w)
 		if err == nil && plan.Short {
 			err = errors.New("not all of its nodes can be used together")
