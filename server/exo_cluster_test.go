@@ -79,7 +79,7 @@ func TestExosBenchmarkStepsWorkOnTwoNodes(t *testing.T) {
 	pair := exoPair(t)
 	first, s := pair[0].Node.ID(), pair[1]
 	second := s.Node.ID()
-	s.poll("GET /models?status=downloaded", `"hugging_face_id":"org/tiny"`).expect(t, "data.0.name", "tiny", "data.1", "<nil>")
+	s.poll("GET /models?status=downloaded", `"hugging_face_id":"org/tiny"`).expect(t, "data.0.name", "tiny", "data.1", "")
 	var listed struct {
 		Previews []struct {
 			Sharding string
@@ -196,7 +196,7 @@ func TestExosRoutesOnALoneNode(t *testing.T) {
 			t.Errorf("%s %s: got %d %s, want %d with %s", c.route, c.body, a.status, a.body, c.status, c.want)
 		}
 	}
-	s.do("GET /v1/models", "").expect(t, "data.1", "<nil>")
+	s.do("GET /v1/models", "").expect(t, "data.1", "")
 }
 
 func TestASearchFallsBackToTheWholeHub(t *testing.T) {

@@ -12,6 +12,7 @@ func (c Card) Measure(path string) (Card, error) {
 		return c, err
 	}
 	defer file.Close()
+	file.KeepHeaders()
 	m, err := model.Open(file)
 	if err != nil {
 		return c, err
