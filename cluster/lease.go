@@ -198,7 +198,7 @@ func (n *Node) dropStrays(v View) {
 		if l := n.leases[seen.Placement.Token]; l != nil && seen.Rank.State != Placing {
 			if why := v.objection(seen); why != nil {
 				n.cut(l, why)
-			} else if l.Placement.Pinned && n.ledger.deleted(l.Placement.ID) {
+			} else if n.ledger.deleted(l.Placement.Wish) {
 				n.cut(l, ErrRemoved)
 			}
 		}

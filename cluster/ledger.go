@@ -119,10 +119,12 @@ func (l *ledger) wishes() (all []Wish) {
 }
 
 // deleted reports whether a user has removed a pinned instance.
-func (l *ledger) deleted(id string) bool {
-	e, known := l.entries[instanceKey+id]
-	return known && e.Value == nil
+func (l *ledger) deleted(w Wish) bool {
+	e := l.entries[instanceKey+w.ID]
+	return w.Pinned && e.Value == nil && e.Time > w.Made
 }
+
+func (l *ledger) nextTime(key string) int64 { return max(time.Now().UnixMilli(), l.entries[key].Time+1) }
 
 // record is for a caller that holds the mutex.
 func (n *Node) record(news entries) error {
@@ -146,7 +148,7 @@ func (n *Node) write(key string, value any) (err error) {
 	if len(key)+len(e.Value) > MaxEntryBytes || value != nil && len(n.ledger.under("")) >= MaxEntries {
 		return fmt.Errorf("a cluster keeps at most %d instances and cards, of %d bytes each; delete some", MaxEntries, MaxEntryBytes)
 	}
-	e.Time = max(time.Now().UnixMilli(), n.ledger.entries[key].Time+1)
+	e.Time = n.ledger.nextTime(key)
 	return n.record(entries{key: e})
 }
 

@@ -132,12 +132,25 @@ func (m *machine) call(method, path, body string) string {
 	return text
 }
 
+// viewVariable has a copy of the tests print the view of the node in its namespace.
+const viewVariable = "EXOC_TEST_VIEW"
+
+func init() {
+	if dir := os.Getenv(viewVariable); dir != "" {
+		var v View
+		if node, _ := Visit(context.Background(), dir); node != nil {
+			v, _ = node.View(context.Background())
+		}
+		must(0, sendLine(os.Stdout, v))
+		os.Exit(0)
+	}
+}
+
 // view is empty until the node answers.
 func (m *machine) view() (v View) {
-	if r, err := m.request(http.MethodGet, "/cluster/view", ""); err == nil {
-		defer r.Body.Close()
-		must(0, json.UnmarshalRead(r.Body, &v))
-	}
+	cmd := exec.Command("ip", "netns", "exec", m.namespace, os.Args[0])
+	cmd.Env = append(os.Environ(), viewVariable+"="+filepath.Join(m.home, "cluster"))
+	must(0, json.Unmarshal(must(cmd.Output()), &v))
 	return v
 }
 

@@ -99,7 +99,7 @@ func (n *Node) tryOnce(ctx context.Context, w Wish, enough func(Instance) bool) 
 	i, _ := v.Instance(w.ID)
 	p := i.Placement
 	if !i.whole {
-		if w.Pinned && n.removed(w.ID) {
+		if n.removed(w) {
 			return nil, ErrRemoved
 		}
 		spare = n.spare(v)
@@ -134,10 +134,10 @@ func (n *Node) postMortem(ctx context.Context, p Placement) error {
 	return cmp.Or(v.objection(Lease{Placement: p}).orNil(), error(faultf(kindLost, "the node %s was lost", v.nameOf(p.leader()))))
 }
 
-func (n *Node) removed(id string) bool {
+func (n *Node) removed(w Wish) bool {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	return n.ledger.deleted(id)
+	return n.ledger.deleted(w)
 }
 
 func (n *Node) spare(v View) []Instance {
@@ -282,13 +282,13 @@ func (n *Node) Place(ctx context.Context, w Wish) (Instance, error) {
 	} else if err := n.Settle(ctx); err != nil {
 		return Instance{}, err
 	}
-	// The ledger comes first, or the nodes could take it for one that was deleted under the same ID.
-	err := n.write(instanceKey+w.ID, w)
-	if err == nil {
-		err = n.bringUp(n.life, w, func(i Instance) bool { return i.State != Placing })
-	}
-	if err != nil {
-		return Instance{}, errors.Join(err, n.write(instanceKey+w.ID, nil))
+	n.mutex.Lock()
+	w.Made = n.ledger.nextTime(instanceKey + w.ID)
+	n.mutex.Unlock()
+	if err := n.bringUp(n.life, w, func(i Instance) bool { return i.State != Placing }); err != nil {
+		return Instance{}, err
+	} else if err := n.write(instanceKey+w.ID, w); err != nil {
+		return Instance{}, errors.Join(err, n.Remove(n.life, w.ID))
 	}
 	i, _ := n.View().Instance(w.ID)
 	return i, nil

@@ -21,7 +21,7 @@ var tiny = must(filepath.Abs("../testdata/models/llama-f32"))
 
 func TestMain(m *testing.M) {
 	ServeRank()
-	for name, value := range map[string]string{"HF_HUB_OFFLINE": "1", "EXOC_DEVICE": "cpu"} {
+	for name, value := range map[string]string{"HF_HUB_OFFLINE": "1", "EXOC_DEVICE": "cpu", "HF_HOME": os.DevNull, "EXO_HOME": os.DevNull} {
 		must(0, os.Setenv(name, value))
 	}
 	os.Exit(m.Run())
@@ -66,7 +66,7 @@ func (s *site) start(i int, memory int64) {
 	for _, other := range s.running() {
 		c.Peers = append(c.Peers, addressesOf(other.roster.Self())...)
 	}
-	log := zerolog.New(zerolog.ConsoleWriter{Out: s.Output(), NoColor: true, TimeFormat: "05.000"}).Level(zerolog.InfoLevel).With().Timestamp().Str("on", c.Name).Logger()
+	log := zerolog.New(zerolog.ConsoleWriter{Out: s.Output(), NoColor: true, TimeFormat: time.TimeOnly}).Level(zerolog.InfoLevel).With().Timestamp().Str("on", c.Name).Logger()
 	s.nodes[i] = must(Start(log.WithContext(s.Context()), c))
 	if s.key == "" {
 		s.key = strings.Fields(s.nodes[i].JoinLine())[3]
@@ -103,7 +103,7 @@ func (s *site) everywhere(what string, holds func(View) bool) (v View) {
 	s.Helper()
 	for _, n := range s.running() {
 		if v = must(n.awaitAtMost(s.Context(), patient, holds)); !holds(v) {
-			s.Fatalf("%s never saw %s; it has %+v", v.nameOf(v.Self), what, v.Instances)
+			s.Fatalf("%s never saw %s; it has %+v", v.nameOf(v.Self), what, v)
 		}
 	}
 	return v

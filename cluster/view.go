@@ -44,6 +44,8 @@ type Wish struct {
 	Terms    place.Terms    `json:"terms"`
 	// A Pinned instance is one that a user placed. It is repaired, comes back after restarts, and gives way to no other.
 	Pinned bool `json:"pinned"`
+	// Made is when that was, on the ledger's clock, which tells it from an earlier one that had its ID.
+	Made int64 `json:"made,omitzero"`
 	// A Brief one is a command's, and ends once it has been idle for a while.
 	Brief bool `json:"brief,omitzero"`
 }

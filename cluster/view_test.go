@@ -103,7 +103,7 @@ func TestOpenLedger(t *testing.T) {
 		}
 		wish := Wish{ID: "x", Settings: place.Settings{Shards: 2, Sequences: 8}, Terms: place.Terms{Nodes: []string{"a", "b"}}, Pinned: true}
 		wish.Model.Name, wish.Model.ID = "m", "1"
-		if diff := cmp.Diff([]Wish{wish}, l.wishes()); err != nil || diff != "" || !l.deleted("y") {
+		if diff := cmp.Diff([]Wish{wish}, l.wishes()); err != nil || diff != "" || !l.deleted(Wish{ID: "y", Pinned: true}) {
 			t.Errorf("format 1 gives %v, and (-want +got):\n%s", err, diff)
 		}
 	}
