@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"exoc/cluster"
-	"exoc/cluster/card"
 	"exoc/cluster/place"
 	"exoc/cluster/store"
 	"exoc/server/dashboard"
@@ -37,12 +36,14 @@ func (x *exchange) readPick() (p pick, err error) {
 	return p, nil
 }
 
-func (p pick) wish(ctx context.Context, n *cluster.Node) (cluster.Wish, error) {
-	own := n.Settings()
-	return n.Wish(ctx, p.Model, place.Settings{
-		Shards: p.Nodes, Split: p.Split, Quantize: cmp.Or(p.Quantize, own.Quantize), Context: cmp.Or(p.Context, own.Context),
-		Transport: own.Transport, KV: own.KV, Cache: own.Cache, Sequences: own.Sequences, Chunk: own.Chunk,
-	}, false)
+func (p pick) wish(x *exchange) (cluster.Wish, error) {
+	w, _, err := x.wishFor(p.Model)
+	s := &w.Settings
+	if p.Nodes > 0 {
+		s.Shards, s.Shares, s.Stages = p.Nodes, nil, 0
+	}
+	s.Split, s.Quantize, s.Context = cmp.Or(p.Split, s.Split), cmp.Or(p.Quantize, s.Quantize), cmp.Or(p.Context, s.Context)
+	return w, err
 }
 
 // done answers a request that has no result.
@@ -61,11 +62,10 @@ func (x *exchange) refuse(err error) error {
 
 func listPickable(x *exchange) error {
 	s, problem := x.server, ""
-	shelf := card.NewShelf(s.Node)
-	if err := errors.Join(append(shelf.Warnings(), s.Node.Store.Rescan())...); err != nil {
+	if err := errors.Join(append(s.shelf().Warnings(), s.Node.Store.Rescan())...); err != nil {
 		problem = s.forPage(err.Error())
 	}
-	return x.reply(object{"models": dashboard.Models(s.Node.View(), shelf.All(), s.forPage), "problem": problem})
+	return x.reply(object{"models": dashboard.Models(s.Node.View(), s.shelf().All(), s.forPage), "problem": problem})
 }
 
 // previewPick answers with a plan, or with why there is none.
@@ -75,7 +75,7 @@ func previewPick(x *exchange) error {
 		return err
 	}
 	var plan place.Plan
-	w, err := p.wish(x.ctx, x.server.Node)
+	w, err := p.wish(x)
 	if err == nil {
 		plan, err = x.server.Node.Preview(x.ctx, w)
 	}
@@ -91,7 +91,7 @@ func placePick(x *exchange) error {
 		return err
 	}
 	var i cluster.Instance
-	w, err := p.wish(x.ctx, x.server.Node)
+	w, err := p.wish(x)
 	if err == nil {
 		i, err = x.server.Node.Place(x.ctx, w)
 	}
@@ -111,7 +111,7 @@ func downloadPick(x *exchange) error {
 	if _, known := n.View().Node(node); !known {
 		return &failure{status: http.StatusNotFound, param: "node", message: fmt.Sprintf("there is no node with the id %.100q", node)}
 	}
-	w, err := p.wish(x.ctx, n)
+	w, err := p.wish(x)
 	if err == nil {
 		err = n.Download(x.ctx, node, w.Model)
 	}

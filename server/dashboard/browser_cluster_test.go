@@ -92,7 +92,7 @@ func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
 	for _, name := range []string{"second", "third"} {
 		others[name] = startNode(t, exoc, name, strings.Fields(flags)...)
 	}
-	b.await(`$$(".machine").length === 3 && $$(".label").length === 3`)
+	b.await(`$$(".machine").length === 3`)
 
 	b.click("#open-picker")
 	b.await(`text("#models").includes("tiny")`)
@@ -100,7 +100,7 @@ func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
 	b.eval(`($("[name=nodes]").value = 2, $("#wish").dispatchEvent(new Event("input")))`)
 	b.await(`$$("#preview .ranks tr").length === 2 && $("#preview .why li")`)
 	b.click("#launch")
-	b.await(`$$(".instance .ranks .state.good").length === 2 && $$(".shard").length === 2`)
+	b.await(`$$(".instance .ranks .state.good").length === 2 && $$(".shard").length === 2 && /b\/s.* local/.test(text(".label"))`)
 
 	// The tiny model's words mean nothing, but it obeys a grammar.
 	b.eval(`window.fetch = ((fetch) => (path, how) => fetch(path, path.startsWith("v1") ? {...how, body: JSON.stringify({...JSON.parse(how.body),
