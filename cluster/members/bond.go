@@ -4,18 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/netip"
 	"sync"
 	"time"
-)
-
-const (
-	// beat is how often memberlist probes. It takes two more to give a node up, and then the node has patience beats to answer.
-	beat     = 200 * time.Millisecond
-	patience = 5
 )
 
 // A bond carries single bytes: first each end's vote on keeping it, and then pings.
@@ -39,10 +32,9 @@ type bond struct {
 	end     context.CancelCauseFunc
 	// talk and bulk each have one connection, so that tokens do not queue behind files.
 	talk, bulk *http.Transport
-	// doubts asks for a check, and says how many beats it may take.
-	doubts chan int
-	asking sync.Mutex
-	pongs  chan struct{}
+	doubts     chan doubt
+	asking     sync.Mutex
+	pongs      chan struct{}
 }
 
 // bondWith returns nil unless the node is live. The caller holds the mutex.
@@ -81,7 +73,7 @@ func (r *Roster) propose(conn *tls.Conn, other greeting, at netip.AddrPort) (lif
 		return nil, err
 	}
 	mine, old := voteYes, r.findBond(other.ID)
-	if old != nil && old.answers(patience) {
+	if old != nil && old.answers(doubt{beats: patience}) {
 		if mine = voteSpare; old.Run != other.Run {
 			mine = voteTwin
 		}
@@ -145,16 +137,22 @@ func (r *Roster) keep(conn *tls.Conn, other greeting, at netip.AddrPort) {
 	if old := r.bonds[other.ID]; old != nil {
 		old.end(errHungUp)
 	}
-	b := &bond{greeting: other, address: at, conn: conn, doubts: make(chan int, 1), pongs: make(chan struct{}, 1)}
+	b := &bond{greeting: other, address: at, conn: conn, doubts: make(chan doubt, 1), pongs: make(chan struct{}, 1)}
 	b.life, b.end = context.WithCancelCause(r.life)
 	b.talk, b.bulk = r.transportTo(b), r.transportTo(b)
 	conn.NetConn().(*wire).retie(b.life)
+	_, returns := r.known[b.ID]
 	r.bonds[b.ID], r.known[b.ID] = b, acquaintance{b.Name, at, b.Addresses, time.Now()}
 	r.withdraw(b.ID)
+	r.withdraw(at.String())
 	r.withdraw(lonely)
 	r.acquaintancesChanged()
+	offer(r.unheard, struct{}{})
 	r.log.Info().Str("node", b.Name).Stringer("address", at).Msg("a node has joined")
-	r.spawn(func() { r.watch(b) })
+	if returns { // and so may those that went with it
+		r.callMissing(len(r.known))
+	}
+	r.spawn(b.watch)
 	r.spawn(func() {
 		b.listen()
 		r.lose(b)
@@ -188,45 +186,5 @@ func (r *Roster) lose(b *bond) {
 		r.withdraw(b.ID)
 		r.acquaintancesChanged()
 		r.callAll(r.known[b.ID].places())
-	}
-}
-
-// answers ends the life if the node does not. It counts beats and not the clock, so that a stall of this process is not held against it.
-func (b *bond) answers(beats int) bool {
-	b.asking.Lock()
-	defer b.asking.Unlock()
-	say(b.conn, ping)
-	for range beats {
-		select {
-		case <-b.pongs:
-			return true
-		case <-b.life.Done():
-			return false
-		case <-time.After(beat):
-		}
-	}
-	b.end(errSilent)
-	return false
-}
-
-// watch checks a node when there is doubt of it, and sees that memberlist knows of it for as long as it answers.
-func (r *Roster) watch(b *bond) {
-	for {
-		if !r.hasHeard(b) {
-			_, _ = r.gossip.Join([]string{fmt.Sprintf("%s/%s", b.alias(), nowhere)}) // tried again below
-		}
-		if !sleep(b.life, beat/4) {
-			return
-		} else if !r.hasHeard(b) {
-			offer(b.doubts, patience)
-		}
-		select {
-		case beats := <-b.doubts:
-			b.answers(beats)
-		case <-b.life.Done():
-		}
-		if b.life.Err() != nil {
-			return
-		}
 	}
 }

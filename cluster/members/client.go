@@ -42,7 +42,7 @@ func newTransport(dial func(context.Context) (net.Conn, error)) *http.Transport 
 func (r *Roster) transportTo(b *bond) *http.Transport {
 	return newTransport(func(ctx context.Context) (net.Conn, error) {
 		conn, err := r.dialer.dialNode(ctx, b.life, b.ID, b.address, forHTTP2)
-		if err != nil && ctx.Err() == nil && b.answers(patience) {
+		if err != nil && ctx.Err() == nil && b.answers(doubt{beats: patience}) {
 			r.mutex.Lock()
 			defer r.mutex.Unlock()
 			r.complain(b.ID, fmt.Sprintf("%s is there but takes no connection (%v); open that port in its firewall", describe(b.Name, b.address), err))

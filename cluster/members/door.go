@@ -171,14 +171,15 @@ func (r *Roster) admit(raw net.Conn) {
 	if purpose != forBond && other.Protocol != r.dialer.self.Protocol {
 		return
 	}
-	w.retie(r.lifeOf(other.ID))
 	switch purpose {
 	case forBond:
 		w.retie(r.life)
 		_, _ = r.propose(conn, other, netip.AddrPortFrom(addressOf(raw.RemoteAddr()).Addr(), other.Port)) // the caller tries again
 	case forGossip:
+		w.retie(r.lifeOf(other.ID))
 		r.streams.put(conn)
 	default:
+		w.retie(r.lifeOf(other.ID))
 		r.requests.put(conn)
 	}
 }

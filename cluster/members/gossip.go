@@ -36,39 +36,50 @@ func (r *Roster) startGossip() (err error) {
 	g, c := gossiper{r, make(chan *memberlist.Packet)}, memberlist.DefaultLANConfig()
 	c.Name, c.SecretKey, c.LogOutput, c.EnableCompression = r.dialer.self.alias(), r.key.derive("gossip"), io.Discard, false
 	c.Transport, c.Delegate, c.Events, c.DisableTcpPingsForNode = g, g, g, g.missedProbe
-	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval, c.TCPTimeout = beat, beat/2, beat, patience*beat
-	// It may be hasty, since its verdict only leads to a check.
-	c.SuspicionMult, c.SuspicionMaxTimeoutMult, c.AwarenessMaxMultiplier = 1, 1, 1
+	c.ProbeInterval, c.ProbeTimeout, c.TCPTimeout, c.SuspicionMaxTimeoutMult = probeInterval, probeTimeout, patience*beat, 2
+	c.GossipInterval = time.Second // news also rides on the probes, and each wake costs an idle node
 	if r.gossip, err = memberlist.Create(c); err == nil {
 		r.tasks.Go(g.receive)
+		r.tasks.Go(r.keepHearing)
 	}
 	return err
 }
 
-func (r *Roster) hasHeard(b *bond) bool {
+// keepHearing sees that memberlist knows of every live node, and until then watches over it in memberlist's place.
+// It exchanges state with one node at a time, since each tells of all the rest.
+func (r *Roster) keepHearing() {
+	for {
+		select {
+		case <-r.unheard:
+		case <-r.life.Done():
+			return
+		}
+		for b := r.doubtUnheard(); b != nil && r.life.Err() == nil; b = r.doubtUnheard() {
+			_, _ = r.gossip.Join([]string{b.alias() + "/" + nowhere.String()}) // tried again if need be
+			sleep(r.life, beat)
+		}
+	}
+}
+
+// doubtUnheard returns any one of those that it doubts.
+func (r *Roster) doubtUnheard() (one *bond) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	_, heard := r.heard[b.alias()]
-	return heard
-}
-
-// missedProbe checks the bond, which may be broken though the node answers by way of others. It leaves memberlist's TCP pings on.
-func (g gossiper) missedProbe(alias string) bool {
-	if b := g.findBond(idOf(alias)); b != nil {
-		offer(b.doubts, patience+2)
+	for _, b := range r.bonds {
+		if r.heard[b.alias()] == nil {
+			one = b
+			offer(b.doubts, doubt{beats: patience})
+		}
 	}
-	return false
+	return one
 }
 
-// NotifyLeave checks every node, since those behind one switch go together, and memberlist would come to each only in its turn.
 func (g gossiper) NotifyLeave(n *memberlist.Node) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	delete(g.heard, n.Name)
 	if b := g.bonds[idOf(n.Name)]; b != nil && b.alias() == n.Name {
-		for _, b := range g.bonds {
-			offer(b.doubts, patience)
-		}
+		offer(g.unheard, struct{}{})
 	}
 }
 
@@ -100,7 +111,6 @@ func (g gossiper) NodeMeta(limit int) []byte {
 	}
 }
 
-func (gossiper) NotifyMsg([]byte)                {}
 func (gossiper) GetBroadcasts(int, int) [][]byte { return nil }
 func (gossiper) LocalState(bool) []byte          { return nil }
 func (gossiper) MergeRemoteState([]byte, bool)   {}
@@ -118,10 +128,14 @@ func (g gossiper) receive() {
 
 // WriteToAddress takes a packet that cannot be sent as one that was lost on the way.
 func (g gossiper) WriteToAddress(packet []byte, to memberlist.Address) (time.Time, error) {
-	if b := g.findBond(idOf(to.Name)); b != nil {
-		// Packets for a neighbour that has gone can fill the socket, and must not hold up memberlist.
-		_ = g.sockets.udp.SetWriteDeadline(time.Now().Add(beat / 10))
-		_, _ = g.sockets.udp.WriteToUDPAddrPort(packet, b.address)
+	g.mutex.Lock()
+	addresses := g.heard[to.Name]
+	if b := g.bondWith(idOf(to.Name)); b != nil {
+		addresses = []netip.AddrPort{b.address}
+	}
+	g.mutex.Unlock()
+	for _, at := range addresses {
+		_, _ = g.sockets.udp.WriteToUDPAddrPort(packet, at)
 	}
 	return time.Now(), nil
 }

@@ -1,8 +1,8 @@
 // Package members lets nodes that hold one key find each other, notice a loss, and speak HTTP in private.
 //
 // A node is live to another for as long as the two share a bond, which is one quiet TLS connection. So both see a life end, and a
-// node that exits is missed at once. Over the bonds' addresses runs memberlist, which spreads who is there and finds, at a cost that
-// does not grow with the cluster, who has fallen silent. Such a node is then asked over its bond, and is lost if it does not answer.
+// node that exits is missed at once. Beside the bonds runs memberlist, which spreads who is there, and whose probes find who has
+// fallen silent at a cost that does not grow with the cluster. Such a node is then asked over its bond, and is lost if it does not answer.
 package members
 
 import (
@@ -73,10 +73,10 @@ type Roster struct {
 	gossip  *memberlist.Memberlist // nil if Listen is off
 	// streams and requests take the connections that come for memberlist and for HTTP.
 	streams, requests queue
-	// news and unsaved wake the goroutines that call Changed and that write the folder.
-	news, unsaved chan struct{}
-	settled       chan struct{}
-	settle        func()
+	// These wake tell, keepSaving and keepHearing.
+	news, unsaved, unheard chan struct{}
+	settled                chan struct{}
+	settle                 func()
 
 	// memberlist takes this mutex while it holds its own, so it is never called with this one held.
 	mutex     sync.Mutex
@@ -96,7 +96,8 @@ func Start(ctx context.Context, c Config) (*Roster, error) { return start(ctx, c
 
 func start(ctx context.Context, c Config, protocol int) (*Roster, error) {
 	r := &Roster{
-		config: c, log: zerolog.Ctx(ctx), news: make(chan struct{}, 1), unsaved: make(chan struct{}, 1), settled: make(chan struct{}),
+		config: c, log: zerolog.Ctx(ctx), settled: make(chan struct{}),
+		news: make(chan struct{}, 1), unsaved: make(chan struct{}, 1), unheard: make(chan struct{}, 1),
 		bonds: map[string]*bond{}, heard: map[string][]netip.AddrPort{}, calls: map[netip.AddrPort]*call{}, problems: map[string]problem{},
 	}
 	if err := r.readConfig(); err != nil {

@@ -213,6 +213,16 @@ func TestLeavingEndsLifeAndRequests(t *testing.T) {
 	expectError(t, err, "not in the cluster")
 }
 
+func TestALifeEndsOnBothSides(t *testing.T) {
+	t.Parallel()
+	a, b := pair(t)
+	toB, toA := a.findBond(b.Self().ID), b.findBond(a.Self().ID)
+	expect(t, "whether it answers", toB.answers(doubt{beats: 200}), true)
+	expect(t, "whether it answers in no time", toB.answers(doubt{}), false)
+	<-toA.life.Done()
+	await(t, "they joined again", formed(a, b))
+}
+
 func TestRestartsNeedNoFlags(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t)
@@ -252,8 +262,10 @@ func TestWrongKey(t *testing.T) {
 	expect(t, "what it learned", b.journal.count("private")+len(b.Live())+len(b.Lost()), 0)
 
 	// A caller that does not check the node's key is still refused.
-	b.dialer.tls.VerifyConnection = nil
-	_, other, err := b.dialer.dial(t.Context(), t.Context(), a.address(), forHTTP2)
+	d := b.dialer
+	d.tls = d.tls.Clone()
+	d.tls.VerifyConnection = nil
+	_, other, err := d.dial(t.Context(), t.Context(), a.address(), forHTTP2)
 	expectError(t, err, "bad certificate")
 	expect(t, "the name that it heard", other.Name, "")
 	expect(t, "what it changed", len(a.Live())+len(a.Lost())+len(a.Problems())+int(a.changes.Load()), 0)

@@ -100,7 +100,13 @@ func (r *Roster) seek(n *network) {
 		r.mutex.Lock()
 		r.expireProblems()
 		r.complainOfPeers()
-		maps.DeleteFunc(r.calls, func(_ netip.AddrPort, c *call) bool { return !c.stands() })
+		for at, c := range r.calls {
+			if errors.Is(c.err, errRefused) {
+				r.call(at)
+			} else if !c.stands() {
+				delete(r.calls, at)
+			}
+		}
 		r.callMissing(callsPerRound)
 		r.mutex.Unlock()
 	}
@@ -119,7 +125,7 @@ func (r *Roster) move(n *network) bool {
 	for _, b := range r.bonds {
 		own := netip.AddrPortFrom(addressOf(b.conn.LocalAddr()).Addr(), r.sockets.port())
 		if slices.Contains(before, own) && !slices.Contains(now, own) {
-			offer(b.doubts, patience)
+			offer(b.doubts, doubt{beats: patience})
 		}
 	}
 	offer(r.news, struct{}{})

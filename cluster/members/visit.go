@@ -12,7 +12,7 @@ import (
 )
 
 // visitTimeout gives a node that has only just taken its folder the time to listen.
-const visitTimeout = 3 * time.Second
+const visitTimeout = 5 * time.Second
 
 // Visit returns a client that reaches, at "https://node/", the node that is running with a Dir, or nil if none is.
 // It works even if that node's Listen is "off".
@@ -52,13 +52,12 @@ func knock(ctx context.Context, dir string) (*http.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	dial := func(ctx context.Context) (net.Conn, error) {
-		return d.dialNode(ctx, context.Background(), s.ID, s.Door, forHTTP2)
-	}
-	conn, err := dial(ctx)
+	conn, err := d.dialNode(ctx, ctx, s.ID, s.Door, forHTTP1)
 	if err != nil {
 		return nil, err
 	}
 	conn.Close()
-	return &http.Client{Transport: newTransport(dial)}, nil
+	return &http.Client{Transport: newTransport(func(ctx context.Context) (net.Conn, error) {
+		return d.dialNode(ctx, context.Background(), s.ID, s.Door, forHTTP2)
+	})}, nil
 }
