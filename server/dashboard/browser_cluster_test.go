@@ -99,6 +99,11 @@ func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
 	b.typeIn("#search", "org tiny\r")
 	b.eval(`($("[name=nodes]").value = 2, $("#wish").dispatchEvent(new Event("input")))`)
 	b.await(`$$("#preview .ranks tr").length === 2 && $("#preview .why li")`)
+	b.click(`[aria-label="Download: second"]`)
+	b.await(`/second\s*All/.test(text("#copies"))`)
+	b.click(`[aria-label="Delete: second"]`)
+	b.click("#question .danger")
+	b.await(`/second\s*Not here/.test(text("#copies"))`)
 	b.click("#launch")
 	b.await(`$$(".instance .ranks .state.good").length === 2 && $$(".shard").length === 2 && /b\/s.* local/.test(text(".label"))`)
 

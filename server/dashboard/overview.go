@@ -36,6 +36,8 @@ type Node struct {
 	Free      int64    `json:"free_bytes"`
 	Bandwidth float64  `json:"bandwidth"`
 	Compute   float64  `json:"compute"`
+	// Stored is the size of the models' files on its disk.
+	Stored int64 `json:"stored_bytes"`
 }
 
 // Link is the widest way between two live nodes, or else has the Problem of one that does not work.
@@ -63,15 +65,16 @@ func Summarize(v cluster.View, word func(message string) string) Overview {
 	slices.SortStableFunc(nodes, func(a, b cluster.Member) int { return compareNames(a.Machine.Name, b.Machine.Name) })
 	for _, n := range nodes {
 		m := n.Machine
-		o.Nodes = append(o.Nodes, Node{m.ID, cmp.Or(m.Name, m.ID), n.Live, n.Addresses, n.Version, m.Device, m.Chip, m.Memory, m.Free, m.Bandwidth, m.Compute})
+		node := Node{m.ID, cmp.Or(m.Name, m.ID), n.Live, n.Addresses, n.Version, m.Device, m.Chip, m.Memory, m.Free, m.Bandwidth, m.Compute, 0}
 		for _, text := range n.Problems {
 			o.Problems = append(o.Problems, Problem{m.ID, word(text)})
 		}
 		for _, h := range n.Holdings {
-			if h.Download != nil || h.Problem != "" {
+			if node.Stored += h.Have; h.Download != nil || h.Problem != "" {
 				o.Downloads = append(o.Downloads, copyOf(m.ID, h, word))
 			}
 		}
+		o.Nodes = append(o.Nodes, node)
 	}
 	for _, l := range o.Links {
 		if l.Problem != "" {

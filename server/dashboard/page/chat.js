@@ -1,6 +1,7 @@
 // The conversation. It lives only in this tab.
 
 import { byId, h, render } from "./dom.js";
+import { shortName } from "./format.js";
 import { streamReply } from "./reply.js";
 import { view, watch } from "./view.js";
 
@@ -20,7 +21,8 @@ export function chatWith(model) {
 function draw() {
   const inUse = messages.length > 0 && select.value; // a request loads it again if its instance has gone
   const models = [...new Set([...view.instances.map((instance) => instance.model), inUse].filter(Boolean))].sort();
-  render(select, models.map((model) => h("option", { key: model, value: model }, model)));
+  const distinct = new Set(models.map(shortName)).size === models.length;
+  render(select, models.map((model) => h("option", { key: model, value: model }, distinct ? shortName(model) : model)));
   select.hidden = models.length === 0;
   turns.dataset.hint = select.hidden ? "Launch a model to chat with it." : "Ask something. The conversation stays in this tab.";
   render(send, underWay ? "Stop" : "Send");

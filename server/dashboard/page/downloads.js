@@ -26,14 +26,14 @@ function progress({ download: d, problem, have_bytes: have, bytes: all }) {
   );
 }
 
-// copyRow shows a dashboard.Copy, and calls changed after the user has acted on it.
-export function copyRow(copy, title, changed) {
+// copyRow shows a dashboard.Copy, with what the user can do to it.
+export function copyRow(copy, title) {
   const { node, model, download, have_bytes: have } = copy;
   const start = () => attempt(() => call("POST", "cluster/downloads", { node, model }));
   const cancel = () => attempt(() => call("DELETE", `cluster/downloads/${pathOf(copy)}`));
   const remove = () => confirmDeletion(`Delete ${model} from ${nameOf(node)}?`, `This frees up to ${bytes(have)} of its disk.`,
     () => call("DELETE", `cluster/files/${pathOf(copy)}`));
-  const button = (label, action) => h("button.small", { type: "button", "aria-label": `${label}: ${title}`, onclick: () => action().then(changed) }, label);
+  const button = (label, action) => h("button.small", { type: "button", "aria-label": `${label}: ${title}`, onclick: action }, label);
   return h("li", { key: node + model },
     h("div", null, h("div", null, title), download && meter(download.done_bytes / (download.bytes || 1), title), h("small", null, progress(copy))),
     download ? button("Cancel", cancel) : (have === 0 || have < copy.bytes) && button(have > 0 ? "Resume" : "Download", start),

@@ -100,7 +100,7 @@ function planned() {
 
 function copies() {
   const held = models.find((model) => model.name.toLowerCase() === chosen.toLowerCase())?.copies ?? [];
-  const rows = liveNodes().map((node) => copyRow(held.find((copy) => copy.node === node.id) ?? { node: node.id, model: chosen, have_bytes: 0 }, node.name, list));
+  const rows = liveNodes().map((node) => copyRow(held.find((copy) => copy.node === node.id) ?? { node: node.id, model: chosen, have_bytes: 0 }, node.name));
   return [h("h4", null, "Files"), h("small", null, "A launch fetches what each machine needs by itself."), h("ul.copies", null, rows)];
 }
 
@@ -153,12 +153,12 @@ form.onsubmit = async (event) => {
   draw();
 };
 
-// A plan holds for as long as the same machines and instances are there.
-let situation = "";
+// The list holds until files change, and a plan for as long as the same machines and instances are there.
+let seen = {};
 watch((parts) => {
-  const before = situation;
-  situation = String([...liveNodes(), ...view.instances].map(({ id }) => id));
+  const before = seen;
+  seen = { files: String(view.nodes.map((node) => node.stored_bytes)), present: String([...liveNodes(), ...view.instances].map(({ id }) => id)) };
   if (!dialog.open) return;
-  if (parts.downloads || situation !== before) list();
-  if (situation !== before && !launching && !byId("launch-error").textContent) plan();
+  if (parts.downloads || seen.files !== before.files || seen.present !== before.present) list();
+  if (seen.present !== before.present && !launching && !byId("launch-error").textContent) plan();
 });

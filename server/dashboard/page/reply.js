@@ -29,7 +29,7 @@ export async function streamReply(element, request, signal, change) {
     }
     thought.hidden = thinking === undefined;
     render(summary, status && !text ? "Thinking…" : `Thought for ${duration(thinking / 1000)}`);
-    const speed = stats && dotted(tokenRate(stats.generation_tps), count(stats.generation_tokens, "token"), first && `first after ${((first - began) / 1000).toFixed(2)} s`);
+    const speed = stats && dotted(tokenRate(stats.generation_tps), count(stats.generation_tokens, "token"), first && `first\u00a0after\u00a0${((first - began) / 1000).toFixed(2)}\u00a0s`);
     render(footer, failure && notice("bad", sentence(failure)), status ? h("span.state.busy", null, status) : dotted(shortName(request.model), speed, ending));
     pause = 8 * (performance.now() - start); // a block that has grown huge must not take all of the page's time
     timer = null;
