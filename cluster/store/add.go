@@ -38,7 +38,7 @@ func (s *Store) addPath(name string) (Ref, error) {
 		return Ref{}, err
 	}
 	for _, h := range s.Holdings() {
-		if h.Path == c.Path() && h.Have == h.Bytes && h.ID != c.ID() { // it is in a cache
+		if h.Path == c.Path() && h.Have == h.Bytes && !h.Drafter && h.ID != c.ID() { // it is in a cache
 			return h.Ref, nil
 		}
 	}
@@ -78,7 +78,7 @@ func (s *Store) addName(ctx context.Context, name string, need hub.Need) (Ref, e
 		fromPeer: func(peer string, o offer) error {
 			return remember(s.learnFrom(ctx, peer, o.ID))
 		},
-		fromHub: func() error { return remember(s.describe(ctx, name, "", need)) },
+		fromHub: func(ctx context.Context) error { return remember(s.describe(ctx, name, "", need)) },
 	})
 	if m := s.alias(key); m != nil {
 		return m.holding.Ref, nil
@@ -89,7 +89,15 @@ func (s *Store) addName(ctx context.Context, name string, need hub.Need) (Ref, e
 func (s *Store) alias(key string) *model {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	return s.models[s.aliases[key]]
+	if m := s.models[s.aliases[key]]; m != nil && !m.holding.lapsed() {
+		return m
+	}
+	return nil
+}
+
+// lapsed reports whether a model was only looked at, and so long ago that its name should mean the hub's newest commit again.
+func (h Holding) lapsed() bool {
+	return h.Have == 0 && !h.Foreign && time.Since(h.Modified) > 24*time.Hour
 }
 
 // addCopy gives a copy in exo's folders the commit of one that is like it, if any node knows one.
@@ -118,7 +126,7 @@ func (s *Store) addCopy(ctx context.Context, c hub.Copy) (Ref, error) {
 
 // choose returns the holding that a name means: a path that was added here, or else the most complete.
 func choose(name string, need hub.Need, own, others []Holding) (_ Holding, found bool, _ error) {
-	all := slices.DeleteFunc(slices.Concat(own, others), func(h Holding) bool { return h.Drafter && need != hub.NeedDrafter })
+	all := slices.DeleteFunc(slices.Concat(own, others), func(h Holding) bool { return h.Drafter && need != hub.NeedDrafter || h.lapsed() })
 	names := []string{name}
 	named := func(h Holding) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, h.Name) })
@@ -175,7 +183,7 @@ func (s *Store) learn(ctx context.Context, ref Ref) (*model, error) {
 		if hub.IsDrafter(ref.Name, ref.ID) {
 			need = hub.NeedDrafter
 		}
-		e.noHub, e.fromHub = nil, func() error {
+		e.noHub, e.fromHub = nil, func(ctx context.Context) error {
 			_, err := s.describe(ctx, ref.Name, commit, need)
 			return err
 		}

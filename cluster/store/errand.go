@@ -13,6 +13,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -33,6 +34,7 @@ const (
 	answerLimit = 5 * time.Second
 	// grace is how long the hub is not asked for what a node was sending when it fell silent, since it may be restarting.
 	grace       = 3 * time.Second
+	watchGap    = 500 * time.Millisecond
 	mostStrikes = 5
 )
 
@@ -50,11 +52,11 @@ type errand struct {
 	key      string
 	here     func() bool
 	fromPeer func(peer string, o offer) error
-	fromHub  func() error
+	fromHub  func(context.Context) error
 	// noHub says why it cannot come from the hub, if that is known.
 	noHub error
-	// grows is set if a node can pass it on while it comes.
-	grows bool
+	// grown is set if a node can pass it on while it comes, and counts its bytes here.
+	grown func() int64
 }
 
 // offer is a node's answer about an errand's key. It Has all of that thing, or some Bytes.
@@ -71,7 +73,8 @@ type offer struct {
 type search struct {
 	errand
 	strikes  map[string]int
-	drained  map[string]bool
+	drained  map[string]bool // nodes whose part of it has been taken
+	yielded  map[string]bool // nodes for which the hub was left
 	failures map[string]error
 	sender   string // the last node to fail in the midst of sending
 	failed   time.Time
@@ -88,7 +91,7 @@ func (s *Store) obtain(ctx context.Context, e errand) error {
 	take := func(next stance) { s.stand(e.key, mine, next); mine = next }
 	defer take("")
 
-	q := search{errand: e, strikes: map[string]int{}, drained: map[string]bool{}, failures: map[string]error{}}
+	q := search{errand: e, strikes: map[string]int{}, drained: map[string]bool{}, yielded: map[string]bool{}, failures: map[string]error{}}
 	for bid, pause := true, poll; !e.here(); {
 		if bid && e.noHub == nil {
 			take(deciding)
@@ -96,7 +99,7 @@ func (s *Store) obtain(ctx context.Context, e errand) error {
 		offers := slices.DeleteFunc(s.survey(ctx, e.key), func(o offer) bool { return q.strikes[o.peer] >= mostStrikes })
 		some := func(test func(offer) bool) bool { return slices.ContainsFunc(offers, test) }
 		source := slices.IndexFunc(offers, func(o offer) bool {
-			return o.Has || o.Stance == fetching && e.grows || o.Stance != fetching && o.Bytes > 0 && !q.drained[o.peer]
+			return o.Has || o.Stance == fetching && e.grown != nil || o.Stance != fetching && o.Bytes > 0 && !q.drained[o.peer]
 		})
 		switch {
 		case ctx.Err() != nil:
@@ -121,12 +124,34 @@ func (s *Store) obtain(ctx context.Context, e errand) error {
 			return q.explain(e.noHub)
 		case !some(func(o offer) bool { return o.Stance == deciding }):
 			take(fetching)
-			return q.explain(e.fromHub())
+			if overtaken, err := s.lead(ctx, &q); !overtaken {
+				return q.explain(err)
+			}
 		}
 		_ = sleep(ctx, pause) // the next round sees its end
 		pause = min(pause+poll, 20*poll)
 	}
 	return nil
+}
+
+// lead asks the hub, until a node turns up that has more, as one does after a restart or a partition.
+func (s *Store) lead(ctx context.Context, q *search) (overtaken bool, err error) {
+	ctx, stop := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for q.grown != nil && sleep(ctx, watchGap) == nil {
+			for _, o := range s.survey(ctx, q.key) {
+				if (o.Has || o.Bytes > q.grown()) && !q.yielded[o.peer] && q.strikes[o.peer] < mostStrikes {
+					overtaken, q.yielded[o.peer], q.drained[o.peer] = true, true, false
+					stop()
+				}
+			}
+		}
+	})
+	err = q.fromHub(ctx)
+	stop()
+	watcher.Wait()
+	return overtaken, err
 }
 
 func (q *search) try(ctx context.Context, o offer) error {
@@ -145,8 +170,7 @@ func (q *search) try(ctx context.Context, o offer) error {
 
 // ownFault reports whether this node's disk is to blame, so that no other source would do better.
 func ownFault(err error) bool {
-	_, ok := errors.AsType[*fs.PathError](err)
-	return ok
+	return errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
 }
 
 // explain adds what went wrong with the nodes.

@@ -26,14 +26,16 @@ func (s *Store) Fetch(ctx context.Context, model Ref, files []string) (path stri
 		if err != nil {
 			return err
 		}
-		if m.Dir == "" {
-			if err = s.fetch(ctx, m, files); err != nil {
-				return fmt.Errorf("get %s: %w", m.Name, err)
-			} else if m = s.model(model.ID); m == nil {
-				return errRemoved
-			}
+		if path = m.Path(); m.Dir != "" {
+			return nil
+		} else if err = s.fetch(ctx, m, files); err != nil {
+			return fmt.Errorf("get %s: %w", m.Name, err)
 		}
-		if path = m.Path(); m.Dir == "" {
+		s.scanning.Lock() // so no file moves
+		defer s.scanning.Unlock()
+		if now := s.model(model.ID); now != nil && now.Dir != "" {
+			path = now.Path()
+		} else {
 			path, err = s.view(m)
 		}
 		return err
@@ -187,12 +189,12 @@ func (j *job) download(ctx context.Context, transfers []*hub.Transfer) error {
 
 func (j *job) get(ctx context.Context, t *hub.Transfer, theHub func() (*hub.Source, error)) error {
 	f := t.File()
-	fill := func(sender string, source *hub.Source, start []byte) error {
+	fill := func(ctx context.Context, sender string, source *hub.Source, start []byte) error {
 		j.setSender(t, sender)
 		defer j.setSender(t, "")
-		err := source.Fill(ctx, t, start)
+		hashed, err := source.Fill(ctx, t, start)
 		if err == nil {
-			err = j.saveSum(j.model, t.File())
+			err = j.saveSum(j.model, hashed)
 		}
 		if err == nil {
 			err = j.share.Keep(t)
@@ -200,7 +202,7 @@ func (j *job) get(ctx context.Context, t *hub.Transfer, theHub func() (*hub.Sour
 		return err
 	}
 	err := j.obtain(ctx, errand{
-		key: fileKey(j.model, f), grows: true, noHub: j.config.Hub.Allows(j.model.Repo),
+		key: fileKey(j.model, f), grown: t.Done, noHub: j.config.Hub.Allows(j.model.Repo),
 		here: func() bool { return j.share.Where(f) != "" },
 		fromPeer: func(peer string, o offer) error {
 			source := j.source(peer, o.Has)
@@ -215,15 +217,15 @@ func (j *job) get(ctx context.Context, t *hub.Transfer, theHub func() (*hub.Sour
 					return nil
 				}
 			}
-			return fill(peer, source, nil)
+			return fill(ctx, peer, source, nil)
 		},
-		fromHub: func() error {
+		fromHub: func(ctx context.Context) error {
 			source, err := theHub()
 			if err != nil {
 				return err
 			}
 			head, _ := os.ReadFile(j.outlinePath(j.model.Listing, f)) // without it, the hub sends those bytes again
-			return fill("hub", source, weights.HeadStart(head))
+			return fill(ctx, "hub", source, weights.HeadStart(head))
 		},
 	})
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,8 +20,8 @@ import (
 func TestThreeNodesDownloadOnce(t *testing.T) {
 	files := sharded(1, 2<<20)
 	w := newWorld(t, files)
-	w.cutAfter.Store(1 << 20)
-	w.pause.Store(int64(time.Millisecond))
+	w.cutAfter.Store(300_000)
+	w.holdAt.Store(files.size() / 2)
 	var group errgroup.Group
 	paths := make([]string, 3)
 	pull := func(i int, n *node) {
@@ -41,25 +40,20 @@ func TestThreeNodesDownloadOnce(t *testing.T) {
 	for i, n := range nodes {
 		pull(i, n)
 	}
-	eventually(t, "a third of the download", func() bool { return w.sent.Load() > files.size()/3 })
-	restarted := false
-	for i, n := range nodes {
-		if m := n.alias("name/0/org/model"); !restarted && n.stance(fileKey(m, hub.File{Path: shard(0)})) == fetching {
-			nodes[i], restarted = w.restart(n), true
-			pull(i, nodes[i])
-		}
+	for _, n := range nodes {
+		eventually(t, "the download on "+n.id, func() bool { return len(n.Holdings()) > 0 && n.Holdings()[0].Have > files.size()/3 })
 	}
+	i := w.awaitHold(t, nodes...)
+	nodes[i] = w.restart(nodes[i])
+	pull(i, nodes[i])
+	w.holdAt.Store(0)
 	must(t, group.Wait())
-	equal(t, "a node that was downloading restarted", restarted, true)
 	for i, path := range paths {
 		files.isIn(t, path)
 		equal(t, "the list", nodes[i].listed(t), repo+" ready")
 	}
-	if ratio := float64(w.sent.Load()) / float64(files.size()); ratio > 1.05 {
-		t.Fatalf("the hub sent %.3f times the model", ratio)
-	} else {
-		t.Logf("the hub sent %.4f times the model", ratio)
-	}
+	w.sentAtMost(t, files.size()*21/20)
+	t.Logf("the hub sent %.4f times the model", float64(w.sent.Load())/float64(files.size()))
 
 	w.hub.Close()
 	fourth := w.start("d")
@@ -68,6 +62,40 @@ func TestThreeNodesDownloadOnce(t *testing.T) {
 	resolved, err := fourth.hub.Resolve(t.Context(), repo, hub.NeedAll)
 	must(t, err)
 	equal(t, "what `exoc run` takes", resolved, path)
+}
+
+func TestWhatAStoppedDownloadHasIsNotFetchedAgain(t *testing.T) {
+	for _, away := range []bool{false, true} {
+		files := sharded(1, 1<<20)
+		w := newWorld(t, files)
+		w.holdAt.Store(files.size() / 2)
+		a, b := w.start("a"), w.start("b")
+		ref := a.mustAdd(t, repo)
+		var fetches errgroup.Group
+		fetches.Go(func() error {
+			_, _ = a.Fetch(t.Context(), ref, nil)
+			return nil
+		})
+		w.awaitHold(t, a)
+		_, err := b.Outline(t.Context(), ref)
+		must(t, err)
+		if w.stop(a); !away {
+			w.start("a", a.home)
+		}
+		fetches.Go(func() error {
+			_, err := b.Fetch(t.Context(), ref, nil)
+			return err
+		})
+		if away {
+			eventually(t, "b ask the hub", func() bool { return b.stance("file/"+ref.ID+"/"+shard(0)) == fetching })
+			w.start("a", a.home)
+		}
+		eventually(t, "b take what a has", func() bool { return b.holding(ref).Have > files.size()*48/100 })
+		w.holdAt.Store(0)
+		must(t, fetches.Wait())
+		files.isIn(t, b.mustFetch(t, ref))
+		w.sentAtMost(t, files.size()*21/20)
+	}
 }
 
 func TestSharesAddUp(t *testing.T) {
@@ -86,9 +114,7 @@ func TestSharesAddUp(t *testing.T) {
 	equal(t, "whole with a third", a.Whole(ref), false)
 	files.isIn(t, b.mustFetch(t, ref, shard(1), shard(2)), shard(1), shard(2))
 	equal(t, "whole between them", a.Whole(ref), true)
-	if sent := w.sent.Load(); sent > files.size()+2000 {
-		t.Fatalf("the hub sent %d bytes of a model of %d", sent, files.size())
-	}
+	w.sentAtMost(t, files.size()+2000)
 	_, err := a.Fetch(t.Context(), ref, []string{"other.safetensors"})
 	wantError(t, err, "no file")
 
@@ -127,13 +153,9 @@ func TestOutlinesOpen(t *testing.T) {
 			must(t, file.Close())
 		}
 		opens(a, ref)
-		if sent := w.sent.Load(); sent > files.size()/3 {
-			t.Fatalf("the outline of %s took %d bytes of %d", name, sent, files.size())
-		}
+		w.sentAtMost(t, files.size()/3)
 		files.isIn(t, a.mustFetch(t, ref))
-		if sent := w.sent.Load(); sent > files.size()+2000 {
-			t.Fatalf("the hub sent %d bytes of a model of %d", sent, files.size())
-		}
+		w.sentAtMost(t, files.size()+2000)
 		w.hub.Close()
 		opens(b, ref)
 		opens(b, local)
@@ -198,6 +220,11 @@ func TestAPeersListingIsChecked(t *testing.T) {
 		_, err := b.Fetch(t.Context(), ref, nil)
 		wantError(t, err, "listing")
 	}
+	a.tamper.Store(new(func(_ string, body []byte) []byte {
+		return bytes.ReplaceAll(body, []byte(`.safetensors","size":`), []byte(`.safetensors","size":4000000000`))
+	}))
+	_, err := b.Fetch(t.Context(), ref, nil)
+	wantError(t, err, "not enough disk space")
 	a.tamper.Store(nil)
 	for _, path := range []string{"file/secret.txt", "outline/..%2F..%2Fx", "sum/model.json"} {
 		if _, err := b.peer("a", ref.ID).Get(t.Context(), path); !errors.Is(err, hub.ErrAbsent) {
@@ -211,9 +238,7 @@ func TestCancelledDownloadsResume(t *testing.T) {
 	w := newWorld(t, files)
 	n := w.start("a")
 	ref := n.mustAdd(t, repo)
-	_, err := n.Outline(t.Context(), ref)
-	must(t, err)
-	w.pause.Store(int64(20 * time.Millisecond))
+	w.holdAt.Store(files.size() / 2)
 	begin := func(ctx context.Context, n *node) chan error {
 		ended := make(chan error, 1)
 		go func() {
@@ -232,9 +257,10 @@ func TestCancelledDownloadsResume(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ended = begin(ctx, n)
+	w.awaitHold(t, n)
 	eventually(t, "progress", func() bool {
 		d := n.holding(ref).Download
-		return d != nil && d.Done > 100_000 && d.Rate > 0 && d.Bytes == files.size() && strings.Join(d.From, "") == "hub"
+		return d != nil && d.Done > 100_000 && d.Bytes == files.size() && strings.Join(d.From, "") == "hub"
 	})
 	second := begin(t.Context(), w.start("a", n.home)) // another process waits, and takes over
 	cancel()
@@ -242,12 +268,10 @@ func TestCancelledDownloadsResume(t *testing.T) {
 	if h := n.holding(ref); h.Download != nil || h.Problem != "" || h.Have < 100_000 {
 		t.Fatalf("the holding is %+v", h)
 	}
-	w.pause.Store(0)
+	w.holdAt.Store(0)
 	must(t, <-second)
 	files.isIn(t, n.mustFetch(t, ref))
-	if sent := w.sent.Load(); sent > files.size()+100_000 {
-		t.Fatalf("the hub sent %d bytes of a model of %d", sent, files.size())
-	}
+	w.sentAtMost(t, files.size()*21/20)
 }
 
 func TestAnOfflineNodeUsesItsPeers(t *testing.T) {

@@ -42,7 +42,7 @@ func (s *Store) unoutlined(m *model) []hub.File {
 
 func (s *Store) outline(ctx context.Context, m *model) error {
 	// each takes all that it can, even if some are absent.
-	each := func(read func(context.Context, hub.File) (hub.File, []byte, error)) error {
+	each := func(ctx context.Context, read func(context.Context, hub.File) (hub.File, []byte, error)) error {
 		files := s.unoutlined(m)
 		absent := make([]error, len(files))
 		group, ctx := errgroup.WithContext(ctx)
@@ -69,7 +69,7 @@ func (s *Store) outline(ctx context.Context, m *model) error {
 		here: func() bool { return len(s.unoutlined(m)) == 0 },
 		fromPeer: func(peer string, _ offer) error {
 			source := s.peer(peer, m.ID())
-			return each(func(ctx context.Context, f hub.File) (hub.File, []byte, error) {
+			return each(ctx, func(ctx context.Context, f hub.File) (hub.File, []byte, error) {
 				data, err := source.Get(ctx, "outline/"+f.Path)
 				if err == nil && f.IsWeights() { // it has no hash, but it must parse
 					data, err = weights.ReadHead(bytes.NewReader(weights.HeadStart(data)), f.Path, f.Size)
@@ -79,13 +79,13 @@ func (s *Store) outline(ctx context.Context, m *model) error {
 				return f, data, err
 			})
 		},
-		fromHub: func() error {
+		fromHub: func(ctx context.Context) error {
 			source, err := s.config.Hub.Source(ctx, m.Listing)
 			if err != nil {
 				return err
 			}
 			defer source.Close()
-			return each(func(ctx context.Context, f hub.File) (hub.File, []byte, error) {
+			return each(ctx, func(ctx context.Context, f hub.File) (hub.File, []byte, error) {
 				if !f.IsWeights() {
 					return source.Read(ctx, f)
 				}

@@ -81,7 +81,7 @@ type Store struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	hashing singleflight.Group
-	// scanning is held from reading the disk until models shows what was read.
+	// scanning is held from reading the disk until models shows what was read, and while a share moves.
 	scanning sync.Mutex
 
 	mutex    sync.Mutex

@@ -99,8 +99,8 @@ type world struct {
 	hub    *httptest.Server
 	client *http.Client
 	sent   atomic.Int64
-	// The hub cuts each answer after cutAfter bytes, and pauses after each 8 KiB, if these are set.
-	cutAfter, pause atomic.Int64
+	// The hub cuts each answer after cutAfter bytes, and waits once it has sent holdAt in all, if these are set.
+	cutAfter, holdAt atomic.Int64
 
 	mutex sync.Mutex
 	repos map[string]tree
@@ -136,7 +136,7 @@ func newWorld(t testing.TB, files tree) *world {
 }
 
 func (w *world) serveHub(out http.ResponseWriter, r *http.Request) {
-	out = &counter{ResponseWriter: out, world: w}
+	out = &counter{ResponseWriter: out, world: w, ctx: r.Context()}
 	parts := strings.SplitN(strings.TrimPrefix(r.URL.Path[1:], "api/models/"), "/", 5)
 	w.mutex.Lock()
 	files := w.repos[parts[0]+"/"+parts[1]]
@@ -165,6 +165,41 @@ func (w *world) serveHub(out http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func (w *world) holding() bool { return w.holdAt.Load() > 0 && w.sent.Load() >= w.holdAt.Load() }
+
+// awaitHold returns once the hub waits, and nearly all that it sent is on a disk. It returns the node that has the most of an unfinished file.
+func (w *world) awaitHold(t *testing.T, nodes ...*node) (downloader int) {
+	t.Helper()
+	eventually(t, "the hub wait", func() bool {
+		held, unsaved, most := w.holding(), w.sent.Load(), int64(0)
+		for file := range 3 {
+			var saved int64
+			for i, n := range nodes {
+				for _, h := range n.Holdings() {
+					m := n.model(h.ID)
+					f, _ := m.file(shard(file))
+					o := n.offer(fileKey(m, f))
+					if saved = max(saved, o.Bytes); o.Has {
+						saved = f.Size
+					} else if o.Stance == fetching && o.Bytes >= most {
+						downloader, most = i, o.Bytes
+					}
+				}
+			}
+			unsaved -= saved
+		}
+		return held && unsaved < w.sent.Load()/32
+	})
+	return downloader
+}
+
+func (w *world) sentAtMost(t *testing.T, limit int64) {
+	t.Helper()
+	if sent := w.sent.Load(); sent > limit {
+		t.Fatalf("the hub sent %d bytes, want at most %d", sent, limit)
+	}
+}
+
 func etag(path string, data []byte) string {
 	if (hub.File{Path: path}).IsWeights() {
 		return fmt.Sprintf("%x", sha256.Sum256(data))
@@ -175,6 +210,7 @@ func etag(path string, data []byte) string {
 type counter struct {
 	http.ResponseWriter
 	world *world
+	ctx   context.Context
 	sent  int64
 }
 
@@ -182,6 +218,11 @@ func (c *counter) Write(p []byte) (n int, err error) {
 	for n < len(p) {
 		if limit := c.world.cutAfter.Load(); limit > 0 && c.sent >= limit {
 			panic(http.ErrAbortHandler)
+		}
+		for c.world.holding() {
+			if err := sleep(c.ctx, time.Millisecond); err != nil {
+				return n, err
+			}
 		}
 		more, err := c.ResponseWriter.Write(p[n:min(n+8<<10, len(p))])
 		c.world.sent.Add(int64(more))
@@ -191,7 +232,6 @@ func (c *counter) Write(p []byte) (n int, err error) {
 		if err != nil {
 			return n, err
 		}
-		time.Sleep(time.Duration(c.world.pause.Load()))
 	}
 	return n, nil
 }

@@ -169,7 +169,10 @@ func (h *Hub) install(ctx context.Context, remote *snapshot, e entry, copies []s
 		transfers = append(transfers, &Transfer{file: f, staged: staged})
 	}
 	source := h.sourceOf(remote)
-	err := h.download(ctx, modelID{remote.repo, e.Tag}.String(), transfers, func(ctx context.Context, t *Transfer) error { return source.Fill(ctx, t, nil) })
+	err := h.download(ctx, modelID{remote.repo, e.Tag}.String(), transfers, func(ctx context.Context, t *Transfer) error {
+		_, err := source.Fill(ctx, t, nil)
+		return err
+	})
 	if err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func (h *Hub) Source(ctx context.Context, l Listing) (*Source, error) {
 // Peer returns a node that has a model at an address. It has each file under "file/", by ranges, and its SHA-256 under "sum/".
 // It may send less than was asked for, or 204 for what it will have later.
 func (h *Hub) Peer(web *http.Client, address *url.URL) *Source {
-	c := &client{endpoint: address, peer: web, stall: min(h.client.stall, 10*time.Second), second: 20 * time.Millisecond}
+	c := &client{endpoint: address, peer: web, stall: min(h.client.stall, 10*time.Second), second: 50 * time.Millisecond}
 	return &Source{client: c, slots: semaphore.NewWeighted(connections), pieceSize: h.pieceSize}
 }
 
@@ -112,28 +112,22 @@ func (s *Source) Verify(ctx context.Context, f File, data []byte) (File, error) 
 	return f, err
 }
 
-// Fill brings the rest of a file, and verifies it. start may hold its first bytes.
-func (s *Source) Fill(ctx context.Context, t *Transfer, start []byte) (err error) {
+// Fill brings the rest of a file, and returns that with the hash by which it was verified. start may hold its first bytes.
+func (s *Source) Fill(ctx context.Context, t *Transfer, start []byte) (f File, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if s.snapshot != nil { // the hub's hash may be of either kind
-		if t.file, err = s.Hashed(ctx, t.file); err != nil {
-			return err
-		}
+	hashed := sync.OnceValues(func() (File, error) { return s.Hashed(ctx, t.file) })
+	if f = t.file; s.snapshot == nil {
+		go hashed() //nolint:errcheck // A node hashes while it sends, and the result is kept.
+	} else if f, err = hashed(); err != nil {
+		return f, err
 	}
-	f := t.file
-	hash := sync.OnceValues(func() (string, error) {
-		f, err := s.Hashed(ctx, f)
-		return f.hash(), err
-	})
-	go hash() //nolint:errcheck // A node hashes while it sends, and the result is kept.
-	err = filling{t, s.remote(f), start, hash}.run(ctx)
-	if err == nil && !f.Hashed() {
-		t.file.SHA256, _ = hash()
-	} else if err != nil && s.snapshot != nil {
-		return downloadError(f, err)
+	if err = (filling{t, f, s.remote(f), start, hashed}).run(ctx); err == nil {
+		return hashed()
+	} else if s.snapshot != nil {
+		err = downloadError(f, err)
 	}
-	return err
+	return f, err
 }
 
 // Read returns one of the hub's small files, verified.

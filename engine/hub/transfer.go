@@ -10,7 +10,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -22,7 +21,7 @@ type Transfer struct {
 	done   atomic.Int64
 }
 
-// File has a hash once the file is verified.
+// File is the one that it brings.
 func (t *Transfer) File() File { return t.file }
 
 // Name is the file's path in its repository.
@@ -73,9 +72,10 @@ func (t *Transfer) pieces(pieceSize int64) []piece {
 // filling is one source's attempt at a transfer.
 type filling struct {
 	*Transfer
-	from  *remote
-	start []byte                 // the file's first bytes, which came earlier
-	hash  func() (string, error) // waits for the hash that it must have
+	wanted File // it has a hash of the kind that this source gives, or none
+	from   *remote
+	start  []byte               // the file's first bytes, which came earlier
+	hashed func() (File, error) // waits for the hash that it must have
 }
 
 // run leaves the verified file at staged.
@@ -127,17 +127,21 @@ func (t filling) fill(ctx context.Context, pieces []piece) error {
 	}
 	var sum string
 	var hashing errgroup.Group
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	hashing.Go(func() (err error) {
-		sum, err = t.file.Sum(ctx, io.MultiReader(parts...))
+		sum, err = t.wanted.Sum(ctx, io.MultiReader(parts...))
 		return err
 	})
-	if err = t.fetchPieces(ctx, out, pieces, ends); err == nil && t.Done() == t.file.Size {
-		err = errors.Join(out.Truncate(t.file.Size), out.Sync())
+	if err = t.fetchPieces(ctx, out, pieces, ends); err == nil {
+		err = cmp.Or(out.Truncate(t.file.Size), out.Sync())
+	} else {
+		cancel()
 	}
 	if err := cmp.Or(err, hashing.Wait()); err != nil {
 		return err
 	}
-	if want, err := t.hash(); err != nil || sum != want {
+	if want, err := t.hashed(); err != nil || sum != want.hash() {
 		return cmp.Or(err, errHash)
 	}
 	return nil
@@ -156,7 +160,7 @@ func (a awaited) Read(p []byte) (int, error) {
 	return a.r.Read(p)
 }
 
-// fetchPieces tells each of ends how its piece fared. It takes all that the source has, even if it lacks some.
+// fetchPieces tells each of ends how its piece fared. It takes all that a node has, even if that lacks some.
 func (t filling) fetchPieces(ctx context.Context, out io.WriterAt, pieces []piece, ends []func(error)) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i, p := range pieces {
@@ -183,22 +187,19 @@ func (t filling) fetchPieces(ctx context.Context, out io.WriterAt, pieces []piec
 			return err
 		})
 	}
-	return cmp.Or(group.Wait(), ctx.Err())
+	err := cmp.Or(group.Wait(), ctx.Err())
+	if err == nil && t.Done() < t.file.Size {
+		return ErrAbsent
+	}
+	return err
 }
-
-// gatherLimit bounds how long bytes stay in memory, where neither another node nor a later run can have them.
-const gatherLimit = 5 * time.Millisecond
 
 func (t *Transfer) copyPiece(out io.WriterAt, body io.Reader, p *piece) error {
 	buffer := make([]byte, min(256<<10, p.end-p.next))
 	for p.next < p.end {
-		var readErr error
-		n, want := 0, int(min(int64(len(buffer)), p.end-p.next))
-		for began := time.Now(); n < want && readErr == nil && time.Since(began) < gatherLimit; {
-			var more int
-			more, readErr = body.Read(buffer[n:want])
-			n += more
-		}
+		// Writes grow with the piece. So few are needed, and yet little is ever in memory alone, where no other node or later run can have it.
+		room := buffer[:min(int64(len(buffer)), p.end-p.next)]
+		n, readErr := io.ReadAtLeast(body, room, min(len(room), 1+int((p.next-p.start)/64)))
 		if _, err := out.WriteAt(buffer[:n], p.next); err != nil {
 			return permanent{err}
 		}
@@ -207,7 +208,7 @@ func (t *Transfer) copyPiece(out io.WriterAt, body io.Reader, p *piece) error {
 		if _, err := out.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(p.next-p.start)), p.countAt); err != nil {
 			return permanent{err}
 		}
-		if readErr != nil && p.next < p.end {
+		if readErr != nil {
 			return broken(readErr)
 		}
 	}
