@@ -61,34 +61,51 @@ func listCards(x *exchange) error {
 	return x.reply(object{"object": "list", "data": data})
 }
 
-// measure returns a model's card, with the figures of its files in place of the card's own.
-func (s *Server) measure(ctx context.Context, model store.Ref) (card.Card, error) {
-	c := s.shelf().Of(model.Name)
-	known, ok := s.exo.figures.Load(model.ID)
-	if !ok {
-		path, err := s.Node.Store.Outline(ctx, model)
-		if err == nil {
-			known, err = card.Card{}.Measure(path)
-		}
-		if err != nil {
-			return c, err
-		}
-		s.exo.figures.Store(model.ID, known)
+// figuresOf reads a model's headers, once. It may ask another node or the hub for them.
+func (s *Server) figuresOf(ctx context.Context, model store.Ref) (c card.Card, err error) {
+	if known, ok := s.exo.figures.Load(model.ID); ok {
+		return known.(card.Card), nil
 	}
-	f, holdings := known.(card.Card), s.Node.Store.Holdings()
-	c.Layers, c.Hidden, c.KVHeads, c.Context = f.Layers, f.Hidden, f.KVHeads, f.Context
-	if i := slices.IndexFunc(holdings, func(h store.Holding) bool { return h.ID == model.ID }); i >= 0 {
-		c.Size.Bytes = holdings[i].Bytes
+	path, err := s.Node.Store.Outline(ctx, model)
+	if err == nil {
+		c, err = card.Measure(path)
 	}
-	return c, nil
+	if err == nil {
+		s.exo.figures.Store(model.ID, c)
+	}
+	return c, err
 }
 
-// describeInstance makes do with the model's card if its headers are slow to come.
+// cardOf returns a model's card, with such figures of its files as are known in place of the card's own.
+func (s *Server) cardOf(model store.Ref, f card.Card) card.Card {
+	c := s.shelf().Of(model.Name)
+	c.Layers, c.Hidden, c.KVHeads, c.Context = cmp.Or(f.Layers, c.Layers), cmp.Or(f.Hidden, c.Hidden), cmp.Or(f.KVHeads, c.KVHeads), cmp.Or(f.Context, c.Context)
+	for _, m := range s.Node.View().Nodes {
+		if h, held := holdingOf(m.Holdings, model); held {
+			c.Size.Bytes = h.Bytes
+		}
+	}
+	return c
+}
+
+func holdingOf(all []store.Holding, model store.Ref) (h store.Holding, held bool) {
+	if i := slices.IndexFunc(all, func(h store.Holding) bool { return h.ID == model.ID }); i >= 0 {
+		return all[i], true
+	}
+	return h, false
+}
+
+// describeInstance fetches nothing for a model of which this node has no files, and makes do if the headers are slow to come.
 func (s *Server) describeInstance(ctx context.Context, i cluster.Instance) object {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	c, _ := s.measure(ctx, i.Model)
-	return exoInstance(i, c)
+	var figures card.Card
+	_, known := s.exo.figures.Load(i.Model.ID)
+	if h, _ := holdingOf(s.Node.Store.Holdings(), i.Model); known || h.Have > 0 {
+		figures, _ = s.figuresOf(ctx, i.Model)
+	}
+	figures.Layers = cmp.Or(figures.Layers, i.Plan.Layers)
+	return exoInstance(i, s.cardOf(i.Model, figures))
 }
 
 // wishFor takes the name of a model that a node has, of a card, or of a repository on the hub. It fetches no weights.
@@ -111,8 +128,8 @@ func (x *exchange) wishFor(name string) (w cluster.Wish, c card.Card, err error)
 			s.Log.Warn().Str("model", name).Str("drafter", c.Drafter).Err(err).Msg("going on without its card's drafter")
 		}
 	}
-	c, err = s.measure(x.ctx, w.Model)
-	return w, c, refusal(err)
+	figures, err := s.figuresOf(x.ctx, w.Model)
+	return w, s.cardOf(w.Model, figures), refusal(err)
 }
 
 func addCard(x *exchange) error {

@@ -140,9 +140,12 @@ func (x *exchange) plansFor(r placementRequest, w cluster.Wish, v cluster.View) 
 	if err := r.check(v); err != nil {
 		return nil, err
 	}
-	w = r.over(w)
-	for _, w.Settings.Shards = range r.counts(len(v.Live())) {
-		plan, err := x.server.Node.Preview(x.ctx, w)
+	preview, err := x.server.Node.Previews(x.ctx, r.over(w))
+	if err != nil {
+		return nil, err
+	}
+	for _, count := range r.counts(len(v.Live())) {
+		plan, err := preview(count)
 		if err == nil && plan.Short {
 			err = errors.New("not all of its nodes can be used together")
 		}
