@@ -163,7 +163,7 @@ func (s *Server) exoRunner(i cluster.Instance, rank int) object {
 	case cluster.ShuttingDown:
 		return object{"RunnerShuttingDown": record{}}
 	case cluster.Failed:
-		return object{"RunnerFailed": record{"error_message": nullIfZero(s.Models.withoutPaths(i.Problem)), "diagnostics": []any{}}}
+		return object{"RunnerFailed": record{"error_message": s.Models.withoutPaths(cmp.Or(i.Problem, "its rank or its node was lost")), "diagnostics": []any{}}}
 	}
 	return object{"RunnerIdle": record{}}
 }

@@ -54,7 +54,10 @@ func (s *Server) exoState(ctx context.Context) record {
 		put("node_network", id, record{"interfaces": interfaces})
 		put("node_rdma_ctl", id, record{"enabled": hasRDMA(m)})
 		put("node_backends", id, []string{cmp.Or(exoBackends[machine.Device], "MlxCpu")})
-		nodes, connections[id] = append(nodes, id), edgesFrom(m, v)
+		nodes = append(nodes, id)
+		if edges := edgesFrom(m, v); len(edges) > 0 {
+			connections[id] = edges
+		}
 	}
 	state["topology"] = record{"nodes": nodes, "connections": connections}
 	return state
