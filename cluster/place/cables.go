@@ -90,7 +90,7 @@ func kinship(x, y Link) float64 {
 	if a.Is4() {
 		subnet = 24
 	}
-	if x.RDMA == "" || y.RDMA == "" {
+	if x.RDMA+y.RDMA == "" {
 		common = min(common, subnet)
 	}
 	return float64(common) / float64(subnet)

@@ -33,12 +33,15 @@ type (
 	}
 )
 
+var tableHeader = regexp.MustCompile(`(?m)^[ \t]*\[\[.*\]\]`)
+
 // ParseMachines reads a description in TOML. A link without `between` joins all pairs, and later ones change what earlier ones said.
 func ParseMachines(text string) ([]Machine, error) {
 	var file struct {
 		Machine []machineEntry
 		Link    []linkEntry
 	}
+	text = tableHeader.ReplaceAllStringFunc(text, strings.ToLower) // or a table in another case would replace those before it
 	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(&file); err != nil {
 		return nil, explainTOML(err)
 	} else if len(file.Machine) == 0 {

@@ -64,7 +64,7 @@ type Rank struct {
 	// Room is what to give that process as native.Options.Memory, so that it sizes itself within Bytes.
 	Room int64 `json:"room_bytes"`
 	// Files are the weight files that it reads, within the model's folder, or nil for all.
-	Files []string `json:"files"`
+	Files []string `json:"files,omitzero"`
 	// Links has its way to each rank. Its own is zero, and one with a Problem is forwarded.
 	Links []Link `json:"links"`
 }

@@ -78,7 +78,7 @@ func (s *search) rounds() [][]*native.Scales {
 		return [][]*native.Scales{{s.sketch.Scales(cmp.Or(given, roomy), true), s.sketch.Scales(cmp.Or(given, roomy), false)}}
 	}
 	all := [][]*native.Scales{{s.sketch.Scales(roomy, true), s.sketch.Scales(min(roomy, usefulContext), false)}}
-	for tokens := usefulContext / 2; tokens >= native.LeastContext; tokens /= 2 {
+	for _, tokens := range []int{6144, 4096, 3072, 2048, 1024, native.LeastContext} {
 		if tokens < roomy {
 			all = append(all, []*native.Scales{s.sketch.Scales(tokens, false)})
 		}

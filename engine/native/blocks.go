@@ -34,6 +34,8 @@ type block struct {
 	units            int
 	// kvPart is how much of shared goes by KV heads, of which a rank needs all that its queries read.
 	kvPart float64
+	// projected is the bytes of shared that make its queries, keys and values.
+	projected float64
 	heads  op.Heads
 	latent op.Latent
 	state  int // floats
@@ -62,7 +64,7 @@ func cut(p *op.Program) (blocks []block) {
 		case op.Attend:
 			b.heads, b.attended, heads = p.Caches[o.Cache], o.Out.Width, p.Caches[o.Cache].Queries
 			if len(fused) >= 3 {
-				b.kvPart = loadOf(fused[1:3]...).bytes
+				b.kvPart, b.projected = loadOf(fused[1:3]...).bytes, loadOf(fused...).bytes
 			}
 		case op.AttendLatent:
 			b.latent, b.attended, heads = p.Latents[o.Cache], o.Out.Width, p.Latents[o.Cache].Heads
@@ -130,8 +132,15 @@ func (b *block) portions(all []portion, shares []float64, byContext bool) []port
 		}
 	}
 	if byContext && b.repeatsCache(len(shares)) {
-		for rank := range all {
-			all[rank].cache = 1 / float64(len(shares))
+		projected := b.projected / b.shared.bytes
+		for rank, p := range all {
+			weights := p.weights
+			if b.projected > repeatedFar {
+				weights = shares[rank]
+			} else if b.projected > 0 {
+				weights = projected + (1-projected)*shares[rank]
+			}
+			all[rank] = portion{weights, weights, 1 / float64(len(shares))}
 		}
 	}
 	return all

@@ -88,11 +88,18 @@ func (z *Scales) restOf(site Site, overlap bool) rest {
 // Needs fills in the bytes that each rank of a stage must have free. Of their sum it returns what follows their shares.
 func (z *Scales) Needs(needs []float64, plan nn.Plan, stage, first int, sites []Site) (shared float64) {
 	s, own, shares := z.sketch, z.sketch.slicesOf(plan, stage), plan[stage].Shares
+	widest := 0
+	for _, b := range s.blocks {
+		if plan[stage].Context && b.repeatsCache(len(shares)) {
+			widest = max(widest, b.attended)
+		}
+	}
 	for i, share := range shares {
 		site := sites[first+i]
 		r := z.restOf(site, len(sites) > len(plan))
 		needs[i] = r.least + share*(r.most-r.least) + float64(rankOverhead+s.reserve(site, first+i, len(sites))+slack(site.Free))
-		if first+i == 0 {
+		const wholeBuffers = 2 * 3 // under a split of the context: queries, results and their parts, for each half of a step
+		if needs[i] += float64(wholeBuffers * s.rows(site) * widest * op.F32.Size()); first+i == 0 {
 			needs[i] += r.drafter + float64(min(len(sites)-1, 1))*r.tables
 		}
 	}
