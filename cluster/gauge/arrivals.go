@@ -24,14 +24,32 @@ func (all *arrivals) add(at time.Duration, bytes int) {
 	*all = append(*all, a)
 }
 
-// slope returns the hull's, at some share of the time. It leaves out the first fifth, in which TCP is still speeding up.
-func (all arrivals) slope(share float64) float64 {
+// from returns the first that is at or after a time.
+func (all arrivals) from(seconds float64) int {
+	return slices.IndexFunc(all, func(a arrival) bool { return a.seconds >= seconds })
+}
+
+// The first part of the time is left out, since TCP is still speeding up in it.
+const outset, middle = 0.2, 0.6
+
+// rate is in bytes a second. A stream that has not settled may be in a dent at the outset, so its hull starts before any could.
+func (all arrivals) rate() float64 {
+	const beforeDents = 0.02
 	if len(all) == 0 {
 		return 0
 	}
+	start := outset * all[len(all)-1].seconds
+	if !all.settled() {
+		start = min(start, beforeDents)
+	}
+	return all.slope(start)
+}
+
+// slope returns that of the hull from some time on, in the middle.
+func (all arrivals) slope(start float64) float64 {
 	last := all[len(all)-1]
 	var hull arrivals
-	for _, a := range all[slices.IndexFunc(all, func(a arrival) bool { return a.seconds >= last.seconds/5 }):] {
+	for _, a := range all[all.from(start):] {
 		for n := len(hull); n >= 2 && hull[n-2].rateTo(hull[n-1]) <= hull[n-1].rateTo(a); n-- {
 			hull = hull[:n-1]
 		}
@@ -40,11 +58,13 @@ func (all arrivals) slope(share float64) float64 {
 	if len(hull) == 1 {
 		return arrival{}.rateTo(last)
 	}
-	i := max(slices.IndexFunc(hull, func(a arrival) bool { return a.seconds >= share*last.seconds }), 1)
+	i := max(hull.from(middle*last.seconds), 1)
 	return hull[i-1].rateTo(hull[i])
 }
 
-func (all arrivals) rate() float64 { return all.slope(0.6) }
-
-// settled reports whether the rate is the same early and late.
-func (all arrivals) settled() bool { return all.slope(0.4) <= 1.04*all.slope(0.8) }
+// settled reports whether bytes came at the hull's rate both before and after the middle, so that the stream is in no dent.
+func (all arrivals) settled() bool {
+	last := all[len(all)-1]
+	first, mid, rate := all[all.from(outset*last.seconds)], all[all.from(middle*last.seconds)], all.slope(outset*last.seconds)
+	return math.Abs(first.rateTo(mid)/rate-1) < 0.05 && math.Abs(mid.rateTo(last)/rate-1) < 0.05
+}

@@ -14,7 +14,7 @@ func TestRateOfArrivals(t *testing.T) {
 		"a slow start":     func(s float64) float64 { return rate * max(s-0.03, s/10) },
 		"lumps":            func(s float64) float64 { return math.Floor(rate*s/32768) * 32768 },
 		"lost packets": func(s float64) float64 {
-			if s > 0.03 && s < 0.09 {
+			if s > 0.03 && s < 0.13 {
 				s = 0.03
 			}
 			return rate * min(s, 0.17)

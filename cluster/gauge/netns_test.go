@@ -58,8 +58,9 @@ func namespace(t *testing.T) string {
 	return name
 }
 
-func shape(t *testing.T, name, device string, megabits int, burst string) {
-	run(t, "tc -n %s qdisc replace dev %s root tbf rate %dmbit burst %s latency 50ms", name, device, megabits, burst)
+// shape raises the burst to 8 ms of the rate, since a smaller bucket overflows whenever the kernel is late.
+func shape(t *testing.T, name, device string, megabits, burstKB int) {
+	run(t, "tc -n %s qdisc replace dev %s root tbf rate %dmbit burst %dkb latency 50ms", name, device, megabits, max(burstKB, megabits))
 }
 
 // star joins machines by a switch, whose ports are port0 and so on. Each has "wire", at 10.0.0.1 and so on.
@@ -129,8 +130,8 @@ func wantLink(t *testing.T, from place.Machine, address, leavesBy string, megabi
 
 func TestNamespacesWithShapedLinks(t *testing.T) {
 	rates := []int{10, 100, 1000}
-	for _, burst := range []string{"32kb", "1mb"} {
-		t.Run("senders with a burst of "+burst, func(t *testing.T) {
+	for _, burst := range []int{32, 1024} {
+		t.Run(fmt.Sprintf("senders with a burst of %d KB", burst), func(t *testing.T) {
 			names, _ := star(t, len(rates))
 			for i, name := range names {
 				shape(t, name, "wire", rates[i], burst)
@@ -144,7 +145,7 @@ func TestNamespacesWithShapedLinks(t *testing.T) {
 	t.Run("a switch that drops", func(t *testing.T) {
 		names, hub := star(t, len(rates))
 		for i, rate := range rates {
-			shape(t, hub, fmt.Sprint("port", i), rate, "64kb")
+			shape(t, hub, fmt.Sprint("port", i), rate, 64)
 		}
 		for i, m := range measureIn(t, names) {
 			for _, to := range []int{(i + 1) % 3, (i + 2) % 3} {
@@ -160,8 +161,8 @@ func TestNamespacesWithTwoInterfaces(t *testing.T) {
 	for i, name := range names {
 		run(t, "ip -n %s address add 10.0.1.%d/24 dev cable", name, i+1)
 		run(t, "ip -n %s link set cable up", name)
-		shape(t, name, "wire", 50, "32kb")
-		shape(t, name, "cable", 2500, "1mb")
+		shape(t, name, "wire", 50, 32)
+		shape(t, name, "cable", 2500, 1024)
 	}
 	run(t, "ip -n %s address add 10.0.2.2/24 dev wire", names[1]) // the other has no route to it
 	for i, m := range measureIn(t, names) {
@@ -175,23 +176,21 @@ func TestNamespacesWithTwoInterfaces(t *testing.T) {
 
 func TestNamespacesWithAFirewall(t *testing.T) {
 	names, _ := star(t, 2)
-	for _, family := range []string{"-4", "-6"} { // the first has no way to the ports that the second is dealt
-		run(t, "ip -n %s %s rule add ipproto tcp dport 20000-20999 sport 32768-60999 blackhole", names[0], family)
-	}
-	cmd := exec.Command("ip", "netns", "exec", names[1], "tee", "/proc/sys/net/ipv4/ip_local_port_range")
-	if cmd.Stdin = strings.NewReader("20000 20999"); cmd.Run() != nil {
-		t.Fatal("cannot set the range of ports")
-	}
-	machines := measureIn(t, names)
-	if out, back := machines[0].Links[0], machines[1].Links[0]; !strings.Contains(out.Problem, "ranks") || out.Bandwidth != 0 || back.Problem != "" {
-		t.Errorf("the links are %+v and %+v", out, back)
+	// Every packet from the second is lost, unless it is to or from a node's own port.
+	run(t, "ip -n %s rule add priority 1 sport 52414 lookup main", names[1])
+	run(t, "ip -n %s rule add priority 2 dport 52414 lookup main", names[1])
+	run(t, "ip -n %s rule add priority 3 ipproto tcp sport 1024-65534 prohibit", names[1])
+	for _, m := range measureIn(t, names) {
+		if l := m.Links[0]; !strings.Contains(l.Problem, "ranks meet") || l.Bandwidth != 0 {
+			t.Errorf("the link is %+v", l)
+		}
 	}
 }
 
 func TestNamespacesOfALargerCluster(t *testing.T) {
 	names, _ := star(t, 12)
 	for _, name := range names {
-		shape(t, name, "wire", 100, "64kb")
+		shape(t, name, "wire", 100, 64)
 	}
 	for _, m := range measureIn(t, names) {
 		for _, l := range m.Links {

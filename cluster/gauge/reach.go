@@ -69,6 +69,8 @@ func causeOf(err error) string {
 		return "refuses the connection"
 	case errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EHOSTUNREACH):
 		return "has no route to it"
+	case errors.Is(err, os.ErrPermission):
+		return "is blocked by a rule on the machine that calls"
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
 		return "does not answer"
 	}
