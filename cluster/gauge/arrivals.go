@@ -2,7 +2,7 @@ package gauge
 
 import (
 	"math"
-	"slices"
+	"sort"
 	"time"
 )
 
@@ -26,7 +26,15 @@ func (all *arrivals) add(at time.Duration, bytes int) {
 
 // from returns the first that is at or after a time.
 func (all arrivals) from(seconds float64) int {
-	return slices.IndexFunc(all, func(a arrival) bool { return a.seconds >= seconds })
+	return sort.Search(len(all), func(i int) bool { return all[i].seconds >= seconds })
+}
+
+// before returns the bytes that had come by some time.
+func (all arrivals) before(at time.Duration) int {
+	if i := all.from(at.Seconds()); i > 0 {
+		return int(all[i-1].bytes)
+	}
+	return 0
 }
 
 // The first part of the time is left out, since TCP is still speeding up in it.

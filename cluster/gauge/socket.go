@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -25,6 +26,9 @@ const (
 	streamBytes, nearbyBytes = 128 << 20, 8 << 20
 	// A stream runs until its rate is steady, for between these times and some round trips.
 	leastStream, mostStream = 200 * time.Millisecond, 800 * time.Millisecond
+	// A sender may be ahead by what came in the last queueTime and two round trips. That keeps a link full, but not its queue,
+	// which TCP alone would overflow, and on a slow link take a second to recover.
+	queueTime, leastWindow = 30 * time.Millisecond, 48 << 10
 )
 
 type socket struct{ *net.TCPConn }
@@ -84,26 +88,41 @@ func (s socket) ping(token string) (time.Duration, error) {
 	return best / 2, nil
 }
 
+// grant is a receiver's word: the bytes that may have been sent in all, or else that the stream has ended, and its Rate.
+type grant struct{ Bytes, Rate int64 }
+
 // send streams until the other side says how many bytes a second came.
 func (s socket) send(latency time.Duration) (float64, error) {
-	_ = s.SetDeadline(time.Now().Add(answerLimit + mostStream + rampOf(latency))) // if this fails, so does the read
-	// The filler is random, since a tunnel may compress.
-	filler, stopped := make([]byte, bufferBytes), make(chan struct{})
-	rand.Read(filler)
-	go func() {
-		defer close(stopped)
-		_, err := s.Write(binary.BigEndian.AppendUint64([]byte{streamFollows}, uint64(latency)))
-		for sent := 0; sent < s.streamLimit() && err == nil; sent += len(filler) {
-			_, err = s.Write(filler)
+	_ = s.SetDeadline(time.Now().Add(answerLimit + mostStream + rampOf(latency))) // if this fails, so does the write
+	if _, err := s.Write(binary.BigEndian.AppendUint64([]byte{streamFollows}, uint64(latency))); err != nil {
+		return 0, err
+	}
+	filler, granted := make([]byte, bufferBytes), make(chan int64, 1)
+	rand.Read(filler) // a tunnel may compress
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		var sent int64
+		for bytes := range granted {
+			for n, err := 0, error(nil); sent < bytes && err == nil; sent += int64(n) { // the reader meets any error too
+				n, err = s.Write(filler[:min(bytes-sent, bufferBytes)])
+			}
 		}
-	}()
-	var rate int64
-	err := binary.Read(s, binary.BigEndian, &rate)
+	})
+	var g grant
+	err := binary.Read(s, binary.BigEndian, &g)
+	for ; err == nil && g.Bytes > 0; err = binary.Read(s, binary.BigEndian, &g) {
+		select {
+		case <-granted: // this one replaces it
+		default:
+		}
+		granted <- g.Bytes
+	}
+	close(granted)
 	s.Close()
-	if <-stopped; err == nil && rate <= 0 {
+	if writer.Wait(); err == nil && g.Rate <= 0 {
 		err = errors.New("small packets pass and large ones do not; give both ends the same MTU")
 	}
-	return float64(rate), err
+	return float64(g.Rate), err
 }
 
 // rampOf returns about how long TCP takes to find a link's rate, which grows with its length.
@@ -133,19 +152,23 @@ func (s socket) answer(token string) float64 {
 	if err != nil || binary.Read(s, binary.BigEndian, &latency) != nil {
 		return 0
 	}
-	rate := s.receive(rampOf(latency))
+	rate := s.receive(latency)
 	_ = s.SetDeadline(time.Now().Add(answerLimit)) // if this fails, so does the write
-	if binary.Write(s, binary.BigEndian, int64(rate)) == nil {
+	if binary.Write(s, binary.BigEndian, grant{Rate: int64(rate)}) == nil {
 		_, _ = io.Copy(io.Discard, s) // to close first could lose the answer
 	}
 	return rate
 }
 
-func (s socket) receive(ramp time.Duration) float64 {
-	began, buffer, limit := time.Now(), make([]byte, bufferBytes), s.streamLimit()
+func (s socket) receive(latency time.Duration) float64 {
+	buffer, limit, ramp, began := make([]byte, bufferBytes), s.streamLimit(), rampOf(latency), time.Now()
 	_ = s.SetDeadline(began.Add(mostStream + ramp)) // if this fails, so does the read
 	var seen arrivals
-	for total, check := 0, leastStream+ramp; total < limit; {
+	for total, granted, check := 0, 0, leastStream+ramp; total < limit; {
+		if window := max(total-seen.before(time.Since(began)-queueTime-4*latency), leastWindow); granted < limit && granted-total < window*7/8 {
+			granted = min(total+window, limit)
+			_ = binary.Write(s, binary.BigEndian, grant{Bytes: int64(granted)}) // if this fails, so does the read
+		}
 		n, err := s.Read(buffer)
 		if err != nil {
 			break
