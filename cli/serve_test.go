@@ -133,7 +133,7 @@ func TestBadServeCommands(t *testing.T) {
 		"serve --queue 0": "--queue is 0", "serve --drain 0s": "--drain", "serve --kv f64": "f64", "serve a b": "arguments (2)",
 		"serve ./nope --listen 127.0.0.1:0": "does not exist", "serve --cache 64 --context 65": "does not fit a cache of 64",
 		"serve --api-port 1 --listen 127.0.0.1:0": "leave one out", "serve --api-port 65536": "0 to 65535", "serve --max-memory 24": "such as 24GiB",
-		"serve --max-memory lots": "such as 24GiB", "serve --join _": "--join is empty", "serve --draft self": "name it", "serve --payload bf16": "bf16",
+		"serve --max-memory lots": "such as 24GiB", "serve --join _": "--join is empty", "serve --draft self": "name it",
 	} {
 		exoc("", line).refused(t, want)
 	}

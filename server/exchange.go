@@ -54,7 +54,7 @@ func (s *Server) run(r route, w http.ResponseWriter, request *http.Request) {
 		f := failureOf(err, http.StatusInternalServerError)
 		if outcome = f.status; outcome >= http.StatusInternalServerError { // other messages may quote the request
 			s.Log.Error().Str("route", r.pattern).Str("model", x.modelName).Msg(f.message)
-			f = &failure{status: f.status, code: f.code, param: f.param, message: s.Models.withoutPaths(f.message)}
+			f = &failure{status: f.status, code: f.code, param: f.param, message: s.forPage(f.message)}
 		}
 		x.fail(f)
 	}

@@ -71,7 +71,7 @@ func (m *NodeModels) entries() (all []entry) {
 		add(i.Model)
 	}
 	for _, h := range v.Holdings() {
-		if m.node.Store.Whole(h.Ref) {
+		if !h.Drafter && m.node.Store.Whole(h.Ref) {
 			add(h.Ref)
 		}
 	}
@@ -151,9 +151,9 @@ func (m *NodeModels) drafter(ctx context.Context, e entry, c card.Card) (model s
 	if o := (native.Options{Draft: c.Drafter}); !o.NamesDrafter() {
 		return model, place.SettingsOf(o).Draft, nil
 	}
-	for _, other := range m.entries() {
-		if strings.EqualFold(other.Name, c.Drafter) {
-			return other.Ref, other.Name, nil
+	for _, h := range m.node.View().Holdings() {
+		if strings.EqualFold(h.Name, c.Drafter) && m.node.Store.Whole(h.Ref) {
+			return h.Ref, h.Name, nil
 		}
 	}
 	path := c.File != "" && filepath.IsAbs(c.Drafter)
