@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -123,6 +124,7 @@ func (l *lan) start(machines ...*machine) {
 		var terminal journal
 		cmd := exec.Command("ip", "netns", "exec", m.namespace, os.Args[0])
 		cmd.Env, cmd.Stderr = append(os.Environ(), nodeVariable+"="+string(text)), &terminal
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 		out, err := cmd.StdoutPipe()
 		check(l, err)
 		check(l, cmd.Start())
@@ -314,9 +316,11 @@ func TestNamespacesBusyCoresAndPauses(t *testing.T) {
 	l.undisturbed(m)
 }
 
-// TestManyNodes is too long for every change. It also logs the idle cost.
+var many = flag.Int("nodes", 32, "how many nodes TestManyNodes starts")
+
+// TestManyNodes needs a machine that does nothing else. It also logs the idle cost.
 func TestManyNodes(t *testing.T) {
-	l := newLAN(t, 64, true)
+	l := newLAN(t, *many, true)
 	m := l.machines
 	for i := range m { // one machine does all their handshakes
 		l.start(m[i])
@@ -324,7 +328,7 @@ func TestManyNodes(t *testing.T) {
 	}
 	idle := func(what string, m *machine) {
 		const span = 10 * time.Second
-		time.Sleep(5 * time.Second)
+		time.Sleep(3 * time.Second)
 		p, err := process.NewProcess(int32(m.cmd.Process.Pid))
 		check(t, err)
 		percent, err := p.Percent(span)
@@ -333,7 +337,7 @@ func TestManyNodes(t *testing.T) {
 		check(t, err)
 		t.Logf("%s: %.1f%% of a core, %d MB", what, percent, memory.RSS>>20)
 	}
-	idle("among 64", m[1])
+	idle("among all", m[1])
 	l.undisturbed(m)
 	for range 3 {
 		last := m[len(m)-1]
@@ -346,5 +350,5 @@ func TestManyNodes(t *testing.T) {
 	for _, other := range m[1:] {
 		stop(other.cmd)
 	}
-	idle("missing 63", m[0])
+	idle("missing all", m[0])
 }
