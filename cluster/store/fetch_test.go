@@ -182,7 +182,7 @@ func TestALocalFolderRunsOnAllAndOutlivesItsNode(t *testing.T) {
 	equal(t, "the holdings", len(b.Holdings()), 1)
 
 	w.stop(owner)
-	b = w.restart(b)
+	w.restart(b)
 	equal(t, "whole", c.Whole(ref), true)
 	equal(t, "what the name means", c.mustAdd(t, "my model"), ref)
 	files.isIn(t, c.mustFetch(t, ref))
