@@ -104,7 +104,7 @@ func (z *Scales) Needs(needs []float64, plan nn.Plan, stage, first int, sites []
 		}
 	}
 	for i := range s.blocks {
-		b, count := &s.blocks[i], float64(s.before[own.End][i]-s.before[own.Start][i])
+		b, count := &s.blocks[i], s.count(own, i)
 		if count == 0 || b.then.samples && s.tied && len(plan) == 1 {
 			continue
 		}
@@ -169,7 +169,7 @@ func (s *Sketch) stageSeconds(plan nn.Plan, stage int, sites []Site, f fabric, r
 	var work, waits float64
 	portions := make([]portion, 0, MaxShards)
 	for i := range s.blocks {
-		b, count := &s.blocks[i], float64(s.before[own.End][i]-s.before[own.Start][i])
+		b, count := &s.blocks[i], s.count(own, i)
 		if count == 0 {
 			continue
 		}

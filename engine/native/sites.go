@@ -2,6 +2,7 @@ package native
 
 import (
 	"cmp"
+	"slices"
 
 	"exoc/csrc/gpu"
 	"exoc/csrc/gpu/driver"
@@ -30,7 +31,7 @@ func (site Site) seat(rank int, free int64) Seat {
 	if !site.onCPU() {
 		seat.GPU = &gpus.Verdict{
 			Card: gpus.Card{Kind: site.Device}, Features: gpu.Features{Tiles: true},
-			Info: driver.Info{Name: cmp.Or(site.Chip, site.Device), Free: free, Unified: site.Device == "metal"},
+			Info: driver.Info{Name: cmp.Or(site.Chip, site.Device), Free: free},
 		}
 	}
 	return seat
@@ -70,7 +71,7 @@ type Fitted struct {
 	Files []string
 }
 
-// Fit lays the model on sites as loading would, for some shares, split and stages. It records every rank, so it is not for searching.
+// Fit lays the model on sites as loading would, for some shares, split and stages. It records ranks, so it is not for searching.
 func (s *Sketch) Fit(sites []Site, ways Ways, shares []float64, split string, stages int, roomy bool) (f Fitting, err error) {
 	o, m := s.o, *s.m
 	o.Launch, o.Shards, o.Shares, o.Split, o.Stages, o.Roomy = nil, len(sites), shares, split, stages, roomy
@@ -79,16 +80,24 @@ func (s *Sketch) Fit(sites []Site, ways Ways, shares []float64, split string, st
 	}
 	p := newPlanner(s.source, &m, o, s.drafter)
 	p.network, f.Ranks = networkOf(len(sites), ways), make([]Fitted, len(sites))
-	lay := func(spare func(free int64) int64) (layout, error) {
-		seats := make([]Seat, len(sites))
+	firstMac := slices.IndexFunc(sites, func(site Site) bool { return site.Device == "metal" })
+	seat := func(spare func(free int64) int64) (seats []Seat) {
 		for rank, site := range sites {
 			f.Ranks[rank].Room = site.Free - s.reserve(site, rank, len(sites))
 			p.free[rank] = f.Ranks[rank].Room - spare(site.Free)
-			seats[rank] = site.seat(rank, p.free[rank])
+			if seats = append(seats, site.seat(rank, p.free[rank]-rankOverhead)); rank == firstMac {
+				seats[rank].GPU.Info.Unified = true // on the others that would only check the same memory twice
+			}
 		}
-		return p.accommodate(seats)
+		return seats
 	}
-	l, err := lay(slack)
+	seats := seat(slack)
+	plan := p.plan(seats, o.stages(seats), split == splitContext)
+	twins := s.twins(plan, sites)
+	if err := s.recordOnce(p, plan, twins); err != nil {
+		return f, err
+	}
+	l, err := p.accommodate(seats)
 	if err != nil {
 		return f, err
 	}
@@ -97,16 +106,22 @@ func (s *Sketch) Fit(sites []Site, ways Ways, shares []float64, split string, st
 			p.o.Draft, p.drafter = draftLookup, nil
 		}
 	}
-	// What is still open, such as the slots of recurrent layers, may take the slack too.
-	if l, err = lay(func(int64) int64 { return 0 }); err != nil {
-		return f, err
+	if len(sites) == 1 || s.hasPlaces() || l.limits.PageRun > 1 && o.Sequences > 1 { // what is still open may take the slack too
+		if l, err = p.accommodate(seat(func(int64) int64 { return 0 })); err != nil {
+			return f, err
+		}
+	}
+	taken := make([]int64, len(sites))
+	for rank, twin := range twins {
+		if twin == rank {
+			taken[rank], _ = l.footprint(op.Range{Start: rank, End: rank + 1})
+		}
 	}
 	f.Options, f.Plan, f.Context = p.o, l.plan, l.limits.Context
 	for stage := range l.plan {
 		for rank := l.plan.Ranks(stage).Start; rank < l.plan.Ranks(stage).End; rank++ {
-			r, free := &f.Ranks[rank], sites[rank].Free
-			bytes, _ := l.footprint(op.Range{Start: rank, End: rank + 1})
-			r.Weights, r.Files = l.programs[rank].WeightBytes(), s.filesOf(l, stage, rank)
+			r, free, bytes := &f.Ranks[rank], sites[rank].Free, taken[twins[rank]]
+			r.Weights, r.Files = l.programs[twins[rank]].WeightBytes(), s.filesOf(l, stage, rank)
 			r.Bytes = min(bytes+slack(bytes)+rankOverhead+free-r.Room, free)
 		}
 	}

@@ -144,6 +144,11 @@ func (s *Sketch) slicesOf(plan nn.Plan, stage int) op.Range {
 	return r
 }
 
+// count returns how many of a block some slices have.
+func (s *Sketch) count(slices op.Range, block int) float64 {
+	return float64(s.before[slices.End][block] - s.before[slices.Start][block])
+}
+
 // filesOf returns nil for all of them.
 func (s *Sketch) filesOf(l layout, stage, rank int) []string {
 	own := s.slicesOf(l.plan, stage)
