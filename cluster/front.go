@@ -13,9 +13,10 @@ import (
 
 // front is a model's text side on a node that takes requests for it.
 type front struct {
-	users int // under the node's mutex
-	mutex sync.Mutex
-	model *engine.Model
+	users  int // under the node's mutex
+	mutex  sync.Mutex
+	model  *engine.Model
+	seeker *seeker
 }
 
 // Use returns a model once an instance of it serves, and places one with the node's settings if there is none.
@@ -49,8 +50,10 @@ func (f *front) open(ctx context.Context, files *store.Store, s *seeker) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	if f.model != nil {
+		f.seeker.expect(s.Capacity()) // the model may have been placed again since its last task
 		return nil
 	}
+	f.seeker = s
 	path, err := files.Outline(ctx, s.wish.Model)
 	if err == nil {
 		f.model, err = openFront(path, s)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"exoc/cluster/place"
 	"exoc/engine"
 )
 
@@ -33,6 +34,8 @@ type lease struct {
 	door          net.Listener // keeps the rank's port until it needs it
 	client        *http.Client // of its process, once that is ready
 }
+
+func (l *lease) planned() place.Rank { return l.Placement.Plan.Ranks[l.Placement.rankOf(l.Rank.Node)] }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 

@@ -124,7 +124,9 @@ func (l *ledger) deleted(w Wish) bool {
 	return w.Pinned && e.Value == nil && e.Time > w.Made
 }
 
-func (l *ledger) nextTime(key string) int64 { return max(time.Now().UnixMilli(), l.entries[key].Time+1) }
+func (l *ledger) nextTime(key string) int64 {
+	return max(time.Now().UnixMilli(), l.entries[key].Time+1)
+}
 
 // record is for a caller that holds the mutex.
 func (n *Node) record(news entries) error {

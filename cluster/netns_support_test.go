@@ -47,7 +47,9 @@ func newLAN(t testing.TB, size int) *lan {
 	l := &lan{TB: t, hub: hub}
 	for i, name := range names {
 		m := &machine{lan: l, number: i, namespace: name, home: t.TempDir(), flags: []string{"--name", fmt.Sprint("m", i), "--threads", "1", "--kv", "f32"}}
-		m.web.Transport = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return testnet.Dial(ctx, name, address) }}
+		m.web.Transport = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			return testnet.Dial(ctx, name, address)
+		}}
 		l.machines = append(l.machines, m)
 		t.Cleanup(func() {
 			if m.kill(); t.Failed() {
@@ -176,7 +178,9 @@ func (m *machine) processes() (all []string) {
 	return all
 }
 
-func (m *machine) process() *process.Process { return must(process.NewProcess(int32(m.node.Process.Pid))) }
+func (m *machine) process() *process.Process {
+	return must(process.NewProcess(int32(m.node.Process.Pid)))
+}
 
 // stream returns a completion's text, and its error if it ends with one. It does something after the first text.
 func (m *machine) stream(meanwhile func()) (text, complaint string) {

@@ -3,17 +3,14 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 	"uuid"
 
 	"golang.org/x/sync/errgroup"
 
-	"exoc/cluster/place"
 	"exoc/cluster/store"
 	"exoc/engine/native"
 )
@@ -21,8 +18,6 @@ import (
 const (
 	// mostAttempts bounds those in a row to place a model, and to get a reply any further.
 	mostAttempts = 5
-	// measureLimit is how long a placement waits for nodes that are new to measure themselves and their links.
-	measureLimit = 15 * time.Second
 	// noticeLimit is how long a node that does not answer may still be taken for live.
 	noticeLimit = 4 * time.Second
 )
@@ -149,84 +144,6 @@ func (n *Node) spare(v View) []Instance {
 	})
 	slices.SortFunc(idle, func(a, b Instance) int { return a.Used.Compare(b.Used) })
 	return idle
-}
-
-// propose plans a placement. On a node that is alone the rank does that itself, as it would with no node.
-func (n *Node) propose(ctx context.Context, w Wish, roomy bool) (p Placement, err error) {
-	v := n.View()
-	p = Placement{Wish: w, Epoch: v.nextEpoch(w.ID), Token: rand.Text(), Among: len(v.Live()), Roomy: roomy}
-	if p.Among > 1 || w.Pinned {
-		w.Terms.Roomy = roomy
-		p.Plan, err = n.Preview(ctx, w)
-	} else {
-		p.Plan = place.Plan{Ranks: []place.Rank{{Node: v.Self, Share: 1}}, Settings: w.Settings}
-	}
-	if s := &p.Plan.Settings; len(p.Plan.Ranks) == 1 && len(v.Nodes) > 1 { // shards stood for nodes
-		s.Shards, s.Shares, s.Split, s.Stages, s.Transport, s.Payload = 0, nil, "", 0, "", ""
-	}
-	return p, err
-}
-
-// Preview returns the plan that an instance would get now.
-func (n *Node) Preview(ctx context.Context, w Wish) (place.Plan, error) {
-	path, err := n.Store.Outline(ctx, w.Model)
-	settings := w.Settings
-	if err == nil && w.Drafter.ID != "" {
-		settings.Draft, err = n.Store.Outline(ctx, w.Drafter)
-	}
-	if err != nil {
-		return place.Plan{}, err
-	}
-	model, err := place.Study(ctx, path, settings)
-	if err == nil {
-		err = n.gauge.Measure(ctx)
-	}
-	if err != nil {
-		return place.Plan{}, err
-	}
-	v, err := n.awaitAtMost(ctx, measureLimit, View.measured)
-	if err != nil {
-		return place.Plan{}, err
-	}
-	var machines []place.Machine
-	w.Terms.Prefer = map[string]float64{}
-	for _, m := range v.Live() {
-		h, _ := find(m.Holdings, func(h store.Holding) bool { return h.ID == w.Model.ID })
-		machines, w.Terms.Prefer[m.Machine.ID] = append(machines, m.Machine), float64(h.Have)/float64(max(h.Bytes, 1))
-		for _, l := range m.Leases { // a replica is of little use beside another
-			if l.Placement.Model.ID == w.Model.ID {
-				w.Terms.Prefer[m.Machine.ID] -= 2
-			}
-		}
-	}
-	plan, err := model.Place(machines, w.Terms)
-	if w.Drafter.ID != "" {
-		plan.Settings.Draft = w.Settings.Draft
-	}
-	if away := len(v.Nodes) - len(machines); errors.Is(err, native.ErrNoRoom) && away > 0 {
-		err = fmt.Errorf("%w (%s)", err, v.absences())
-	}
-	return plan, err
-}
-
-func (v View) absences() string {
-	var names []string
-	for _, m := range v.Nodes {
-		if !m.Live {
-			names = append(names, m.Machine.Name)
-		}
-	}
-	return "away: " + strings.Join(names, ", ")
-}
-
-// measured reports whether every node knows its speed, and has tried its ways to all others.
-func (v View) measured() bool {
-	live := v.Live()
-	return !slices.ContainsFunc(live, func(m Member) bool {
-		return m.Machine.Bandwidth == 0 || slices.ContainsFunc(live, func(other Member) bool {
-			return other.Machine.ID != m.Machine.ID && !slices.ContainsFunc(m.Machine.Links, func(l place.Link) bool { return l.To == other.Machine.ID })
-		})
-	})
 }
 
 // enact leases memory from all of a plan's nodes or none, and then starts them. It asks in the order of their IDs,

@@ -46,9 +46,7 @@ func (n *Node) runRank(l *lease) error {
 		loaded = sync.OnceFunc(func() { <-n.loadingAlone })
 		defer loaded()
 	}
-	if err := n.budget(l, &a.Options); err != nil {
-		return n.own(err)
-	}
+	n.budget(l, &a.Options)
 	return n.own(n.supervise(l, a, loaded))
 }
 
@@ -64,7 +62,7 @@ func (n *Node) own(err error) error {
 func (n *Node) assign(l *lease) (a assignment, err error) {
 	p, rank := l.Placement, l.Placement.rankOf(n.ID())
 	a = assignment{Options: p.Plan.Settings.Over(n.config.Options), Level: int8(n.log.GetLevel())}
-	if a.Path, err = n.fetch(l, p.Model, p.Plan.Ranks[rank].Files); err != nil {
+	if a.Path, err = n.fetch(l, p.Model, l.planned().Files); err != nil {
 		return a, err
 	}
 	if p.Drafter.ID != "" && rank == 0 {
@@ -85,7 +83,7 @@ func (n *Node) assign(l *lease) (a assignment, err error) {
 	}
 	i, _ := v.placement(p.Token)
 	a.Meeting = &native.Meeting{Rank: rank, Size: len(i.Ranks), Key: n.roster.Secret("ranks"), Job: p.Token}
-	for peer, link := range p.Plan.Ranks[rank].Links {
+	for peer, link := range l.planned().Links {
 		if peer == rank {
 			link.Address = n.roster.Host()
 		}
@@ -114,20 +112,14 @@ func (n *Node) fetch(l *lease, model store.Ref, files []string) (string, error) 
 }
 
 // budget tells a rank how much memory it has, and gives the node's trace to the first that leads.
-func (n *Node) budget(l *lease, o *native.Options) error {
+func (n *Node) budget(l *lease, o *native.Options) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	leased, promised := n.commitments()
-	o.Hub, o.Promised, o.Trace = nil, promised-l.Rank.Bytes, ""
+	_, promised := n.commitments()
+	o.Hub, o.Memory, o.Promised, o.Trace = nil, l.planned().Room, promised-l.Rank.Bytes, ""
 	if l.Placement.leader() == n.ID() && !n.traced {
 		o.Trace, n.traced = n.config.Options.Trace, true
 	}
-	if most := o.Memory; most > 0 {
-		if o.Memory = most - nodeBytes - leased + l.Rank.Bytes; o.Memory <= 0 {
-			return fmt.Errorf("%w: this node may take %s, of which %s is spoken for; raise --max-memory", native.ErrNoRoom, size(most), size(most-o.Memory))
-		}
-	}
-	return nil
 }
 
 // supervise starts a rank's process, and returns when that has ended.
@@ -248,7 +240,7 @@ func (w *watch) take(b bulletin) (err error) {
 			w.stuck = 0
 		}
 		if l.Rank.Progress = 1; b.State.before(WarmingUp) {
-			l.Rank.Progress = min(float64(b.Read)/max(float64(h.Bytes)*p.Plan.Ranks[p.rankOf(n.ID())].Share, 1), 1)
+			l.Rank.Progress = min(float64(b.Read)/max(float64(h.Bytes)*l.planned().Share, 1), 1)
 		}
 		if l.Rank.State.before(b.State) {
 			l.Rank.State = b.State
@@ -257,7 +249,7 @@ func (w *watch) take(b bulletin) (err error) {
 			l.client, l.Activity.Capacity, l.Activity.Used = client, b.Capacity, time.Now()
 		}
 		const grain = 1 << 20 // so that an idle rank is no news
-		if l.Rank.Resident = b.Resident / grain * grain; len(p.Plan.Ranks) == 1 && b.Condition.Bytes > 0 {
+		if l.Rank.Resident = b.Resident / grain * grain; l.planned().Bytes == 0 && b.Condition.Bytes > 0 {
 			l.Rank.Bytes, l.Rank.Resident = b.Condition.Bytes, b.Condition.Bytes-b.Condition.Promised // it has sized itself, and may have children
 		}
 		if tokens := b.Condition.DecodedTokens - w.last.Condition.DecodedTokens; tokens > 0 && l.Activity.Tasks > 0 && w.last.Condition.Running > 0 {

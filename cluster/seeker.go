@@ -158,6 +158,12 @@ func afterLoss(loss, err error) error {
 	return fmt.Errorf("%v, and the reply cannot go on: %w", loss, err)
 }
 
+func (s *seeker) expect(c engine.Capacity) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.capacity = c
+}
+
 // Capacity implements engine.Worker, by the roomiest instance when one was last chosen.
 func (s *seeker) Capacity() engine.Capacity {
 	s.mutex.Lock()

@@ -15,15 +15,14 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	"exoc/internal/testnet"
 )
 
 var program = flag.String("exoc", "../../exoc", "the program that runs in network namespaces")
-
-var namespaces atomic.Int32
 
 // network is machines with shaped links. In a star each has one to a switch, and in a ring one to each neighbour, with no routes.
 type network struct {
@@ -33,37 +32,22 @@ type network struct {
 	place   func(rank int) []string // a launcher's variables
 }
 
-func (n *network) run(format string, a ...any) {
-	words := strings.Fields(fmt.Sprintf(format, a...))
-	if out, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {
-		n.Fatalf("%v, which needs root and iproute2: %v\n%s", words, err, out)
-	}
-}
-
-func (n *network) namespace() string {
-	name := fmt.Sprintf("exoc-meet-%d-%d", os.Getpid(), namespaces.Add(1))
-	n.run("ip netns add %s", name)
-	n.Cleanup(func() { n.run("ip netns delete %s", name) })
-	n.run("ip -n %s link set lo up", name)
-	return name
-}
-
 func (n *network) raise(name, device, address string) {
-	n.run("ip -n %s address add %s/24 dev %s", name, address, device)
-	n.run("tc -n %s qdisc add dev %s root tbf rate 100mbit burst 32kb latency 50ms", name, device)
-	n.run("ip -n %s link set %s up", name, device)
+	testnet.Run(n, "ip -n %s address add %s/24 dev %s", name, address, device)
+	testnet.Shape(n, name, device, 100, "32kb")
+	testnet.Run(n, "ip -n %s link set %s up", name, device)
 }
 
 func newNetwork(t *testing.T, shape string, size int) *network {
 	n := &network{T: t}
 	for range size {
-		n.names = append(n.names, n.namespace())
+		n.names = append(n.names, testnet.Namespace(n))
 	}
 	if shape == "star" {
-		hub := n.namespace()
-		n.run("ip -n %s link add switch up type bridge", hub)
+		hub := testnet.Namespace(n)
+		testnet.Run(n, "ip -n %s link add switch up type bridge", hub)
 		for rank, name := range n.names {
-			n.run("ip -n %s link add port%d up master switch type veth peer wire netns %s", hub, rank, name)
+			testnet.Run(n, "ip -n %s link add port%d up master switch type veth peer wire netns %s", hub, rank, name)
 			n.raise(name, "wire", fmt.Sprint("10.0.0.", rank+1))
 		}
 		n.devices, n.place = []string{"wire"}, func(rank int) []string {
@@ -74,7 +58,7 @@ func newNetwork(t *testing.T, shape string, size int) *network {
 	var ring [][]string
 	for rank, name := range n.names {
 		before := n.names[(rank+size-1)%size]
-		n.run("ip -n %s link add west type veth peer east netns %s", name, before)
+		testnet.Run(n, "ip -n %s link add west type veth peer east netns %s", name, before)
 		n.raise(name, "west", fmt.Sprintf("10.0.%d.1", rank))
 		n.raise(before, "east", fmt.Sprintf("10.0.%d.2", rank))
 		ring = append(ring, []string{fmt.Sprintf("10.0.%d.1:32323", rank)})
@@ -166,7 +150,7 @@ func TestRunInNamespaces(t *testing.T) {
 				_ = victim.Signal(syscall.SIGSTOP)
 			case "cut":
 				for _, device := range n.devices {
-					n.run("ip -n %s link set %s down", n.names[tc.victim], device)
+					testnet.Run(n, "ip -n %s link set %s down", n.names[tc.victim], device)
 				}
 			}
 			for rank, p := range ranks {
