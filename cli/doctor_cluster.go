@@ -24,7 +24,7 @@ type diagnosis struct {
 }
 
 type namedLink struct {
-	Name string `json:"name"`
+	Name string     `json:"name"`
 	Link place.Link `json:"link"`
 }
 

@@ -103,8 +103,11 @@ func (s socket) send(latency time.Duration) (float64, error) {
 	writer.Go(func() {
 		var sent int64
 		for bytes := range granted {
-			for n, err := 0, error(nil); sent < bytes && err == nil; sent += int64(n) { // the reader meets any error too
-				n, err = s.Write(filler[:min(bytes-sent, bufferBytes)])
+			for sent < bytes {
+				n, err := s.Write(filler[:min(bytes-sent, bufferBytes)])
+				if sent += int64(n); err != nil { // the reader meets it too
+					return
+				}
 			}
 		}
 	})
