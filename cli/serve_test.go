@@ -90,19 +90,34 @@ func startNode(t *testing.T, line string, variables ...string) (url, said string
 	return url, said, stop
 }
 
-func complete(t *testing.T, url string) {
-	response, err := http.Post(url+"/v1/completions", "", strings.NewReader(`{"model": "llama-f32", "prompt": "a", "max_tokens": 3, "ignore_eos": true}`))
-	check(t, err)
-	body, err := io.ReadAll(response.Body)
-	if check(t, err, response.Body.Close()); !strings.Contains(string(body), `"completion_tokens":3`) {
-		t.Errorf("got %s", body)
+// useEveryAPI ends by unloading the model.
+func useEveryAPI(t *testing.T, url string) {
+	const chat = `"messages": [{"role": "user", "content": "Q"}], "max_tokens": 3`
+	for _, tc := range [][3]string{
+		{"/v1/completions", `"prompt": "a", "max_tokens": 3, "ignore_eos": true`, `"completion_tokens":3`},
+		{"/v1/chat/completions", chat + `, "stream": true, "response_format": {"type": "json_object"}`, "[DONE]"},
+		{"/v1/responses", `"input": "Q", "max_output_tokens": 16`, `"output_tokens"`},
+		{"/v1/embeddings", `"input": "Q"`, `"embedding":[`},
+		{"/v1/messages", chat + `, "stream": true`, "message_stop"},
+		{"/api/show", `"verbose": false`, `"family":"llama"`},
+		{"/api/generate", `"prompt": "Q", "options": {"num_predict": 2}, "keep_alive": 0`, `"done":true`},
+		{"/v1/models/llama-f32", "", `"loaded":false`},
+	} {
+		request, err := http.NewRequest(map[bool]string{true: "GET", false: "POST"}[tc[1] == ""], url+tc[0], strings.NewReader(`{"model": "llama-f32", `+tc[1]+"}"))
+		check(t, err)
+		response, err := http.DefaultClient.Do(request)
+		check(t, err)
+		body, err := io.ReadAll(response.Body)
+		if check(t, err, response.Body.Close()); !strings.Contains(string(body), tc[2]) {
+			t.Errorf("%s gives %s", tc[0], body)
+		}
 	}
 }
 
 func TestServeNeedsNoHomeThatItCanWrite(t *testing.T) {
 	trace := filepath.Join(t.TempDir(), "trace.json")
 	url, said, stop := startNode(t, "TINY --max-memory 2GB --trace "+trace, "EXOC_HOME=/dev/null/home", "EXOC_CLUSTER_LISTEN=127.0.0.1:0")
-	complete(t, url)
+	useEveryAPI(t, url)
 	if stop(); !strings.Contains(said, "stays alone") || strings.Contains(said, "--join") || traced(t, trace)["op0"] == 0 {
 		t.Errorf("it says %s", said)
 	}
@@ -116,7 +131,7 @@ func TestANodeJoinsByTheLineThatTheFirstPrints(t *testing.T) {
 		t.Fatalf("it says %s", said)
 	}
 	url, second, stopSecond := startNode(t, line[1], "EXOC_HOME="+t.TempDir(), "EXOC_CLUSTER_LISTEN=127.0.0.1:0")
-	complete(t, url)
+	useEveryAPI(t, url)
 	stopSecond()
 	stopFirst()
 	_, again, stopFirst := startNode(t, "", first...)

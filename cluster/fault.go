@@ -6,6 +6,8 @@ import (
 
 	"exoc/engine"
 	"exoc/engine/native"
+	"exoc/engine/op"
+	"exoc/engine/weights"
 )
 
 // Errors that keep their kind between processes, as native.ErrNoRoom and engine.ErrTooLong also do.
@@ -28,6 +30,7 @@ var kinds = []struct {
 }{
 	{kindLost, ErrLost}, {kindEnded, ErrEnded}, {kindRemoved, ErrRemoved}, {kindRoom, native.ErrNoRoom},
 	{kindUnknown, ErrUnknown}, {kindTaken, ErrTaken}, {"too long", engine.ErrTooLong},
+	{"damaged", weights.ErrDamaged}, {"not finite", op.ErrNotFinite},
 }
 
 // Fault is an error that can be sent.

@@ -227,7 +227,14 @@ func (n *Node) Remove(ctx context.Context, id string) (err error) {
 
 // Unload ends those instances of a model that are idle and that no user placed.
 func (n *Node) Unload(ctx context.Context, model store.Ref, why string) {
-	for _, i := range n.spare(n.View()) {
+	v := n.View()
+	v.Instances = slices.Clone(v.Instances)
+	for at, i := range v.Instances {
+		if i.State == Running { // its first rank knows better: the report of a reply's end comes after that
+			v.Instances[at].State = Ready
+		}
+	}
+	for _, i := range n.spare(v) {
 		if i.Model.ID == model.ID {
 			_ = n.stop(ctx, i.Placement, stop{Why: faultf(kindEnded, "%s", why), IfIdle: true}) // then it was not idle after all
 		}

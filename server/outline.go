@@ -49,6 +49,7 @@ func readOutline(path string) (outline, error) {
 		return outline{}, err
 	}
 	defer file.Close()
+	file.KeepHeaders()
 	m, err := model.Open(file)
 	if err != nil {
 		return outline{}, err
