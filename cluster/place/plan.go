@@ -82,6 +82,9 @@ func (m *Model) Place(machines []Machine, t Terms) (Plan, error) {
 	rounds := s.rounds()
 	for _, caution := range []float64{1, 1.02, 1.06, 1.2} { // an estimate of memory may be low
 		all := s.candidates(rings, rounds, caution)
+		if len(all) == 0 && caution == 1 { // or high
+			all = s.candidates(rings, rounds[len(rounds)-1:], 0.98)
+		}
 		if len(all) == 0 {
 			break
 		}

@@ -36,9 +36,9 @@ type block struct {
 	kvPart float64
 	// projected is the bytes of shared that make its queries, keys and values.
 	projected float64
-	heads  op.Heads
-	latent op.Latent
-	state  int // floats
+	heads     op.Heads
+	latent    op.Latent
+	state     int // floats
 	// attended is the width of an attention's output.
 	attended        int
 	experts, chosen int
