@@ -163,7 +163,7 @@ func TestEveryAPIKeepsItsClientWhileAReplyMoves(t *testing.T) {
 		{"/v1/messages", hello + `, "max_tokens": 9`, "event: ping", "message_stop"},
 		{"/api/generate", `{"prompt": "Q"`, `"response":""`, `"done_reason":"stop"`},
 	} {
-		response := must(http.Post(s.url+tc.route, "", strings.NewReader(tc.body+`, "stream": true}`)))
+		response := must(http.Post(s.url+tc.route, "", strings.NewReader(tc.body+`, "stream": true}`))) //nolint:bodyclose // it is, below
 		lines := bufio.NewReader(response.Body)
 		for _, want := range []string{`"A"`, tc.sign} {
 			for line := ""; !strings.Contains(line, want); {
