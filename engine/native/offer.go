@@ -34,9 +34,13 @@ type offer struct {
 
 func (l *Launch) offer(source weights.Source, m *model.Model, o Options) (f offer, err error) {
 	f = offer{Version: version(), Traces: o.Trace != "", Cores: allowedCores(), Cards: os.Getenv("CUDA_VISIBLE_DEVICES"), Settings: map[string]string{}}
+	draft := o.Draft
+	if !slices.Contains(draftModes, draft) {
+		draft = "a model" // which only rank 0 opens
+	}
 	for name, value := range map[string]any{
 		"shares": o.Shares, "split": o.Split, "stages": o.Stages, "payload": o.Payload, "quantization": o.Quantize, "KV type": o.KV,
-		"context": o.Context, "chunk": o.Chunk, "batch": o.Sequences, "cache": o.Cache,
+		"context": o.Context, "chunk": o.Chunk, "batch": o.Sequences, "cache": o.Cache, "draft": draft, "draft depth": o.DraftDepth,
 	} {
 		if f.Settings[name] = fmt.Sprint(value); value == 0 {
 			f.Settings[name] = "left out"
