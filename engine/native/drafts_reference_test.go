@@ -17,6 +17,12 @@ func TestEveryDrafterOnEverySplit(t *testing.T) {
 	}
 	all = append(all, pairing{"qwen3_5-mlx-bf16", tiny("qwen3_5-bf16"), "mtp"}, pairing{"qwen3_5-gguf-q4_0", tiny("qwen3_5-bf16"), "mtp"},
 		pairing{"qwen3-f32", tiny("gemma3_text-bf16"), "model"}, pairing{"qwen3-f32", tiny("qwen3_5-bf16"), "model"})
+	for name, kind := range map[string]string{
+		"z-lab-dflash": "dflash", "z-lab-dflash-window": "dflash", "deepspec-dflash": "dflash", "deepspec-dspark": "dspark", "speculators-dspark": "dspark",
+	} {
+		all = append(all, pairing{"qwen3-f32", tinyDrafters + name, kind})
+	}
+	all = append(all, pairing{"deepseek_v3-mlx4", tinyDrafters + "z-lab-dflash", "dflash"})
 	for _, p := range all {
 		for split, o := range draftSplits {
 			t.Run(p.model+" by "+filepath.Base(p.draft)+" "+split, func(t *testing.T) { p.changesOnlySpeed(t, o) })

@@ -19,6 +19,8 @@ import (
 // pairing is a tiny model with a drafter, and what a plan calls that.
 type pairing struct{ model, draft, kind string }
 
+const tinyDrafters = "../../testdata/drafters/"
+
 func tiny(name string) string { return readTiny(name).path }
 
 var draftSplits = map[string]native.Options{
@@ -110,6 +112,7 @@ func TestDraftsChangeOnlySpeed(t *testing.T) {
 		{pairing{"gemma3_text-bf16", "self", "self"}, "alone"},
 		{pairing{"qwen3_5-bf16", tiny("qwen3-f32"), "model"}, "alone"},
 		{pairing{"qwen3_5-bf16", "auto", "mtp"}, "pipeline"},
+		{pairing{"qwen3-f32", tinyDrafters + "deepspec-dspark", "dspark"}, "alone"},
 	} {
 		t.Run(tc.model+" by "+tc.kind, func(t *testing.T) { tc.changesOnlySpeed(t, draftSplits[tc.split]) })
 	}

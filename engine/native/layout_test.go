@@ -9,6 +9,7 @@ import (
 
 	"exoc/collective"
 	"exoc/csrc/gpu/driver"
+	"exoc/engine/draft"
 	"exoc/engine/native/gpus"
 	"exoc/engine/op"
 )
@@ -99,6 +100,32 @@ func TestLayouts(t *testing.T) {
 		}
 		if l, err := p.arrange(tc.seats); err != nil && !strings.Contains(err.Error(), tc.want) || err == nil && describeLayout(l) != tc.want {
 			t.Errorf("%s: got %q and %v, want %q", tc.name, describeLayout(l), err, tc.want)
+		}
+	}
+}
+
+func TestOnlyADrafterThatWasAskedForShortensTheContext(t *testing.T) {
+	const mib = 1 << 20
+	m, err := origin{Shape: &Shape{Config: []byte(oneKVHead), Format: op.Format{Bits: 4, Float: op.F16, Group: 32}}}.open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	drafter := &draft.Recipe{Programs: []*op.Program{{States: []int{100 * mib}}}, Limits: func(op.Limits) op.Limits { return op.Limits{Slots: 1} }} // 400 MiB
+	arrange := func(mode string, drafter *draft.Recipe, free int64) (layout, error) {
+		p := newPlanner(m.source, m.Model, Options{Shards: 1, Shares: []float64{1}, KV: "f16", Draft: mode}, drafter)
+		p.free[0] = free
+		return p.accommodate([]Seat{{Threads: 1}})
+	}
+	whole, _ := arrange(auto, nil, 1<<40)
+	all, _ := whole.footprint(op.Range{End: 1})
+	for _, tc := range []struct {
+		mode       string
+		cacheMiB   int64
+		kept, fits bool
+	}{{auto, 700, true, true}, {auto, 430, false, true}, {auto, 100, false, true}, {draftSelf, 430, true, true}, {draftSelf, 100, true, false}} {
+		l, err := arrange(tc.mode, drafter, all+rankOverhead+(tc.cacheMiB-512)*mib)
+		if (l.drafter != nil) != tc.kept || (l.crowdedOut == nil) != tc.kept || (err == nil) != tc.fits {
+			t.Errorf("%+v: got the drafter %v, a context of %d and %v", tc, l.drafter, l.limits.Context, err)
 		}
 	}
 }

@@ -81,7 +81,7 @@ func TestPlanEqualsTheLoadedModel(t *testing.T) {
 		"llama-split-gguf-q8_0": {},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o.Device = "cpu"
+			o.Device, o.Draft = "cpu", "off" // as LoadEngine has it
 			sent.Store(0)
 			before := must(native.Plan(t.Context(), "tiny/"+name, o))
 			headers := sent.Swap(0)

@@ -201,6 +201,7 @@ func testLostRank(t *testing.T, signal syscall.Signal, want string) {
 			command = "step"
 		}
 		got := p.ask(command)
+		got = regexp.MustCompile(`, as rank \d hears it`).ReplaceAllString(got, "") // a witness is not blamed
 		if !strings.HasPrefix(got, fmt.Sprintf(`"rank %d (process %d) %s`, victim, ranks[victim].Pid, want)) ||
 			len(regexp.MustCompile(`rank \d|\\n`).FindAllString(got, -1)) != 1 {
 			t.Errorf("got %s, want one line that names only rank %d", got, victim)
