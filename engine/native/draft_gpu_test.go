@@ -3,6 +3,7 @@
 package native_test
 
 import (
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -23,9 +24,10 @@ func TestGuessesChangeNoReplyOnGPU(t *testing.T) {
 		}{
 			{"llama-f32", "lookup", 1}, {"qwen3_next-bf16", "self", 1},
 			{"deepseek_v3-bf16", "auto", 2}, {"qwen3_next-bf16", "auto", 1}, // these have MTP
+			{"qwen3-f32", blockDrafters + "deepspec-dspark", 1},
 		} {
-			t.Run(tc.model+" by "+tc.draft, func(t *testing.T) {
-				if testing.Short() && i%2 != slices.Index(gpus.Kinds, kind) {
+			t.Run(tc.model+" by "+filepath.Base(tc.draft), func(t *testing.T) {
+				if testing.Short() && (i >= 4 || i%2 != slices.Index(gpus.Kinds, kind)) {
 					t.Skip("-short runs only some")
 				}
 				generate := func(draft string, depth int) engine.Reply {
