@@ -14,7 +14,7 @@ func TestOptionsComplete(t *testing.T) {
 	got, err := Options{Shares: []float64{2, 1, 1}, Threads: 2, Split: "Pipeline", Transport: "AUTO"}.Complete()
 	want := Options{
 		Shards: 3, Shares: []float64{2, 1, 1}, Threads: 3, Split: "pipeline", Transport: "auto", Payload: "f32", Device: "cpu",
-		Quantize: "none", KV: "f16", InstructionSet: "portable",
+		Quantize: "none", KV: "f16", Draft: "auto", InstructionSet: "portable",
 	}
 	again, _ := got.Complete()
 	if diff := cmp.Diff([]Options{want, want}, []Options{got, again}); err != nil || diff != "" {
