@@ -195,6 +195,34 @@ func TestDepthFollowsWhatGuessesGainAndCost(t *testing.T) {
 	}
 }
 
+// quick is a small model, whose rows each take a fortieth of the large one's step.
+type quick struct{ *hasher }
+
+func (d quick) Run(step *op.Step) ([]op.Choice, error) {
+	time.Sleep(weightsTime / 40 * time.Duration(3+len(step.Tokens)))
+	return d.hasher.Run(step)
+}
+
+func TestASmallModelReadsThePromptOnlyForALongReply(t *testing.T) {
+	text, s := sharedText(t), roomyShape
+	for length, atLeast := range map[int]float64{8: 0.9, 200: 2} {
+		rate := func(drafts bool) (rate float64) {
+			synctest.Test(t, func(t *testing.T) {
+				e := NewEngine(struct{ op.Runner }{timed{newHasher(s), 0.05}}, s.Limits, hashedTokens)
+				if drafts {
+					e.Speculation = &Speculation{Drafter: draft.NewSmall(quick{newHasher(s)}, s.Limits, s.window, hashedTokens)}
+				}
+				r := Request{Tokens: tokens(1, 300), MaxTokens: length, Sampling: &Sampling{}, Score: true} // as the drafter does, or the hash would differ
+				rate = must(serving(t, text, e).Generate(t.Context(), r)).DecodeRate
+			})
+			return rate
+		}
+		if gain := rate(true) / rate(false); gain < atLeast {
+			t.Errorf("a reply of %d tokens runs at %.2f of its plain speed; want %v", length, gain, atLeast)
+		}
+	}
+}
+
 func TestForcedTextIsGuessedWithNoDrafter(t *testing.T) {
 	text := sharedText(t)
 	text.EndTokens = []int32{2}

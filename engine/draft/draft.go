@@ -30,6 +30,12 @@ type Reader interface {
 	Read([]Rows) error
 }
 
+// Laggard is a Drafter that must read a text itself before it can guess.
+type Laggard interface {
+	// Behind returns how many of the text's tokens it has yet to read.
+	Behind(*Text) int
+}
+
 // Rows are consecutive positions of a text. The token after each is in the text.
 type Rows struct {
 	Text      *Text
@@ -51,6 +57,7 @@ type Text struct {
 	scheduler *schedule.Scheduler
 	index     index
 	odds      tallies
+	forgone   float64 // the steps that a Laggard would have saved, had it been asked
 	// These are of the last round: the text's length, how many guesses it had room for, and those that were made.
 	length, room int
 	guesses      []guess

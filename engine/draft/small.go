@@ -35,6 +35,13 @@ func (s *small) Forget(t *Text) {
 	t.Memory = nil
 }
 
+func (*small) Behind(t *Text) int {
+	if own, ok := t.Memory.(*shadow); ok {
+		return len(t.Tokens) - own.Computed()
+	}
+	return len(t.Tokens)
+}
+
 // shadow is the drafter's copy of a text, with its guesses.
 type shadow struct {
 	schedule.Sequence

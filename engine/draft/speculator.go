@@ -135,7 +135,7 @@ func (s *Speculator) consult() {
 		return
 	}
 	s.asked = slices.DeleteFunc(s.asked, func(t *Text) bool {
-		return !s.scheduler.Reserve(t.Sequence, min(s.drafter.Depth(), s.context-len(t.Tokens)))
+		return s.putsOff(t, 1-without/rate) || !s.scheduler.Reserve(t.Sequence, min(s.drafter.Depth(), s.context-len(t.Tokens)))
 	})
 	for _, t := range s.asked {
 		t.passedOver = append(t.passedOver, t.guesses...)
@@ -143,12 +143,13 @@ func (s *Speculator) consult() {
 	}
 	rows := len(s.round)
 	for call := 0; len(s.asked) > 0; call++ {
-		start := time.Now()
+		start, catchesUp := time.Now(), slices.ContainsFunc(s.asked, func(t *Text) bool { return s.lag(t) > 0 })
 		if !s.survives(s.drafter.Extend(s.asked)) {
 			break
 		}
-		cost, took := &s.calls[min(call, 1)], time.Since(start).Seconds()/s.costs.level
-		*cost += (min(took, 2**cost+0.25) - *cost) / 4 // catching up with a prompt says nothing of later rounds
+		if cost, took := &s.calls[min(call, 1)], time.Since(start).Seconds()/s.costs.level; !catchesUp {
+			*cost += (min(took, 2**cost+0.25) - *cost) / 4 // one slow call says little of later rounds
+		}
 		rows += len(s.asked)
 		price := max(rate, without) * (s.calls[1]/float64(len(s.asked)) + s.costs.of(rows+1) - s.costs.of(rows))
 		s.asked = slices.DeleteFunc(s.asked, func(t *Text) bool {
@@ -157,6 +158,22 @@ func (s *Speculator) consult() {
 		})
 	}
 	clear(s.asked)
+}
+
+// putsOff has a Laggard catch up only once it would have saved as much as that costs, since the reply may end any time.
+// saving is the part of this round that it would save.
+func (s *Speculator) putsOff(t *Text, saving float64) bool {
+	const rowsInACall, usualCall, leastSaving = 4, 0.1, 0.01
+	t.forgone += max(saving, leastSaving)
+	return s.Depth == 0 && t.forgone < float64(s.lag(t))/rowsInACall*cmp.Or(s.calls[1], usualCall)
+}
+
+// lag returns how many more tokens the drafter must read than a round or two leave it.
+func (s *Speculator) lag(t *Text) int {
+	if laggard, lags := s.drafter.(Laggard); lags {
+		return max(laggard.Behind(t)-2*MaxDepth, 0)
+	}
+	return 0
 }
 
 func (s *Speculator) invalid(g guess) bool { return g.token < 0 || int(g.token) >= s.vocabulary }
