@@ -24,12 +24,20 @@ func (s *Scheduler) Reserve(q *Sequence, positions int) bool {
 	return s.pool.Reserve(&q.table, len(q.Tokens)+positions)
 }
 
+// spareRows returns how many drafts a step can take and keep nobody waiting. Every sequence keeps a draw, and a chunk
+// keeps up to half of the rows.
+func (s *Scheduler) spareRows(decoders, readers, chunk int) int {
+	rows := max(s.limits.Rows-decoders, 0)
+	return max(min(rows-min(chunk, op.CeilDiv(rows, 2)), s.limits.Draws-decoders-readers), 0)
+}
+
 // fitDrafts returns those of a sequence that has grown for its one row, for which there is room.
 func (s *Scheduler) fitDrafts(q *Sequence, rows int) []Draft {
-	count := min(len(q.Drafts), rows-1, s.limits.Draws-len(s.step.Draws), s.limits.Context-len(q.Tokens))
+	count := min(len(q.Drafts), s.spare, rows-1, s.limits.Draws-len(s.step.Draws), s.limits.Context-len(q.Tokens))
 	for count > 0 && !(s.pool.CanSpare(count) && s.Reserve(q, count)) {
 		count--
 	}
+	s.spare -= count
 	return q.Drafts[:count]
 }
 

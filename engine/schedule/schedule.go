@@ -94,6 +94,7 @@ type Scheduler struct {
 	flights  []*Flight // those under way, from the oldest, and then spare ones
 	underWay int
 	guesses  []guess
+	spare    int // rows of the step being filled that drafts may still take
 }
 
 // New returns a scheduler with an empty cache. window is the most positions that a layer with window pages sees.
@@ -118,12 +119,12 @@ func (s *Scheduler) Next(sequences []*Sequence) (_ *op.Step, full error) {
 	if s.underWay == s.MostUnderWay() {
 		return nil, nil
 	}
-	decoders, pending := 0, 0
+	decoders, readers, pending := 0, 0, 0
 	for _, q := range sequences {
 		if q.Decoding() {
 			decoders++
 		} else {
-			pending += q.Pending()
+			readers, pending = readers+min(q.unstarted(), 1), pending+q.Pending()
 		}
 	}
 	if s.underWay == s.stages && decoders > 0 {
@@ -132,6 +133,7 @@ func (s *Scheduler) Next(sequences []*Sequence) (_ *op.Step, full error) {
 	s.step.Reset()
 	s.pool.Settle()
 	s.board()
+	s.spare = s.spareRows(s.Group(decoders), readers, min(pending, s.chunk(pending)))
 	fill := func(decoding bool, spans, rows int) {
 		for _, q := range sequences {
 			if q.unstarted() > 0 && q.Decoding() == decoding && len(s.step.Spans) < spans && len(s.step.Tokens) < rows {

@@ -17,6 +17,10 @@ func prompt(tokens, drawFrom int) *Sequence {
 	return &Sequence{Tokens: make([]int32, tokens), Prompt: tokens, DrawFrom: drawFrom}
 }
 
+func guessing(drafts int) *Sequence {
+	return &Sequence{Tokens: []int32{5}, Drafts: make([]Draft, drafts)}
+}
+
 func TestNext(t *testing.T) {
 	for _, tc := range []struct {
 		name      string
@@ -26,6 +30,8 @@ func TestNext(t *testing.T) {
 		{"nothing is pending", []*Sequence{prompt(0, 0)}, nil},
 		{"a long prompt comes in chunks", []*Sequence{prompt(100, 99)}, []int32{40}},
 		{"a generating sequence goes first", []*Sequence{prompt(100, 99), {Tokens: []int32{5}}}, []int32{1, 39}},
+		{"drafts take the draws that are left", []*Sequence{guessing(9)}, []int32{4}},
+		{"but not another's", []*Sequence{guessing(9), guessing(0), prompt(1, 0)}, []int32{2, 1, 1}},
 		{"draws bound a scored text", []*Sequence{prompt(100, 3)}, []int32{7}},
 		{"a sequence may never draw", []*Sequence{prompt(10, math.MaxInt)}, []int32{10}},
 		{"one without a page waits", []*Sequence{prompt(2, 1), prompt(3, 2), prompt(34, 33), prompt(4, 3)}, []int32{2, 3, 4}},
