@@ -66,12 +66,15 @@ type Speeds struct {
 	Ratio     float64 `json:"ratio"`
 }
 
+// counts lack the methods of a Tally, whose MarshalJSON would stand for all of a Gain.
+type counts draft.Tally
+
 // Gain is what speculation did for one reply, or for all of a kind.
 type Gain struct {
 	Name   string `json:"name"`
 	Tokens int    `json:"tokens"`
 	Speeds
-	draft.Tally
+	counts
 	// Acceptance is the share of guesses that were right.
 	Acceptance    float64 `json:"acceptance"`
 	TokensPerStep float64 `json:"tokens_per_step"`
@@ -127,7 +130,7 @@ func timeReplies(ctx context.Context, m *engine.Model, p Prompt, plain []bool) (
 		if seconds := quotient(float64(g.Tokens), reply.DecodeRate); p.Request.Plain {
 			g.plainSeconds = seconds
 		} else {
-			g.seconds, g.Tally = seconds, *cmp.Or(reply.Draft, &draft.Tally{Steps: g.Tokens})
+			g.seconds, g.counts = seconds, counts(*cmp.Or(reply.Draft, &draft.Tally{Steps: g.Tokens}))
 		}
 	}
 	sum.Name = p.Name
@@ -138,8 +141,7 @@ func timeReplies(ctx context.Context, m *engine.Model, p Prompt, plain []bool) (
 // add sums the counts and times, and works out the rest.
 func (g *Gain) add(more Gain) {
 	g.Tokens, g.seconds, g.plainSeconds = g.Tokens+more.Tokens, g.seconds+more.seconds, g.plainSeconds+more.plainSeconds
-	g.Steps, g.Drafted, g.Accepted = g.Steps+more.Steps, g.Drafted+more.Drafted, g.Accepted+more.Accepted
-	tokens := float64(g.Tokens)
+	tally, tokens := draft.Tally(g.counts).Plus(new(draft.Tally(more.counts))), float64(g.Tokens)
 	g.Speeds = Speeds{quotient(tokens, g.seconds), quotient(tokens, g.plainSeconds), quotient(g.plainSeconds, g.seconds)}
-	g.Acceptance, g.TokensPerStep = quotient(float64(g.Accepted), float64(g.Drafted)), quotient(tokens, float64(g.Steps))
+	g.counts, g.Acceptance, g.TokensPerStep = counts(tally), tally.Acceptance(), quotient(tokens, float64(tally.Steps))
 }
