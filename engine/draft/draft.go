@@ -58,12 +58,13 @@ type Text struct {
 	index     index
 	odds      tallies
 	forgone   float64 // the steps that a Laggard would have saved, had it been asked
-	// These are of the last round: the text's length, how many guesses it had room for, and those that were made.
-	length, room int
-	guesses      []guess
-	passedOver   []guess // lookup's, if the drafter was asked instead
-	grammar      Grammar // after the guesses
-	masks        []schedule.Masker
+	// These are of the last round: the text's length, the most guesses that it could take, how many it could once the
+	// grammar or the drafter had its say, and those that were made.
+	length, most, room int
+	guesses            []guess
+	passedOver         []guess // lookup's, if the drafter was asked instead
+	grammar            Grammar // after the guesses
+	masks              []schedule.Masker
 }
 
 type guess struct {

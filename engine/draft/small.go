@@ -35,11 +35,14 @@ func (s *small) Forget(t *Text) {
 	t.Memory = nil
 }
 
-func (*small) Behind(t *Text) int {
-	if own, ok := t.Memory.(*shadow); ok {
-		return len(t.Tokens) - own.Computed()
+// Behind does not count what the drafter's cache has, such as a chat's earlier turns.
+func (s *small) Behind(t *Text) int {
+	if t.Memory == nil {
+		if q := s.follow(t); q != nil {
+			s.scheduler.Admit(q, nil)
+		}
 	}
-	return len(t.Tokens)
+	return len(t.Tokens) - t.Memory.(*shadow).Computed()
 }
 
 // shadow is the drafter's copy of a text, with its guesses.

@@ -97,7 +97,8 @@ func (s *Speculator) Propose(texts []*Text) {
 			t.odds.learn(t.passedOver, t.Tokens[t.length:])
 		}
 		t.length, t.passedOver = len(t.Tokens), t.passedOver[:0]
-		if t.restart(max(min(spare, min(t.Limit, s.context+1)-len(t.Tokens)-1), 0)); t.Grammar != nil && t.room > 0 {
+		t.most = max(min(spare, min(t.Limit, s.context+1)-len(t.Tokens)-1), 0)
+		if t.restart(t.most); t.Grammar != nil && t.room > 0 {
 			for _, token := range t.Grammar.Forced() {
 				t.add(token, forced)
 			}
@@ -120,7 +121,7 @@ func (s *Speculator) consult() {
 	s.asked = s.asked[:0]
 	chance := 0.0
 	for _, t := range s.round {
-		if own := t.odds.chance(anyDrafted); t.room > 0 && (len(t.guesses) == 0 || t.guesses[0].reach < own) {
+		if own := t.odds.chance(anyDrafted); t.most > 0 && (len(t.guesses) == 0 || t.guesses[0].reach < own) {
 			s.asked, chance = append(s.asked, t), chance+own
 		}
 	}
@@ -139,7 +140,7 @@ func (s *Speculator) consult() {
 	})
 	for _, t := range s.asked {
 		t.passedOver = append(t.passedOver, t.guesses...)
-		t.restart(min(t.room, s.drafter.Depth()))
+		t.restart(min(t.most, s.drafter.Depth()))
 	}
 	rows := len(s.round)
 	for call := 0; len(s.asked) > 0; call++ {
@@ -158,6 +159,21 @@ func (s *Speculator) consult() {
 		})
 	}
 	clear(s.asked)
+	for _, t := range s.round {
+		t.fallBack()
+	}
+}
+
+// fallBack returns to lookup's guesses if the drafter had none, as beyond its context.
+func (t *Text) fallBack() {
+	if len(t.guesses) > 0 || len(t.passedOver) == 0 {
+		return
+	}
+	t.restart(t.most)
+	for _, g := range t.passedOver {
+		t.add(g.token, g.kind)
+	}
+	t.passedOver = t.passedOver[:0]
 }
 
 // putsOff has a Laggard catch up only once it would have saved as much as that costs, since the reply may end any time.
