@@ -260,7 +260,7 @@ func (b *batch) step() error {
 	case err != nil:
 		return err
 	}
-	b.note(b.engine.landed)
+	b.noteTime(b.engine.landed)
 	for _, j := range b.waiting {
 		if j.stepped != nil {
 			j.stepped(start)
@@ -272,19 +272,23 @@ func (b *batch) step() error {
 		}
 		j.failure = b.deliver(j, answers)
 	}
-	if b.drafts != nil {
+	if b.count(b.engine.landed); b.drafts != nil {
 		b.drafts.read(b.engine, b.running)
 	}
 	b.running = slices.DeleteFunc(b.running, func(j *job) bool { return (j.failure != nil || j.Pending() == 0) && b.finish(j, j.failure) })
 	return nil
 }
 
-// note takes the time and the counts of a step.
-func (b *batch) note(f *schedule.Flight) {
-	took, accepted := time.Since(f.Began), 0
+func (b *batch) noteTime(f *schedule.Flight) {
+	took := time.Since(f.Began)
 	if b.pacer.Note(f.Load, took); b.drafts != nil && f.Load.Read == 0 {
 		b.drafts.Note(f.Rows.Decoded+f.Drafted, took)
 	}
+}
+
+// count is for a step that has been delivered.
+func (b *batch) count(f *schedule.Flight) {
+	accepted := 0
 	for _, p := range f.Parts {
 		accepted += p.Accepted
 	}
@@ -302,11 +306,12 @@ func (b *batch) deliver(j *job, answers []Answer) (err error) {
 			j.suspect, err = false, j.answered(a)
 		}
 	}
-	for _, p := range b.engine.landed.Parts {
-		if p.Sequence == &j.Sequence && j.text != nil && p.Position >= j.Prompt {
+	for i := range b.engine.landed.Parts {
+		if p := &b.engine.landed.Parts[i]; p.Sequence == &j.Sequence && j.text != nil && p.Position >= j.Prompt {
 			b.engine.Confirm(&j.Sequence)
+			p.Accepted = min(p.Accepted, len(j.Tokens)-p.Position-p.Rows) // none beyond the reply's end
 			t := &j.text.Tally
-			t.Steps, t.Drafted, t.Accepted = t.Steps+1, t.Drafted+p.Drafted, t.Accepted+min(p.Accepted, len(j.Tokens)-p.Position-p.Rows)
+			t.Steps, t.Drafted, t.Accepted = t.Steps+1, t.Drafted+p.Drafted, t.Accepted+p.Accepted
 		}
 	}
 	return err

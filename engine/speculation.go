@@ -105,6 +105,20 @@ func (r rules) After(token int32) draft.Grammar {
 
 func (r rules) Forced() []int32 {
 	const mostBytes = 8 * draft.MaxDepth
-	tokens, _ := r.tokenizer.Encode(r.ForcedText(mostBytes)) // with an error there is only no guess
-	return tokens
+	return continuation(r.tokenizer, r.ForcedText(mostBytes))
+}
+
+// continuation returns the tokens of a text that follows another, without the space that SentencePiece starts one with.
+func continuation(t *token.Tokenizer, text string) []int32 {
+	for _, before := range []string{"", "\n"} {
+		tokens, _ := t.Encode(before + text) // with an error there is only no guess
+		first, length := len(tokens), 0
+		for ; first > 0 && length < len(text); first-- {
+			length += len(t.Bytes(tokens[first-1]))
+		}
+		if length == len(text) {
+			return tokens[first:]
+		}
+	}
+	return nil
 }

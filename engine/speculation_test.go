@@ -234,3 +234,47 @@ func TestForcedTextIsGuessedWithNoDrafter(t *testing.T) {
 		t.Errorf("%q took %+v", reply.Text, reply.Draft)
 	}
 }
+
+func TestForcedTextGetsNoLeadingSpace(t *testing.T) {
+	for _, name := range []string{"llama-f32", "llama-spm-gguf-f16/model.gguf"} {
+		text := must(OpenText(tinyModels + name))
+		defer text.Close()
+		for _, want := range []string{"", `name":`, " the end", "\n\nthe"} {
+			var got []byte
+			for _, token := range continuation(text.Tokenizer, want) {
+				got = append(got, text.Tokenizer.Bytes(token)...)
+			}
+			if string(got) != want {
+				t.Errorf("%s: the tokens of %q spell %q", name, want, got)
+			}
+		}
+	}
+}
+
+func TestASmallModelGoesOnFromAnEarlierTurn(t *testing.T) {
+	text, s := sharedText(t), roomyShape
+	synctest.Test(t, func(t *testing.T) {
+		e := NewEngine(struct{ op.Runner }{timed{newHasher(s), 0.05}}, s.Limits, hashedTokens)
+		e.Speculation = &Speculation{Drafter: draft.NewSmall(quick{newHasher(s)}, s.Limits, s.window, hashedTokens)}
+		m, r := serving(t, text, e), Request{Tokens: tokens(1, 300), MaxTokens: 300, Sampling: &Sampling{}, Score: true}
+		r.Tokens, r.MaxTokens = slices.Concat(r.Tokens, must(m.Generate(t.Context(), r)).Tokens, tokens(2, 5)), 12
+		if got := must(m.Generate(t.Context(), r)).Draft; got.Accepted < 6 {
+			t.Errorf("the second turn took %+v", got)
+		}
+	})
+}
+
+func TestGuessesBeyondAReplyDoNotCount(t *testing.T) {
+	text, s, all := sharedText(t), roomyShape, tokens(1, 9)
+	for range 6 {
+		all = append(all, answerTo(all, 0, 9, -1))
+	}
+	text.EndTokens = all[len(all)-1:]
+	e := NewEngine(struct{ op.Runner }{newHasher(s)}, s.Limits, hashedTokens)
+	e.Speculation = &Speculation{Depth: draft.MaxDepth, Drafter: &seer{chance: always(1)}}
+	m := serving(t, text, e)
+	reply := must(m.Generate(t.Context(), Request{Tokens: all[:9], Sampling: &Sampling{}}))
+	if got := m.Stats(); reply.Draft.Accepted == 0 || got.AcceptedTokens != int64(reply.Draft.Accepted) || got.DecodedTokens != int64(len(reply.Tokens)-1) {
+		t.Errorf("%d tokens took %+v, and the totals are %+v", len(reply.Tokens), reply.Draft, got)
+	}
+}
