@@ -79,7 +79,7 @@ func TestDraftersChangeOnlyTheSpeed(t *testing.T) {
 	for seed := range uint64(60) {
 		synctest.Test(t, func(t *testing.T) {
 			noise := rand.New(rand.NewPCG(seed, 3))
-			s, drafter := tightShape(noise), &seer{chance: always(noise.Float64() + 0.2), mischief: mischief(rand.New(rand.NewPCG(seed, 4)))}
+			s, drafter := tightShape(noise), &seer{chance: always(noise.Float64() + 0.2), cost: time.Millisecond, mischief: mischief(rand.New(rand.NewPCG(seed, 4)))}
 			s.Draws, s.Slots = s.Draws+noise.IntN(8), s.Slots*(1+noise.IntN(4))
 			s.Rows = max(s.Rows, s.Draws)
 			plain, h := newHasher(s), newHasher(s)
@@ -92,7 +92,11 @@ func TestDraftersChangeOnlyTheSpeed(t *testing.T) {
 			calling(text, 1+noise.IntN(5), func(ctx context.Context, model *Model, caller int) {
 				for call := range uint64(4) {
 					id := seed*100 + uint64(caller)*10 + call
-					got, err := anyCall(ctx, model, id)
+					brief, cancel := context.WithTimeout(ctx, time.Duration(op.Mix(id)%200)*time.Millisecond)
+					got, err := anyCall(brief, model, id)
+					if cancel(); errors.Is(err, context.DeadlineExceeded) {
+						continue
+					}
 					if diff := cmp.Diff(must(anyCall(ctx, alone, id)), got); diff != "" || err != nil {
 						t.Errorf("call %d: error %v (-plain +drafted):\n%s", id, err, diff)
 					}
