@@ -34,7 +34,7 @@ func (s *Scheduler) spareRows(decoders, readers, chunk int) int {
 // fitDrafts returns those of a sequence that has grown for its one row, for which there is room.
 func (s *Scheduler) fitDrafts(q *Sequence, rows int) []Draft {
 	count := min(len(q.Drafts), s.spare, rows-1, s.limits.Draws-len(s.step.Draws), s.limits.Context-len(q.Tokens))
-	for count > 0 && !(s.pool.CanSpare(count) && s.Reserve(q, count)) {
+	for count > 0 && (!s.pool.CanSpare(count) || !s.Reserve(q, count)) {
 		count--
 	}
 	s.spare -= count
