@@ -79,7 +79,7 @@ func TestDraftersChangeOnlyTheSpeed(t *testing.T) {
 	for seed := range uint64(60) {
 		synctest.Test(t, func(t *testing.T) {
 			noise := rand.New(rand.NewPCG(seed, 3))
-			s, drafter := tightShape(noise), &seer{chance: always(noise.Float64() + 0.2), mischief: mischief(rand.New(rand.NewPCG(seed, 4)))}
+			s, drafter := tightShape(noise), &seer{chance: always(noise.Float64() + 0.2), cost: time.Millisecond, mischief: mischief(rand.New(rand.NewPCG(seed, 4)))}
 			s.Draws, s.Slots = s.Draws+noise.IntN(8), s.Slots*(1+noise.IntN(4))
 			s.Rows = max(s.Rows, s.Draws)
 			plain, h := newHasher(s), newHasher(s)
@@ -92,7 +92,11 @@ func TestDraftersChangeOnlyTheSpeed(t *testing.T) {
 			calling(text, 1+noise.IntN(5), func(ctx context.Context, model *Model, caller int) {
 				for call := range uint64(4) {
 					id := seed*100 + uint64(caller)*10 + call
-					got, err := anyCall(ctx, model, id)
+					brief, cancel := context.WithTimeout(ctx, time.Duration(op.Mix(id)%200)*time.Millisecond)
+					got, err := anyCall(brief, model, id)
+					if cancel(); errors.Is(err, context.DeadlineExceeded) {
+						continue
+					}
 					if diff := cmp.Diff(must(anyCall(ctx, alone, id)), got); diff != "" || err != nil {
 						t.Errorf("call %d: error %v (-plain +drafted):\n%s", id, err, diff)
 					}
@@ -195,6 +199,34 @@ func TestDepthFollowsWhatGuessesGainAndCost(t *testing.T) {
 	}
 }
 
+// quick is a small model, whose rows each take a fortieth of the large one's step.
+type quick struct{ *hasher }
+
+func (d quick) Run(step *op.Step) ([]op.Choice, error) {
+	time.Sleep(weightsTime / 40 * time.Duration(3+len(step.Tokens)))
+	return d.hasher.Run(step)
+}
+
+func TestASmallModelReadsThePromptOnlyForALongReply(t *testing.T) {
+	text, s := sharedText(t), roomyShape
+	for length, atLeast := range map[int]float64{8: 0.9, 200: 2} {
+		rate := func(drafts bool) (rate float64) {
+			synctest.Test(t, func(t *testing.T) {
+				e := NewEngine(struct{ op.Runner }{timed{newHasher(s), 0.05}}, s.Limits, hashedTokens)
+				if drafts {
+					e.Speculation = &Speculation{Drafter: draft.NewSmall(quick{newHasher(s)}, s.Limits, s.window, hashedTokens)}
+				}
+				r := Request{Tokens: tokens(1, 300), MaxTokens: length, Sampling: &Sampling{}, Score: true} // as the drafter does, or the hash would differ
+				rate = must(serving(t, text, e).Generate(t.Context(), r)).DecodeRate
+			})
+			return rate
+		}
+		if gain := rate(true) / rate(false); gain < atLeast {
+			t.Errorf("a reply of %d tokens runs at %.2f of its plain speed; want %v", length, gain, atLeast)
+		}
+	}
+}
+
 func TestForcedTextIsGuessedWithNoDrafter(t *testing.T) {
 	text := sharedText(t)
 	text.EndTokens = []int32{2}
@@ -204,5 +236,49 @@ func TestForcedTextIsGuessedWithNoDrafter(t *testing.T) {
 	reply := must(serving(t, text, e).Generate(t.Context(), Request{Tokens: []int32{5}, MaxTokens: 99, Rules: Rules{Schema: []byte(`{"const":` + forced + `}`)}}))
 	if reply.Draft.Accepted < len(forced)/2 {
 		t.Errorf("%q took %+v", reply.Text, reply.Draft)
+	}
+}
+
+func TestForcedTextGetsNoLeadingSpace(t *testing.T) {
+	for _, name := range []string{"llama-f32", "llama-spm-gguf-f16/model.gguf"} {
+		text := must(OpenText(tinyModels + name))
+		defer text.Close()
+		for _, want := range []string{"", `name":`, " the end", "\n\nthe"} {
+			var got []byte
+			for _, token := range continuation(text.Tokenizer, want) {
+				got = append(got, text.Tokenizer.Bytes(token)...)
+			}
+			if string(got) != want {
+				t.Errorf("%s: the tokens of %q spell %q", name, want, got)
+			}
+		}
+	}
+}
+
+func TestASmallModelGoesOnFromAnEarlierTurn(t *testing.T) {
+	text, s := sharedText(t), roomyShape
+	synctest.Test(t, func(t *testing.T) {
+		e := NewEngine(struct{ op.Runner }{timed{newHasher(s), 0.05}}, s.Limits, hashedTokens)
+		e.Speculation = &Speculation{Drafter: draft.NewSmall(quick{newHasher(s)}, s.Limits, s.window, hashedTokens)}
+		m, r := serving(t, text, e), Request{Tokens: tokens(1, 300), MaxTokens: 300, Sampling: &Sampling{}, Score: true}
+		r.Tokens, r.MaxTokens = slices.Concat(r.Tokens, must(m.Generate(t.Context(), r)).Tokens, tokens(2, 5)), 12
+		if got := must(m.Generate(t.Context(), r)).Draft; got.Accepted < 6 {
+			t.Errorf("the second turn took %+v", got)
+		}
+	})
+}
+
+func TestGuessesBeyondAReplyDoNotCount(t *testing.T) {
+	text, s, all := sharedText(t), roomyShape, tokens(1, 9)
+	for range 6 {
+		all = append(all, answerTo(all, 0, 9, -1))
+	}
+	text.EndTokens = all[len(all)-1:]
+	e := NewEngine(struct{ op.Runner }{newHasher(s)}, s.Limits, hashedTokens)
+	e.Speculation = &Speculation{Depth: draft.MaxDepth, Drafter: &seer{chance: always(1)}}
+	m := serving(t, text, e)
+	reply := must(m.Generate(t.Context(), Request{Tokens: all[:9], Sampling: &Sampling{}}))
+	if got := m.Stats(); reply.Draft.Accepted == 0 || got.AcceptedTokens != int64(reply.Draft.Accepted) || got.DecodedTokens != int64(len(reply.Tokens)-1) {
+		t.Errorf("%d tokens took %+v, and the totals are %+v", len(reply.Tokens), reply.Draft, got)
 	}
 }

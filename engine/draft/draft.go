@@ -30,6 +30,12 @@ type Reader interface {
 	Read([]Rows) error
 }
 
+// Laggard is a Drafter that must read a text itself before it can guess.
+type Laggard interface {
+	// Behind returns how many of the text's tokens it has yet to read.
+	Behind(*Text) int
+}
+
 // Rows are consecutive positions of a text. The token after each is in the text.
 type Rows struct {
 	Text      *Text
@@ -51,12 +57,14 @@ type Text struct {
 	scheduler *schedule.Scheduler
 	index     index
 	odds      tallies
-	// These are of the last round: the text's length, how many guesses it had room for, and those that were made.
-	length, room int
-	guesses      []guess
-	passedOver   []guess // lookup's, if the drafter was asked instead
-	grammar      Grammar // after the guesses
-	masks        []schedule.Masker
+	forgone   float64 // the steps that a Laggard would have saved, had it been asked
+	// These are of the last round: the text's length, the most guesses that it could take, how many it could once the
+	// grammar or the drafter had its say, and those that were made.
+	length, most, room int
+	guesses            []guess
+	passedOver         []guess // lookup's, if the drafter was asked instead
+	grammar            Grammar // after the guesses
+	masks              []schedule.Masker
 }
 
 type guess struct {

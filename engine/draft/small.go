@@ -35,6 +35,16 @@ func (s *small) Forget(t *Text) {
 	t.Memory = nil
 }
 
+// Behind does not count what the drafter's cache has, such as a chat's earlier turns.
+func (s *small) Behind(t *Text) int {
+	if t.Memory == nil {
+		if q := s.follow(t); q != nil {
+			s.scheduler.Admit(q, nil)
+		}
+	}
+	return len(t.Tokens) - t.Memory.(*shadow).Computed()
+}
+
 // shadow is the drafter's copy of a text, with its guesses.
 type shadow struct {
 	schedule.Sequence
