@@ -24,7 +24,11 @@ import (
 func modelCard(c *cli.Context) card.Card {
 	name := c.Args().First()
 	if _, absent := os.Stat(name); absent != nil {
-		if found, ok := card.NewShelf(nil).Find(name); ok {
+		shelf := card.NewShelf(nil)
+		for _, warning := range shelf.Warnings() {
+			zerolog.Ctx(c.Context).Warn().Msg(warning.Error())
+		}
+		if found, ok := shelf.Find(name); ok {
 			return found
 		}
 	}

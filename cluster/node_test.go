@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -117,5 +118,16 @@ func TestNoRoomIsRefusedWithSizes(t *testing.T) {
 	}
 	if v := n.View(); len(v.Instances) > 0 {
 		t.Errorf("it has left %+v", v.Instances)
+	}
+}
+
+func TestAPipelineFetchesOnlyItsFiles(t *testing.T) {
+	path, s := must(filepath.Abs("../testdata/models/llama-split-gguf-q8_0")), newSite(t, 2)
+	alone := must(native.Load(t.Context(), path, native.Options{Threads: 1, KV: "f32"}))
+	defer alone.Close()
+	w := must(s.nodes[0].Wish(t.Context(), path, place.Settings{Split: "pipeline", Shares: []float64{1, 1}, KV: "f32"}, true))
+	s.checkReply(must(alone.Generate(t.Context(), longReply())), s.nodes[1], w, nil)
+	if h := s.nodes[1].Store.Holdings(); len(s.serving(2).Ranks) != 2 || len(h) != 1 || h[0].Have == 0 || h[0].Have >= h[0].Bytes {
+		t.Errorf("the second node has %+v", h)
 	}
 }

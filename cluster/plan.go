@@ -56,8 +56,17 @@ func (n *Node) Previews(ctx context.Context, w Wish) (func(shards int) (place.Pl
 
 func (v View) plan(model *place.Model, w Wish) (place.Plan, error) {
 	var all, vacant []place.Machine
+	var away []string
+	self, _ := v.Node(v.Self)
 	w.Terms.Prefer = map[string]float64{}
-	for _, m := range v.Live() {
+	for _, m := range v.Nodes {
+		if !m.Live {
+			away = append(away, m.Machine.Name+" is away")
+			continue
+		} else if m.Version != self.Version { // its rank would be refused
+			away = append(away, m.Machine.Name+" has another version of exoc")
+			continue
+		}
 		h, _ := find(m.Holdings, func(h store.Holding) bool { return h.ID == w.Model.ID })
 		all, w.Terms.Prefer[m.Machine.ID] = append(all, m.Machine), float64(h.Have)/float64(max(h.Bytes, 1))
 		if !slices.ContainsFunc(m.Leases, func(l Lease) bool { return l.Placement.Model.ID == w.Model.ID && l.Placement.Pinned }) {
@@ -73,8 +82,10 @@ func (v View) plan(model *place.Model, w Wish) (place.Plan, error) {
 	if w.Drafter.ID != "" {
 		plan.Settings.Draft = w.Settings.Draft
 	}
-	if errors.Is(err, native.ErrNoRoom) && len(all) < len(v.Nodes) {
-		err = fmt.Errorf("%w (%s)", err, v.absences())
+	if errors.Is(err, native.ErrNoRoom) && away != nil {
+		err = fmt.Errorf("%w (%s)", err, strings.Join(away, ", "))
+	} else if away != nil {
+		plan.Why = append(plan.Why, strings.Join(away, ", ")+".")
 	}
 	return plan, err
 }
@@ -88,16 +99,6 @@ func (n *Node) study(ctx context.Context, w Wish) (*place.Model, error) {
 		return nil, err
 	}
 	return place.Study(ctx, path, w.Settings)
-}
-
-func (v View) absences() string {
-	var names []string
-	for _, m := range v.Nodes {
-		if !m.Live {
-			names = append(names, m.Machine.Name)
-		}
-	}
-	return "away: " + strings.Join(names, ", ")
 }
 
 // measured reports whether every node knows its speed, and has tried its ways to all others.

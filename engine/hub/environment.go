@@ -84,16 +84,9 @@ func tokenSource(file string) func() (string, error) {
 }
 
 func exoFolders() []string {
-	data := filepath.Join(xdgData(), "exo")
-	switch home := os.Getenv("EXO_HOME"); {
-	case filepath.IsAbs(home):
-		data = home
-	case home != "" || runtime.GOOS != "linux":
-		data = expandTilde("~/" + cmp.Or(home, ".exo"))
-	}
 	var folders []string
 	for _, folder := range slices.Concat(
-		[]string{cmp.Or(os.Getenv("EXO_DEFAULT_MODELS_DIR"), filepath.Join(data, "models"))},
+		[]string{cmp.Or(os.Getenv("EXO_DEFAULT_MODELS_DIR"), filepath.Join(ExoData(), "models"))},
 		filepath.SplitList(os.Getenv("EXO_MODELS_DIRS")),
 		filepath.SplitList(os.Getenv("EXO_MODELS_READ_ONLY_DIRS")),
 	) {

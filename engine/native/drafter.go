@@ -71,7 +71,9 @@ func (d *drafting) recipe(ctx context.Context) (r *draft.Recipe, err error) {
 	default:
 		r, err = d.named(ctx)
 	}
-	if err != nil {
+	if err != nil && d.file == nil && d.o.NamesDrafter() && !strings.Contains(d.o.Draft, "/") {
+		return nil, fmt.Errorf("draft with %s, which is none of %s: %w", d.o.Draft, strings.Join(draftModes, ", "), err)
+	} else if err != nil {
 		return nil, fmt.Errorf("draft with %s: %w", d.o.Draft, err)
 	}
 	return r, nil

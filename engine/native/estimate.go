@@ -79,7 +79,7 @@ func (z *Scales) restOf(site Site, overlap bool) rest {
 	if r.least, r.most = work(s.empty), work(s.full); z.drafts {
 		host := []*op.Program{s.full}
 		r.drafter = need(budget{programs: host, drafter: s.drafter}) - need(budget{programs: host})
-		r.tables = float64(addedWeights(new(op.Program), s.drafter) - addedWeights(s.full, s.drafter))
+		r.tables = float64(addedWeights(nil, s.drafter.Programs...) - addedWeights([]*op.Program{s.full}, s.drafter.Programs...))
 	}
 	z.rest[kind] = r
 	return r

@@ -85,29 +85,36 @@ func (b *budget) need(limits op.Limits) (bytes int64, err error) {
 	if b.drafter == nil {
 		return bytes, nil
 	}
-	for _, p := range b.drafter.Programs {
-		n, err := b.seats[0].bytes(p, b.drafter.Limits(limits))
-		if bytes += n - p.WeightBytes(); err != nil {
+	for i, p := range b.drafter.Programs {
+		n, err := b.seats[0].bytes(p, b.drafter.Limits(limits), slices.Concat(b.programs[:1], b.drafter.Programs[:i])...)
+		if bytes += n; err != nil {
 			return 0, err
 		}
 	}
-	return bytes + addedWeights(b.programs[0], b.drafter), nil
+	return bytes, nil
 }
 
-func (s Seat) bytes(p *op.Program, limits op.Limits) (int64, error) {
+// bytes leaves out the weights that a guest shares with programs beside it.
+func (s Seat) bytes(p *op.Program, limits op.Limits, beside ...*op.Program) (int64, error) {
 	if s.GPU != nil {
-		return gpu.Bytes(s.GPU.Features, p, limits)
+		return gpu.Bytes(s.GPU.Features, p, limits, beside...)
 	}
-	return p.WeightBytes() + p.CacheBytes(limits) + cpu.WorkBytes(p, limits, s.Threads), nil
+	return addedWeights(beside, p) + p.CacheBytes(limits) + cpu.WorkBytes(p, limits, s.Threads), nil
 }
 
-// addedWeights returns the size of those of a drafter that its host does not have.
-func addedWeights(host *op.Program, drafter *draft.Recipe) int64 {
-	all := op.Program{Ops: slices.Clone(host.Ops)}
-	for _, p := range drafter.Programs {
-		all.Ops = append(all.Ops, p.Ops...)
+// addedWeights returns the size of those of some guests that their hosts do not have.
+func addedWeights(hosts []*op.Program, guests ...*op.Program) int64 {
+	together := func(programs []*op.Program) int64 {
+		if len(programs) == 1 {
+			return programs[0].WeightBytes()
+		}
+		var all op.Program
+		for _, p := range programs {
+			all.Ops = append(all.Ops, p.Ops...)
+		}
+		return all.WeightBytes()
 	}
-	return all.WeightBytes() - host.WeightBytes()
+	return together(slices.Concat(hosts, guests)) - together(hosts)
 }
 
 // sizer turns the two sizes that memory may limit into Limits. One is the tokens of the cache. The other is its places,

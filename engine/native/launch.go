@@ -24,6 +24,7 @@ type Launch struct {
 	party      *meet.Party
 	rank, size int
 	transport  string
+	vouched    bool // that all ranks have the same model
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	taken      atomic.Bool // by a model
@@ -40,7 +41,7 @@ func Join(ctx context.Context, o Options) (*Launch, error) {
 	if config == nil {
 		return nil, err
 	}
-	return JoinAt(ctx, *config, o)
+	return (&Launch{}).join(ctx, *config, o)
 }
 
 // Meeting says where a rank finds the others.
@@ -52,9 +53,14 @@ func (l *Launch) Lost(err error) bool {
 	return ok && (l == nil || fault.Rank != l.rank)
 }
 
-// JoinAt is Join for a process that was told its place.
-func JoinAt(ctx context.Context, config Meeting, o Options) (_ *Launch, err error) {
-	l := &Launch{rank: config.Rank, size: config.Size}
+// JoinAt is Join for a process that was told its place, by someone who sees to it that all ranks have the same model.
+// Each then needs only the weight files of its own share.
+func JoinAt(ctx context.Context, config Meeting, o Options) (*Launch, error) {
+	return (&Launch{vouched: true}).join(ctx, config, o)
+}
+
+func (l *Launch) join(ctx context.Context, config Meeting, o Options) (_ *Launch, err error) {
+	l.rank, l.size = config.Rank, config.Size
 	o.Launch = l
 	if o, err = o.Complete(); err != nil {
 		return nil, err

@@ -66,10 +66,11 @@ type seater func(ctx context.Context, trials []gpus.Trial, accept func([]Seat) e
 
 // planner finds a model's layout.
 type planner struct {
-	o       Options
-	source  weights.Source
-	m       *model.Model
-	drafter *draft.Recipe // or nil
+	o Options
+	// source is for rank 0, and others for the rest.
+	source, others weights.Source
+	m              *model.Model
+	drafter        *draft.Recipe // or nil
 	// free has each machine's bytes, by its lowest rank.
 	free     map[int]int64
 	network  network
@@ -77,7 +78,7 @@ type planner struct {
 }
 
 func newPlanner(source weights.Source, m *model.Model, o Options, drafter *draft.Recipe) *planner {
-	return &planner{o: o, source: source, m: m, drafter: drafter, free: map[int]int64{}, recorded: map[string][]*op.Program{}}
+	return &planner{o: o, source: source, others: source, m: m, drafter: drafter, free: map[int]int64{}, recorded: map[string][]*op.Program{}}
 }
 
 func record(source weights.Source, m *model.Model, quantizeBits int, plan nn.Plan, rank int) (*op.Program, error) {
@@ -96,8 +97,8 @@ func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {
 	key := fmt.Sprint(plan, p.m.Taps)
 	if p.recorded[key] == nil {
 		programs = make([]*op.Program, plan.Size())
-		for rank := range programs {
-			if programs[rank], err = record(p.source, p.m, p.o.quantizeBits(), plan, rank); err != nil {
+		for rank, source := 0, p.source; rank < len(programs); rank, source = rank+1, p.others {
+			if programs[rank], err = record(source, p.m, p.o.quantizeBits(), plan, rank); err != nil {
 				return nil, err
 			}
 		}

@@ -151,11 +151,9 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 			return nil, o.Launch.serve(ctx, m, o)
 		}
 	}
-	l, err := newPlanner(m.sketch, m.Model, o, drafter).lay(ctx)
-	if err == nil && m.sketch != m.source {
-		m.Taps = tapsOf(l.drafter)
-		l.programs[0], err = record(m.source, m.Model, o.quantizeBits(), l.plan, 0)
-	}
+	planner := newPlanner(m.source, m.Model, o, drafter)
+	planner.others = m.sketch
+	l, err := planner.lay(ctx)
 	if err != nil {
 		return nil, err
 	}

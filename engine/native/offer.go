@@ -52,7 +52,10 @@ func (l *Launch) offer(source weights.Source, m *model.Model, o Options) (f offe
 			f.Links[peer] = l.party.Group().Describe(peer)
 		}
 	}
-	if f.Model, err = fingerprint(source, m); err == nil {
+	if !l.vouched {
+		f.Model, err = fingerprint(source, m)
+	}
+	if err == nil {
 		f.Free, err = o.Room()
 	}
 	return f, err

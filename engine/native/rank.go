@@ -40,7 +40,7 @@ type origin struct {
 type opened struct {
 	origin
 	source weights.Source
-	// sketch is for planning. It is the source, or only its headers if this machine lacks the files of other ranks.
+	// sketch is for planning the other ranks. It is the source, or only its headers if this machine lacks their files.
 	sketch   weights.Source
 	progress *Progress // or nil
 	*model.Model
@@ -85,7 +85,7 @@ func (o opened) close() {
 func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
 	ctx, release := tie(ctx, l.party)
 	defer release()
-	f, err := l.offer(m.sketch, m.Model, o)
+	f, err := l.offer(m.source, m.Model, o)
 	if err == nil {
 		err = l.party.Tell(0, f)
 	}

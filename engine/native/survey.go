@@ -146,7 +146,7 @@ func (s *Survey) place(ctx context.Context, planner *planner) error {
 				Weights: p.WeightBytes(), Token: p.PositionBytes(limits.KV), Cache: p.CacheBytes(limits),
 			}
 			if rank == 0 && l.drafter != nil {
-				s.DraftWeights = addedWeights(p, l.drafter)
+				s.DraftWeights = addedWeights([]*op.Program{p}, l.drafter.Programs...)
 				r.Weights += s.DraftWeights
 				for _, guest := range l.drafter.Programs {
 					r.Cache += guest.CacheBytes(l.drafter.Limits(limits))

@@ -81,9 +81,11 @@ func (c *Checkpoint) readHeader(fsys fs.FS, index int, path string, parse header
 		return nil, fmt.Errorf("%s cannot be read in parts", path)
 	}
 	size := info.Size()
-	if head, whole := openHead(reader, size, path); head != nil {
-		reader, size = head, whole
-		c.partial.Store(true)
+	if _, here := f.(*os.File); here {
+		if head, whole := openHead(reader, size, path); head != nil {
+			reader, size = head, whole
+			c.partial.Store(true)
+		}
 	}
 	const pointer = "version https://git-lfs"
 	if start := make([]byte, len(pointer)); size < 1024 {
