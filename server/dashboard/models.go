@@ -44,7 +44,9 @@ func Models(v cluster.View, cards []card.Card, word func(string) string) []Model
 	var whole, others []Model
 	held := map[string]bool{}
 	for _, h := range v.Holdings() {
-		held[strings.ToLower(h.Name)] = true
+		if held[strings.ToLower(h.Name)] = true; h.Drafter {
+			continue
+		}
 		if m := (Model{h.Name, h.Bytes, copies[h.ID]}); slices.ContainsFunc(m.Copies, func(c Copy) bool { return c.Have >= c.Bytes }) {
 			whole = append(whole, m)
 		} else {
