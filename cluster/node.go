@@ -17,6 +17,7 @@ import (
 	"exoc/cluster/members"
 	"exoc/cluster/place"
 	"exoc/cluster/store"
+	"exoc/engine/hub"
 	"exoc/engine/native"
 )
 
@@ -90,7 +91,11 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 		n.end(err)
 		return nil, errors.Join(err, n.roster.Close())
 	}
-	n.gauge = gauge.Start(n.life, gauge.Config{Dir: c.Dir, Roster: n.roster, Options: c.Options, Busy: n.busy, Changed: n.announce})
+	n.gauge = gauge.Start(n.life, gauge.Config{Dir: c.Dir, Roster: n.roster, Options: c.Options, Busy: n.busy, Changed: n.announce, Commitments: func() (int64, int64) {
+		n.mutex.Lock()
+		defer n.mutex.Unlock()
+		return n.commitments()
+	}})
 	close(n.started)
 	n.tasks.Go(n.tend)
 	return n, nil
@@ -105,6 +110,9 @@ func (n *Node) JoinLine() string { return n.roster.JoinLine() }
 // Settings returns those of the models that this node places when a request needs them.
 func (n *Node) Settings() place.Settings { return place.SettingsOf(n.config.Options) }
 
+// Hub returns the one from which this node downloads.
+func (n *Node) Hub() *hub.Hub { return n.config.Options.Hub }
+
 // Changed returns a channel that is closed when the View may next differ.
 func (n *Node) Changed() <-chan struct{} { return n.changes.next() }
 
@@ -115,6 +123,7 @@ func (n *Node) Close() error {
 	n.mutex.Unlock()
 	err := n.roster.Close()
 	n.tasks.Wait()
+	n.gauge.Wait()
 	for _, f := range n.fronts {
 		err = errors.Join(err, f.close())
 	}

@@ -122,7 +122,7 @@ func TestNoRoomIsRefusedWithSizes(t *testing.T) {
 }
 
 func TestAPipelineFetchesOnlyItsFiles(t *testing.T) {
-	path, s := must(filepath.Abs("../testdata/models/llama-split-gguf-q8_0")), newSite(t, 2)
+	path, s := must(filepath.Abs("../testdata/models/qwen3-f32")), newSite(t, 2)
 	alone := must(native.Load(t.Context(), path, native.Options{Threads: 1, KV: "f32"}))
 	defer alone.Close()
 	w := must(s.nodes[0].Wish(t.Context(), path, place.Settings{Split: "pipeline", Shares: []float64{1, 1}, KV: "f32"}, true))

@@ -15,7 +15,7 @@ import (
 )
 
 // measureLimit is how long a plan waits for nodes that are new to measure themselves and their links.
-const measureLimit = 15 * time.Second
+const measureLimit = 30 * time.Second
 
 // propose plans a placement. On a node that is alone and has no budget the rank does that itself, as it would with no node.
 func (n *Node) propose(ctx context.Context, w Wish, roomy bool) (p Placement, err error) {
@@ -29,6 +29,9 @@ func (n *Node) propose(ctx context.Context, w Wish, roomy bool) (p Placement, er
 	}
 	if s := &p.Plan.Settings; len(p.Plan.Ranks) == 1 && len(v.Nodes) > 1 { // shards stood for nodes
 		s.Shards, s.Shares, s.Split, s.Stages, s.Transport, s.Payload = 0, nil, "", 0, "", ""
+	}
+	if err == nil && n.config.Options.Trace != "" && p.leader() != v.Self {
+		n.log.Warn().Str("model", w.Model.Name).Msgf("it is not traced, since only its first rank can write that; give --trace to the node %s", v.nameOf(p.leader()))
 	}
 	return p, err
 }

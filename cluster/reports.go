@@ -30,7 +30,7 @@ func (n *Node) announce() {
 }
 
 func (n *Node) report() Report {
-	r := Report{Version: n.config.Version, Machine: n.gauge.Machine(), Holdings: n.Store.Holdings(), Problems: n.roster.Problems()}
+	r := Report{Version: n.config.Version, Machine: n.gauge.Machine(), Holdings: n.Store.Holdings(), Problems: slices.Concat(n.roster.Problems(), n.gauge.Problems())}
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	n.serial = max(n.serial+1, time.Now().UnixMicro())

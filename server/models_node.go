@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -151,7 +152,7 @@ func (m *NodeModels) drafter(ctx context.Context, e entry, c card.Card) (model s
 	if o := (native.Options{Draft: c.Drafter}); !o.NamesDrafter() {
 		return model, place.SettingsOf(o).Draft, nil
 	}
-	for _, h := range m.node.View().Holdings() {
+	for _, h := range m.held() {
 		if strings.EqualFold(h.Name, c.Drafter) && m.node.Store.Whole(h.Ref) {
 			return h.Ref, h.Name, nil
 		}
@@ -188,10 +189,17 @@ func (m *NodeModels) batches(ctx context.Context) map[string][]engine.Stats {
 	return all
 }
 
-func (m *NodeModels) withoutPaths(message string) string {
-	var held []store.Holding
+// held returns what every node has.
+func (m *NodeModels) held() (all []store.Holding) {
 	for _, node := range m.node.View().Nodes {
-		held = append(held, node.Holdings...)
+		all = append(all, node.Holdings...)
 	}
-	return pathsAsNames(message, held...)
+	return all
 }
+
+// withoutPaths also drops the folders in which nodes gather a model's files.
+func (m *NodeModels) withoutPaths(message string) string {
+	return storeFolders.ReplaceAllString(pathsAsNames(message, m.held()...), "")
+}
+
+var storeFolders = regexp.MustCompile(`/[^:"]*/cluster/files/[^/]+/(view|outline)/?`)

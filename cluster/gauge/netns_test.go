@@ -12,12 +12,12 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"exoc/cluster/members"
 	"exoc/cluster/place"
+	"exoc/internal/testnet"
 )
 
 const nodeVariable = "EXOC_TEST_GAUGE"
@@ -38,42 +38,6 @@ func TestNode(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-}
-
-var namespaces atomic.Int32
-
-func run(t *testing.T, format string, a ...any) {
-	t.Helper()
-	words := strings.Fields(fmt.Sprintf(format, a...))
-	if out, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {
-		t.Fatalf("%v, which needs root and iproute2: %v\n%s", words, err, out)
-	}
-}
-
-func namespace(t *testing.T) string {
-	name := fmt.Sprintf("exoc-gauge-%d-%d", os.Getpid(), namespaces.Add(1))
-	run(t, "ip netns add %s", name)
-	t.Cleanup(func() { run(t, "ip netns delete %s", name) })
-	run(t, "ip -n %s link set lo up", name)
-	return name
-}
-
-// shape raises the burst to 8 ms of the rate, since a smaller bucket overflows whenever the kernel is late.
-func shape(t *testing.T, name, device string, megabits, burstKB int) {
-	run(t, "tc -n %s qdisc replace dev %s root tbf rate %dmbit burst %dkb latency 50ms", name, device, megabits, max(burstKB, megabits))
-}
-
-// star joins machines by a switch, whose ports are port0 and so on. Each has "wire", at 10.0.0.1 and so on.
-func star(t *testing.T, size int) (names []string, hub string) {
-	hub = namespace(t)
-	run(t, "ip -n %s link add switch up type bridge", hub)
-	for i := range size {
-		names = append(names, namespace(t))
-		run(t, "ip -n %s link add port%d up master switch type veth peer wire netns %s", hub, i, names[i])
-		run(t, "ip -n %s address add 10.0.0.%d/24 dev wire", names[i], i+1)
-		run(t, "ip -n %s link set wire up", names[i])
-	}
-	return names, hub
 }
 
 // measureIn starts a node in each namespace, and returns their machines once each has links to all others.
@@ -132,9 +96,9 @@ func TestNamespacesWithShapedLinks(t *testing.T) {
 	rates := []int{10, 100, 1000}
 	for _, burst := range []int{32, 1024} {
 		t.Run(fmt.Sprintf("senders with a burst of %d KB", burst), func(t *testing.T) {
-			names, _ := star(t, len(rates))
+			names, _ := testnet.Star(t, len(rates))
 			for i, name := range names {
-				shape(t, name, "wire", rates[i], burst)
+				testnet.Shape(t, name, "wire", rates[i], burst)
 			}
 			for i, m := range measureIn(t, names) {
 				wantLink(t, m, fmt.Sprint("10.0.0.", (i+1)%3+1), "wire", rates[i])
@@ -143,9 +107,9 @@ func TestNamespacesWithShapedLinks(t *testing.T) {
 		})
 	}
 	t.Run("a switch that drops", func(t *testing.T) {
-		names, hub := star(t, len(rates))
+		names, hub := testnet.Star(t, len(rates))
 		for i, rate := range rates {
-			shape(t, hub, fmt.Sprint("port", i), rate, 64)
+			testnet.Shape(t, hub, fmt.Sprint("port", i), rate, 64)
 		}
 		for i, m := range measureIn(t, names) {
 			for _, to := range []int{(i + 1) % 3, (i + 2) % 3} {
@@ -156,15 +120,15 @@ func TestNamespacesWithShapedLinks(t *testing.T) {
 }
 
 func TestNamespacesWithTwoInterfaces(t *testing.T) {
-	names, _ := star(t, 2)
-	run(t, "ip -n %s link add cable type veth peer cable netns %s", names[0], names[1])
+	names, _ := testnet.Star(t, 2)
+	testnet.Run(t, "ip -n %s link add cable type veth peer cable netns %s", names[0], names[1])
 	for i, name := range names {
-		run(t, "ip -n %s address add 10.0.1.%d/24 dev cable", name, i+1)
-		run(t, "ip -n %s link set cable up", name)
-		shape(t, name, "wire", 50, 32)
-		shape(t, name, "cable", 2500, 1024)
+		testnet.Run(t, "ip -n %s address add 10.0.1.%d/24 dev cable", name, i+1)
+		testnet.Run(t, "ip -n %s link set cable up", name)
+		testnet.Shape(t, name, "wire", 50, 32)
+		testnet.Shape(t, name, "cable", 2500, 1024)
 	}
-	run(t, "ip -n %s address add 10.0.2.2/24 dev wire", names[1]) // the other has no route to it
+	testnet.Run(t, "ip -n %s address add 10.0.2.2/24 dev wire", names[1]) // the other has no route to it
 	for i, m := range measureIn(t, names) {
 		wantLink(t, m, fmt.Sprint("10.0.0.", 2-i), "wire", 50)
 		wantLink(t, m, fmt.Sprint("10.0.1.", 2-i), "cable", 2500)
@@ -175,11 +139,11 @@ func TestNamespacesWithTwoInterfaces(t *testing.T) {
 }
 
 func TestNamespacesWithAFirewall(t *testing.T) {
-	names, _ := star(t, 2)
+	names, _ := testnet.Star(t, 2)
 	// Every packet from the second is lost, unless it is to or from a node's own port.
-	run(t, "ip -n %s rule add priority 1 sport 52414 lookup main", names[1])
-	run(t, "ip -n %s rule add priority 2 dport 52414 lookup main", names[1])
-	run(t, "ip -n %s rule add priority 3 ipproto tcp sport 1024-65534 prohibit", names[1])
+	testnet.Run(t, "ip -n %s rule add priority 1 sport 52414 lookup main", names[1])
+	testnet.Run(t, "ip -n %s rule add priority 2 dport 52414 lookup main", names[1])
+	testnet.Run(t, "ip -n %s rule add priority 3 ipproto tcp sport 1024-65534 prohibit", names[1])
 	for _, m := range measureIn(t, names) {
 		if l := m.Links[0]; !strings.Contains(l.Problem, "ranks meet") || l.Bandwidth != 0 {
 			t.Errorf("the link is %+v", l)
@@ -188,9 +152,9 @@ func TestNamespacesWithAFirewall(t *testing.T) {
 }
 
 func TestNamespacesOfALargerCluster(t *testing.T) {
-	names, _ := star(t, 12)
+	names, _ := testnet.Star(t, 12)
 	for _, name := range names {
-		shape(t, name, "wire", 100, 64)
+		testnet.Shape(t, name, "wire", 100, 64)
 	}
 	for _, m := range measureIn(t, names) {
 		for _, l := range m.Links {

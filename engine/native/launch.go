@@ -34,14 +34,19 @@ type Launch struct {
 // Every rank then loads the same model with the same options, and Options.Launch set. Rank 0 gets the model. On the
 // others loading returns only when rank 0 has called End, with ErrServed or the reason for a failure.
 func Join(ctx context.Context, o Options) (*Launch, error) {
-	config, err := launcher.Find(launcher.Environment{
-		Get: os.Getenv, Open: func(path string) (fs.File, error) { return os.Open(path) },
-		Terminal: term.IsTerminal(syscall.Stdin) || term.IsTerminal(syscall.Stderr),
-	})
+	config, err := FindMeeting()
 	if config == nil {
 		return nil, err
 	}
 	return (&Launch{}).join(ctx, *config, o)
+}
+
+// FindMeeting returns where Join would meet the other ranks, or nil if no launcher started this process.
+func FindMeeting() (*Meeting, error) {
+	return launcher.Find(launcher.Environment{
+		Get: os.Getenv, Open: func(path string) (fs.File, error) { return os.Open(path) },
+		Terminal: term.IsTerminal(syscall.Stdin) || term.IsTerminal(syscall.Stderr),
+	})
 }
 
 // Meeting says where a rank finds the others.
