@@ -9,6 +9,8 @@ CLANG_FORMAT ?= clang-format-14
 FUZZ_TIME ?= 5s
 EMULATED_FLAGS ?= -short
 FAULT_FLAGS ?= -trials 20
+ROUNDS ?= 4
+CLUSTER_TESTS ?= Partition|Discovery|SeveralInterfaces|Firewall
 
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 1
@@ -32,7 +34,7 @@ MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accurac
 export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
 
 LINTS := lint-go lint-c lint-python lint-scripts
-.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults browser reference emulate rdma darwin \
+.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults cluster browser reference emulate rdma darwin \
 	emulate-gpu gpu-kit test-gpu test-install lint $(LINTS) tools models
 
 exoc:
@@ -65,7 +67,9 @@ test:
 test-all: FUZZ_TIME = 60s
 test-all: EMULATED_FLAGS =
 test-all: FAULT_FLAGS = -trials 500 -slow-load 3m
-test-all: test lint race sanitize reference emulate rdma emulate-gpu darwin fuzz faults browser test-install
+test-all: ROUNDS = 50
+test-all: CLUSTER_TESTS = Namespaces
+test-all: test lint race sanitize reference emulate rdma emulate-gpu darwin fuzz faults cluster browser test-install
 
 race:
 	go test -race -short ./...
@@ -83,9 +87,15 @@ fuzz:
 	.ci/fuzz $(FUZZ_TIME)
 
 # Network namespaces need root.
+IN_NAMESPACES = go test -count 1 -timeout 30m -tags netns $(if $(filter 0,$(shell id -u)),,-exec sudo)
+
 faults: exoc
 	go test -count 1 -timeout 30m ./collective/meet -run 'Trials|Slow' $(FAULT_FLAGS)
-	go test -count 1 -tags netns $(if $(filter 0,$(shell id -u)),,-exec sudo) ./collective/meet -run 'Namespaces|OtherUser'
+	$(IN_NAMESPACES) ./collective/meet -run 'Namespaces|OtherUser'
+
+cluster: exoc
+	$(IN_NAMESPACES) ./cluster -run Namespaces -rounds $(ROUNDS)
+	$(IN_NAMESPACES) ./cluster/members ./cluster/gauge -run '$(CLUSTER_TESTS)'
 
 browser:
 	go test -count 1 -tags browser ./server/dashboard

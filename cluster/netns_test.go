@@ -135,7 +135,7 @@ func TestNamespacesServeFromEveryNode(t *testing.T) {
 // slow makes a reply take long enough to be cut.
 func (l *lan) slow() *lan {
 	for _, m := range l.machines {
-		testnet.Shape(l, m.namespace, "wire", 50, "4kb")
+		testnet.Shape(l, m.namespace, "wire", 50, 4)
 	}
 	return l
 }

@@ -20,6 +20,8 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/shirou/gopsutil/v4/process"
+
+	"exoc/internal/testnet"
 )
 
 // These tests log how long each thing took, and leave the judging of that to whoever reads them.
@@ -67,8 +69,6 @@ func init() {
 	}
 }
 
-var namespaces atomic.Int32
-
 // lan is machines on a switch, with no default route. Machine i is 10.0.0.(i+1).
 type lan struct {
 	*testing.T
@@ -84,29 +84,16 @@ type machine struct {
 }
 
 func (l *lan) ip(namespace, format string, a ...any) {
-	words := append([]string{"-n", namespace}, strings.Fields(fmt.Sprintf(format, a...))...)
-	if out, err := exec.Command("ip", words...).CombinedOutput(); err != nil {
-		l.Fatalf("ip %v: %v\n%s", words, err, out)
-	}
-}
-
-func (l *lan) namespace() string {
-	name := fmt.Sprintf("exoc-members-%d-%d", os.Getpid(), namespaces.Add(1))
-	if out, err := exec.Command("ip", "netns", "add", name).CombinedOutput(); err != nil {
-		l.Fatalf("a namespace needs root and iproute2: %v\n%s", err, out)
-	}
-	l.Cleanup(func() { check(l, exec.Command("ip", "netns", "delete", name).Run()) })
-	l.ip(name, "link set lo up")
-	return name
+	testnet.Run(l, "ip -n "+namespace+" "+format, a...)
 }
 
 func newLAN(t *testing.T, size int, multicast bool) *lan {
 	l := &lan{T: t, key: NewKey()}
-	l.hub = l.namespace()
+	l.hub = testnet.Namespace(l)
 	l.ip(l.hub, "link add switch up type bridge mcast_snooping 0")
 	l.ip(l.hub, "link add island up type bridge mcast_snooping 0")
 	for i := range size {
-		m := &machine{order: order{Dir: t.TempDir(), Join: l.key, Name: fmt.Sprint("m", i)}, namespace: l.namespace()}
+		m := &machine{order: order{Dir: t.TempDir(), Join: l.key, Name: fmt.Sprint("m", i)}, namespace: testnet.Namespace(l)}
 		l.ip(l.hub, "link add %s up master switch type veth peer wire netns %s", m.Name, m.namespace)
 		l.ip(m.namespace, "address add 10.0.0.%d/24 dev wire", i+1)
 		l.ip(m.namespace, "link set wire up multicast %s", map[bool]string{true: "on", false: "off"}[multicast])

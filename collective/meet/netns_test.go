@@ -34,7 +34,7 @@ type network struct {
 
 func (n *network) raise(name, device, address string) {
 	testnet.Run(n, "ip -n %s address add %s/24 dev %s", name, address, device)
-	testnet.Shape(n, name, device, 100, "32kb")
+	testnet.Shape(n, name, device, 100, 32)
 	testnet.Run(n, "ip -n %s link set %s up", name, device)
 }
 

@@ -51,8 +51,8 @@ func Star(t testing.TB, size int) (names []string, hub string) {
 }
 
 // Shape limits what a device sends.
-func Shape(t testing.TB, name, device string, megabits int, burst string) {
-	Run(t, "tc -n %s qdisc replace dev %s root tbf rate %dmbit burst %s latency 50ms", name, device, megabits, burst)
+func Shape(t testing.TB, name, device string, megabits, burstKB int) {
+	Run(t, "tc -n %s qdisc replace dev %s root tbf rate %dmbit burst %dkb latency 50ms", name, device, megabits, burstKB)
 }
 
 // Dial connects to an IP address from within a namespace.
