@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,7 +12,6 @@ import (
 
 	"exoc/cluster"
 	"exoc/cluster/place"
-	"exoc/engine/hub"
 	"exoc/engine/native"
 )
 
@@ -25,8 +22,7 @@ func planCommand() *cli.Command {
 			&cli.IntFlag{Name: "batch", DefaultText: "as run does", Usage: "plan to serve `N` replies at once"},
 			cacheFlag(),
 			&cli.StringFlag{Name: "machines", Usage: "plan for the machines that a TOML `FILE` describes"},
-			&cli.BoolFlag{Name: "local", Usage: "plan for this machine alone, even if it is a node of a cluster"},
-			jsonFlag(),
+			localFlag(), jsonFlag(),
 		}),
 		Action: func(c *cli.Context) error {
 			o, err := batchOptions(c)
@@ -38,7 +34,7 @@ func planCommand() *cli.Command {
 			} else if planned, err := planForCluster(c, o); planned || err != nil {
 				return err
 			}
-			s, err := native.Plan(c.Context, c.Args().First(), withinCores(c, o))
+			s, err := native.Plan(c.Context, modelName(c), withinCores(c, o))
 			if err != nil {
 				return err
 			}
@@ -60,7 +56,7 @@ func planForFile(c *cli.Context, o native.Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	model, err := place.Study(c.Context, c.Args().First(), place.SettingsOf(o))
+	model, err := place.Study(c.Context, modelName(c), place.SettingsOf(o))
 	if err != nil {
 		return err
 	}
@@ -73,11 +69,11 @@ func planForFile(c *cli.Context, o native.Options) error {
 
 // planForCluster does nothing unless a node runs here, and has live peers.
 func planForCluster(c *cli.Context, o native.Options) (planned bool, _ error) {
-	home, err := hub.Home()
+	dir, err := clusterDir()
 	if c.Bool("local") || err != nil {
 		return false, nil //nolint:nilerr // With no home there is no node.
 	}
-	node, err := cluster.Visit(c.Context, filepath.Join(home, "cluster"))
+	node, err := cluster.Visit(c.Context, dir)
 	if node == nil {
 		return false, err
 	}
@@ -87,11 +83,7 @@ func planForCluster(c *cli.Context, o native.Options) (planned bool, _ error) {
 	} else if c.IsSet("device") || c.IsSet("threads") {
 		return true, errors.New("each node of the cluster has its own --device and --threads; leave them out, or add --local")
 	}
-	settings := place.SettingsOf(o)
-	if o.NamesDrafter() {
-		settings.Draft = wholePath(o.Draft)
-	}
-	p, err := node.Plan(c.Context, wholePath(c.Args().First()), settings)
+	p, err := node.Plan(c.Context, absolute(modelName(c)), clusterSettings(o))
 	if err == nil {
 		view, err = node.View(c.Context) // the nodes may only now have measured themselves
 	}
@@ -103,16 +95,6 @@ func planForCluster(c *cli.Context, o native.Options) (planned bool, _ error) {
 		machines = append(machines, m.Machine)
 	}
 	return true, reportPlan(c, p, machines)
-}
-
-// wholePath is for a node, which has another working directory. It leaves a name that is no path as it is.
-func wholePath(name string) string {
-	path, _, _ := strings.Cut(name, ":")
-	_, absent := os.Stat(path)
-	if whole, err := filepath.Abs(name); err == nil && (absent == nil || strings.HasPrefix(name, ".")) {
-		return whole
-	}
-	return name
 }
 
 func reportPlan(c *cli.Context, p place.Plan, machines []place.Machine) error {

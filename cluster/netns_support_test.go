@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,7 +38,7 @@ type machine struct {
 	*lan
 	number          int
 	namespace, home string
-	flags           []string
+	before, flags   []string // of its program
 	node            *exec.Cmd
 	web             http.Client
 }
@@ -62,7 +63,7 @@ func newLAN(t testing.TB, size int) *lan {
 }
 
 func (m *machine) command(words ...string) *exec.Cmd {
-	cmd := exec.Command("ip", append([]string{"netns", "exec", m.namespace, *program}, words...)...)
+	cmd := exec.Command("ip", slices.Concat([]string{"netns", "exec", m.namespace}, m.before, []string{*program}, words)...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + m.home, "EXOC_HOME=" + m.home, "EXOC_DEVICE=cpu", "HF_HUB_OFFLINE=1"}
 	return cmd
 }
@@ -168,9 +169,13 @@ func (l *lan) formed(among ...*machine) {
 	l.everywhere("all nodes", among, func(v View) bool { return len(v.Live()) == len(among) })
 }
 
+func (m *machine) pids() []string {
+	return strings.Fields(string(must(exec.Command("ip", "netns", "pids", m.namespace).Output())))
+}
+
 // processes returns the command line of each in the machine's namespace, but its node.
 func (m *machine) processes() (all []string) {
-	for pid := range strings.FieldsSeq(string(must(exec.Command("ip", "netns", "pids", m.namespace).Output()))) {
+	for _, pid := range m.pids() {
 		if line, _ := os.ReadFile("/proc/" + pid + "/cmdline"); len(line) > 0 && (m.node == nil || pid != strconv.Itoa(m.node.Process.Pid)) {
 			all = append(all, strings.ReplaceAll(string(line), "\x00", " "))
 		}

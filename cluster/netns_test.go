@@ -243,18 +243,3 @@ func TestNamespacesSayWhyAStreamCannotGoOn(t *testing.T) {
 	l.machines[1].plug()
 	l.everywhere("the instance again", l.machines[1:], func(v View) bool { return len(v.Instances) == 1 && v.Instances[0].State.Serves() })
 }
-
-func BenchmarkIdleNode(b *testing.B) {
-	l := newLAN(b, 3)
-	l.found(l.machines, true)
-	l.everywhere("measurements", l.machines, View.measured)
-	time.Sleep(2 * time.Second)
-	p := l.machines[0].process()
-	spent := func() float64 { times := must(p.Times()); return times.User + times.System }
-	before := spent()
-	for b.Loop() {
-		time.Sleep(time.Second)
-	}
-	b.ReportMetric(100*(spent()-before)/b.Elapsed().Seconds(), "%core")
-	b.ReportMetric(float64(must(p.MemoryInfo()).RSS)/1e6, "MB")
-}

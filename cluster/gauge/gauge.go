@@ -86,7 +86,7 @@ func (g *Gauge) Machine() place.Machine {
 	d := &g.device
 	m := place.Machine{
 		ID: self.ID, Name: self.Name, Device: d.Device, Chip: d.Chip, Threads: d.Threads,
-		Memory: d.Memory, Free: d.room(g.free.now(), leased-promised), Bandwidth: d.Bandwidth, Compute: d.Compute, Links: g.links,
+		Memory: d.Memory, Free: d.room(g.free.now(), leased-promised), Bandwidth: d.Bandwidth, Compute: d.Compute, Paused: d.Paused, Links: g.links,
 	}
 	if most := g.config.Options.Memory; most > 0 {
 		m.Memory = min(m.Memory, most)

@@ -18,6 +18,8 @@ type Machine struct {
 	// They are 0 until they are measured.
 	Bandwidth float64 `json:"bandwidth"`
 	Compute   float64 `json:"compute"`
+	// Paused is the part of the time in which something else has its cores. Ranks that split a layer with it wait then too.
+	Paused float64 `json:"paused,omitzero"`
 	Links     []Link  `json:"links"`
 }
 

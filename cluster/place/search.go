@@ -107,7 +107,7 @@ func (s *search) dealerOf(r ring, caution float64) *dealer {
 	d := &dealer{sketch: s.sketch, caution: caution}
 	for _, node := range r.nodes {
 		m := s.nodes[node]
-		d.sites = append(d.sites, native.Site{Device: m.Device, Chip: m.Chip, Threads: m.Threads, Free: m.Free, Bandwidth: m.Bandwidth, Compute: m.Compute})
+		d.sites = append(d.sites, native.Site{Device: m.Device, Chip: m.Chip, Threads: m.Threads, Free: m.Free, Bandwidth: m.Bandwidth, Compute: m.Compute, Paused: m.Paused})
 	}
 	if d.paces = pacesOf(d.sites); len(s.settings.Shares) == len(r.nodes) {
 		d.given = s.settings.Shares

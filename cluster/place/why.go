@@ -112,6 +112,9 @@ func (s *search) excuse(m Machine, node int, all []candidate, c candidate) strin
 	nearest := slices.MinFunc(c.nodes, func(a, b int) int { return cmp.Compare(s.cables[node][a].cost, s.cables[node][b].cost) })
 	link := s.cables[node][nearest]
 	facts := fmt.Sprintf("it reads %s, has %s free, and its link to %s has %s", bytesRate(m.Bandwidth), size(m.Free), s.nodes[nearest].name(), link.link.Figures())
+	if m.Paused > 0 {
+		facts += fmt.Sprintf("; a quota or another program takes %.0f%% of its time", 100*m.Paused)
+	}
 	switch {
 	case link.way.Bandwidth == 0:
 		return "it has no working link to " + s.names(c.nodes)

@@ -164,7 +164,7 @@ func (s *Sketch) stageSeconds(plan nn.Plan, stage int, sites []Site, f fabric, r
 		handOff, unlike = max(handOff, habitsOf(site.Device).handOff), unlike || site.Device != sites[0].Device
 	}
 	if len(sites) > 1 {
-		skew = rankSkew
+		skew = rankSkew / (1 - slices.MaxFunc(sites, func(a, b Site) int { return cmp.Compare(a.Paused, b.Paused) }).Paused) // all wait while one is paused
 	}
 	var work, waits float64
 	portions := make([]portion, 0, MaxShards)

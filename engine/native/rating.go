@@ -32,6 +32,8 @@ type Rating struct {
 	Free     int64
 	// Bandwidth is the bytes a second at which one row reads 4-bit weights, and Compute the multiply-adds a second of many rows.
 	Bandwidth, Compute float64
+	// Paused is the part of that time in which a quota or another program kept its threads from their cores, if that was large.
+	Paused float64
 }
 
 // OnCPU reports whether the device is no GPU.
@@ -166,7 +168,7 @@ func (q inquiry) rate(ctx context.Context) (r Rating, err error) {
 		room = min(room, r.Free)
 	}
 	if seat.Threads = r.Threads; q.Speeds && err == nil {
-		r.Bandwidth, r.Compute, err = seat.speeds(ctx, room/4-rankOverhead)
+		err = seat.measure(ctx, &r, room/4-rankOverhead)
 	}
 	return r, err
 }

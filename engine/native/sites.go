@@ -22,6 +22,8 @@ type Site struct {
 	Free int64
 	// Bandwidth is the bytes of weights that it reads in a second, and Compute its multiply-adds in one, if they are known.
 	Bandwidth, Compute float64
+	// Paused is as in Rating.
+	Paused float64
 }
 
 func (site Site) onCPU() bool { return cmp.Or(site.Device, cpuDevice) == cpuDevice }

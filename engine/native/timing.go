@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -59,34 +60,45 @@ func (blank) Read(*op.Slab, int, int) error { return nil }
 // quotaPeriod is that in which Linux deals out a cgroup's time. Over whole ones, a process that is throttled shows its true speed.
 const quotaPeriod = 100 * time.Millisecond
 
-// speeds times the 4-bit product, in at most some bytes: the bytes a second that one row reads, and the multiply-adds a second of many.
-func (s Seat) speeds(ctx context.Context, room int64) (bandwidth, compute float64, err error) {
+// measure fills in a rating's speeds, from the 4-bit product in at most some bytes.
+func (s Seat) measure(ctx context.Context, r *Rating, room int64) error {
 	device, err := s.Open()
 	if err != nil {
-		return 0, 0, err
+		return err
 	}
 	const threadBytes = 128 << 20 // what a thread packs in about a tenth of a second
 	weight := func(i int) op.Weight { return op.Whole(blank(i)) }
 	each := weight(0).Bytes()
 	copies := int(max(min(int64(s.BeyondCache()), int64(s.Threads)*threadBytes, room)/each, 1))
-	steps, err := stepRate(ctx, device, Products(copies, weight), 1, 3*quotaPeriod)
+	steps, cores, err := stepRate(ctx, device, Products(copies, weight), 1, 3*quotaPeriod)
 	if err != nil {
-		return 0, 0, err
+		return err
 	}
-	bandwidth = steps * float64(copies) * float64(each)
+	r.Bandwidth = steps * float64(copies) * float64(each)
 
-	copies = min(1+int(bandwidth/25e9), 32) // a fast device needs a longer step, for its start not to count
-	steps, err = stepRate(ctx, device, Products(copies, func(int) op.Weight { return weight(0) }), cpuChunk, 2*quotaPeriod)
-	return bandwidth, steps * float64(copies) * cpuChunk * blankRows * blankColumns, err
+	copies = min(1+int(r.Bandwidth/25e9), 32) // a fast device needs a longer step, for its start not to count
+	steps, again, err := stepRate(ctx, device, Products(copies, func(int) op.Weight { return weight(0) }), cpuChunk, 2*quotaPeriod)
+	r.Compute = steps * float64(copies) * cpuChunk * blankRows * blankColumns
+	const passing = 0.3 // less may be another program that came and went
+	if paused := 1 - max(cores, again)/float64(s.Threads); s.onCPU() && paused > passing {
+		r.Paused = min(paused, 0.99)
+	}
+	return err
 }
 
-// stepRate returns the mean steps a second over some time, after one to warm up.
-func stepRate(ctx context.Context, device op.Device, p *op.Program, rows int, span time.Duration) (rate float64, err error) {
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// stepRate returns the mean steps a second over some time, after one to warm up, and how many cores this process had meanwhile.
+func stepRate(ctx context.Context, device op.Device, p *op.Program, rows int, span time.Duration) (rate, cores float64, err error) {
 	pages := op.CeilDiv(rows, op.PageSize)
 	limits := op.Limits{Rows: pages * op.PageSize, Draws: 1, Context: pages * op.PageSize, Pages: pages, Slots: 1, KV: op.F16}
 	runner, err := device.Load(ctx, p, limits, Noise())
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	defer func() { err = errors.Join(err, runner.Close()) }()
 	step := op.Step{Tokens: make([]int32, rows), Spans: []op.Span{{Rows: int32(rows)}}}
@@ -97,11 +109,11 @@ func stepRate(ctx context.Context, device op.Device, p *op.Program, rows int, sp
 		step.Pages = append(step.Pages, page)
 	}
 	_, err = runner.Run(&step)
-	steps := 0.0
-	for began, at := time.Now(), time.Duration(0); at < span && err == nil; {
+	steps, began, spent := 0.0, time.Now(), processorTime()
+	for at := time.Duration(0); at < span && err == nil; {
 		_, err = runner.Run(&step)
 		end := time.Since(began)
 		steps, at = steps+min(float64(span-at)/float64(end-at), 1), end // the last counts as far as it is inside
 	}
-	return steps / span.Seconds(), err
+	return steps / span.Seconds(), float64(processorTime()-spent) / float64(time.Since(began)), err
 }
