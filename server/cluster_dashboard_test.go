@@ -62,7 +62,8 @@ func TestAnOpenPageLearnsNoPathAndDoesNotDelayAStop(t *testing.T) {
 	if a := s.do("GET /cluster/models", ""); a.at("models.0.name") != "org/tiny" || strings.Contains(a.body, folder) {
 		t.Errorf("the models are %s", a.body)
 	}
-	response := must(http.Get(s.url + "/cluster/events"))
+	response, err := http.Get(s.url + "/cluster/events")
+	must(0, err)
 	defer response.Body.Close()
 	events := bufio.NewReader(response.Body)
 	must(events.ReadString('\n')) // a comment
