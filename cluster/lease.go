@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -236,7 +237,7 @@ type work struct {
 }
 
 // workHere passes a task to an instance whose first rank is on this node.
-func (n *Node) workHere(ctx context.Context, w work, tell func(engine.Event) error) (engine.Outcome, error) {
+func (n *Node) workHere(ctx context.Context, w work, tell func(engine.Event) error) (o engine.Outcome, _ error) {
 	n.mutex.Lock()
 	l := n.leases[w.Token]
 	if l == nil || !l.Rank.State.Serves() {
@@ -248,7 +249,7 @@ func (n *Node) workHere(ctx context.Context, w work, tell func(engine.Event) err
 	n.announce()
 	defer n.update(l, func() {
 		if l.Activity.Tasks, l.Activity.Used = l.Activity.Tasks-1, time.Now(); l.Activity.Tasks == 0 {
-			l.Rank.State = Ready
+			l.Rank.State, l.Activity.Decode = Ready, cmp.Or(l.Activity.Decode, o.DecodeRate) // a short reply ends between two bulletins
 		}
 	})
 	return exchange[engine.Outcome](ctx, l.client, rankURL+"work", w.Task, tell)

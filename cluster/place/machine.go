@@ -20,7 +20,7 @@ type Machine struct {
 	Compute   float64 `json:"compute"`
 	// Paused is the part of the time in which something else has its cores. Ranks that split a layer with it wait then too.
 	Paused float64 `json:"paused,omitzero"`
-	Links     []Link  `json:"links"`
+	Links  []Link  `json:"links"`
 }
 
 // Link is one way from a machine to another.

@@ -93,7 +93,8 @@ func outline(p Plan) string {
 
 func TestPlace(t *testing.T) {
 	a, b, c, d := pc("a", 50, 32), pc("b", 50, 32), pc("c", 50, 32), pc("d", 50, 32)
-	usual := shaped(dense, Settings{})
+	usual, paused := shaped(dense, Settings{}), pc("b", 17, 32)
+	paused.Paused = 0.67
 	for _, tc := range []struct {
 		name     string
 		machines []Machine
@@ -107,6 +108,7 @@ func TestPlace(t *testing.T) {
 		{name: "the faster of two", machines: wire(all(wifi), a, pc("b", 80, 32)), want: "b"},
 		{name: "the one that has the files", machines: wire(all(wifi), pc("a", 50.2, 32), b), terms: Terms{Prefer: map[string]float64{"b": 1}}, want: "b"},
 		{name: "a node behind a slow link", machines: wire(but(tenGigabit, wifi, "b"), a, b, c), want: "tensor a c", why: "240 Mb/s and 3 ms"},
+		{name: "a node that has a third of its cores' time", machines: wire(all(tenGigabit), a, paused), want: "a", why: "takes 67% of its time"},
 		{name: "a node that adds next to nothing", machines: wire(all(tenGigabit), a, b, pc("c", 1, 32)), want: "tensor a b"},
 		{name: "an unmeasured node", machines: wire(all(tenGigabit), a, pc("b", 0, 32)), want: "a", why: "b is left out: its speed has not been measured"},
 		{name: "a node with no link", machines: wire(but(tenGigabit, Link{}, "c"), a, b, c), want: "tensor a b", why: "no working link to a and b"},

@@ -24,7 +24,7 @@ type Launch struct {
 	party      *meet.Party
 	rank, size int
 	transport  string
-	vouched    bool // that all ranks have the same model
+	vouched    bool // that all ranks have the same model, and each its own Options.Memory
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	taken      atomic.Bool // by a model

@@ -96,7 +96,9 @@ func (l *Launch) interview(ctx context.Context, p *planner) (seater, error) {
 			return nil, err
 		}
 		machine := l.party.Machine(rank)
-		if free, known := p.free[machine]; !known || f.Free < free {
+		if free, known := p.free[machine]; l.vouched { // each has been given its own part
+			p.free[machine] += f.Free
+		} else if !known || f.Free < free {
 			p.free[machine] = f.Free
 		}
 		p.network = append(p.network, f.Links)
