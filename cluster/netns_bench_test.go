@@ -47,7 +47,9 @@ func pair(b *testing.B, megabits int, prepare func(first, second *machine)) *lan
 		must(0, os.Symlink(*largeModel, folder+"/model-Q4_0.gguf"))
 	}
 	prepare(l.machines[0], l.machines[1])
-	l.found(l.machines, true)
+	l.machines[0].start()
+	l.machines[1].start(l.machines[0].joinLine()...)
+	time.Sleep(4 * time.Second) // to look at them meanwhile would take their cores
 	l.everywhere("measurements", l.machines, View.measured)
 	return l
 }

@@ -169,7 +169,8 @@ func (g *Gauge) rate() {
 				r.Free = d.Free
 			}
 			r.Bandwidth, r.Compute = steady(d.Bandwidth, r.Bandwidth, deviceNoise), steady(d.Compute, r.Compute, deviceNoise)
-			if d.Rating, d.err, d.sighted = r, nil, time.Now(); !busy {
+			doubtful := r.Paused > 0 && d.Paused == 0 // the next patrol sees whether that lasts
+			if d.Rating, d.err, d.sighted = r, nil, time.Now(); !busy && !doubtful {
 				d.rated = time.Now()
 			}
 		}

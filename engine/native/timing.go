@@ -82,6 +82,8 @@ func (s Seat) measure(ctx context.Context, r *Rating, room int64) error {
 	const passing = 0.3 // less may be another program that came and went
 	if paused := 1 - max(cores, again)/float64(s.Threads); s.onCPU() && paused > passing {
 		r.Paused = min(paused, 0.99)
+	} else if s.onCPU() {
+		r.Bandwidth, r.Compute = r.Bandwidth*max(float64(s.Threads)/cores, 1), r.Compute*max(float64(s.Threads)/again, 1)
 	}
 	return err
 }
