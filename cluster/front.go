@@ -36,7 +36,7 @@ func (n *Node) Use(ctx context.Context, w Wish) (_ *engine.Model, release func()
 		f.users--
 	}
 	s := n.seek(w, false)
-	if _, err = s.choose(ctx, nil); err == nil {
+	if _, err = s.choose(ctx, s.wish, nil); err == nil {
 		err = f.open(ctx, n.Store, s)
 	}
 	if err != nil {

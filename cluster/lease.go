@@ -161,13 +161,16 @@ func (n *Node) release(l *lease, err error) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	delete(n.leases, p.Token)
-	n.noteFailure(Failure{p.ID, p.Model.Name, p.Epoch, p.Token, time.Now(), why})
+	n.noteFailure(Failure{p.ID, p.Model.Name, p.Epoch, p.Token, time.Now(), why, l.Rank.State == Downloading && n.life.Err() == nil}) // one that was cut is shutting down
 	close(l.gone)
 }
 
-// noteFailure keeps the last of each instance. The caller holds the mutex.
+// noteFailure keeps of each instance why its last placement ended, which other nodes may have yet to read, and why it last
+// could not be placed. The caller holds the mutex.
 func (n *Node) noteFailure(f Failure) {
-	kept := slices.DeleteFunc(slices.Clone(n.failures), func(old Failure) bool { return old.Instance == f.Instance })
+	kept := slices.DeleteFunc(slices.Clone(n.failures), func(old Failure) bool {
+		return old.Instance == f.Instance && (old.Token == "") == (f.Token == "")
+	})
 	n.failures = append(kept[max(len(kept)+1-keptFailures, 0):], f)
 	n.announce()
 }

@@ -62,7 +62,8 @@ type Node struct {
 	errands  map[string]context.CancelFunc // downloads that a user asked for, by model
 }
 
-var errStopping = errors.New("the node is stopping")
+// errStopping is a loss, since it may reach another node before that sees this one leave.
+var errStopping error = faultf(kindLost, "the node is stopping")
 
 // Start joins the cluster, and returns without waiting for other nodes. Logs go to the context's logger.
 func Start(ctx context.Context, c Config) (_ *Node, err error) {

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +14,7 @@ import (
 
 	"exoc/cluster/place"
 	"exoc/engine"
+	"exoc/engine/hub"
 	"exoc/engine/native"
 )
 
@@ -98,7 +101,7 @@ func TestLifeOfAnInstance(t *testing.T) {
 		return len(v.Instances) == 2 && v.Instances[0].State == Ready && v.Instances[1].State == Ready
 	})
 	seeker, task := s.nodes[2].seek(w, false), &engine.Task{Prompt: []int32{1}}
-	if a, b := must(seeker.choose(t.Context(), task)), must(seeker.choose(t.Context(), task)); a.ID == b.ID || v.Instances[0].leader() == v.Instances[1].leader() {
+	if a, b := must(seeker.choose(t.Context(), w, task)), must(seeker.choose(t.Context(), w, task)); a.ID == b.ID || v.Instances[0].leader() == v.Instances[1].leader() {
 		t.Errorf("two tasks go to %s and %s, which are on %s and %s", a.ID, b.ID, v.Instances[0].leader(), v.Instances[1].leader())
 	}
 }
@@ -121,13 +124,61 @@ func TestNoRoomIsRefusedWithSizes(t *testing.T) {
 	}
 }
 
-func TestAPipelineFetchesOnlyItsFiles(t *testing.T) {
-	path, s := must(filepath.Abs("../testdata/models/qwen3-f32")), newSite(t, 2)
+func TestWhatNodesFetch(t *testing.T) {
+	path, s := must(filepath.Abs("../testdata/models/qwen3-f32")), newSite(t, 3)
+	owner := s.nodes[0]
+
+	t.Log("a command that is interrupted ends its download")
+	unlock := must(s.nodes[1].Hub().Share(must(hub.AtPath(path, owner.ID())).Listing).TryLock()) // so that it never ends by itself
+	ctx, interrupt := context.WithCancel(t.Context())
+	var command errgroup.Group
+	command.Go(func() error {
+		_, err := owner.loadForVisitor(ctx, request{path, place.Settings{Shards: 3}})
+		return err
+	})
+	s.everywhere("a download", func(v View) bool { return len(v.Instances) == 1 && v.Instances[0].State == Downloading })
+	if interrupt(); !errors.Is(command.Wait(), context.Canceled) || len(owner.View().Instances) > 0 {
+		t.Fatalf("the error is %v, and the instances %+v", command.Wait(), owner.View().Instances)
+	}
+	unlock()
+
+	t.Log("the first stage of a pipeline fetches only its files")
 	alone := must(native.Load(t.Context(), path, native.Options{Threads: 1, KV: "f32"}))
 	defer alone.Close()
-	w := must(s.nodes[0].Wish(t.Context(), path, place.Settings{Split: "pipeline", Shares: []float64{1, 1}, KV: "f32"}, true))
-	s.checkReply(must(alone.Generate(t.Context(), longReply())), s.nodes[1], w, nil)
-	if h := s.nodes[1].Store.Holdings(); len(s.serving(2).Ranks) != 2 || len(h) != 1 || h[0].Have == 0 || h[0].Have >= h[0].Bytes {
-		t.Errorf("the second node has %+v", h)
+	want := must(alone.Generate(t.Context(), longReply()))
+	w := must(owner.Wish(t.Context(), path, place.Settings{Split: "pipeline", Shares: []float64{1, 1}, KV: "f32"}, true))
+	for _, n := range s.nodes[1:] {
+		must(0, n.Store.Remove(t.Context(), w.Model))
+		w.Terms.Nodes = append(w.Terms.Nodes, n.ID())
+	}
+	s.checkReply(want, s.nodes[1], w, nil)
+	first := s.serving(2)
+	if h := s.nodes[s.index(first.leader())].Store.Holdings(); len(h) != 1 || h[0].Have == 0 || h[0].Have >= h[0].Bytes {
+		t.Errorf("its node has %+v", h)
+	}
+
+	t.Log("a reply goes on with the settings that its instance had, whatever its own node would ask for")
+	s.checkReply(want, owner, Wish{Model: w.Model}, func() { must(0, syscall.Kill(first.Ranks[0].Process, syscall.SIGKILL)) })
+	if v := owner.View(); slices.ContainsFunc(v.Instances, func(i Instance) bool { return i.ID != first.ID }) {
+		t.Errorf("there now are %+v", v.Instances)
+	}
+
+	t.Log("a node that cannot store the files is left out")
+	broken := filepath.Join(s.homes[1], "models")
+	must(0, errors.Join(os.RemoveAll(broken), os.WriteFile(broken, nil, 0o600)))
+	if m, err := owner.loadForVisitor(t.Context(), request{tiny, place.Settings{Shards: 3, KV: "f32"}}); err != nil || m.OnlyOn != 2 {
+		t.Fatalf("it is only on %d nodes, with the error %v", m.OnlyOn, err)
+	}
+	must(0, os.Remove(broken))
+
+	t.Log("a command is told of too few nodes, and gets those that come back")
+	s.stop(2)
+	s.formed()
+	r := request{tiny, place.Settings{Shards: 3}}
+	short := must(owner.loadForVisitor(t.Context(), r))
+	s.start(2, 0)
+	s.formed()
+	if whole := must(owner.loadForVisitor(t.Context(), r)); short.OnlyOn != 2 || whole.OnlyOn != 0 {
+		t.Errorf("it is only on %d nodes, and then on %d", short.OnlyOn, whole.OnlyOn)
 	}
 }

@@ -31,14 +31,13 @@ type attempt struct {
 // ensure returns an instance once it serves, and places it if nobody has. That goes on even if the caller leaves.
 func (n *Node) ensure(ctx context.Context, w Wish) error {
 	n.mutex.Lock()
-	a := n.placing[w.ID]
-	var err error
+	a, err := n.placing[w.ID], context.Cause(n.life)
 	if a == nil {
 		a = &attempt{done: make(chan struct{})}
 		n.placing[w.ID] = a
 		err = n.spawn(func() {
 			defer close(a.done)
-			a.err = n.bringUp(n.life, w, func(i Instance) bool { return i.State.Serves() })
+			a.err = n.bringUp(n.life, w, serves)
 			n.mutex.Lock()
 			defer n.mutex.Unlock()
 			delete(n.placing, w.ID)
@@ -55,8 +54,20 @@ func (n *Node) ensure(ctx context.Context, w Wish) error {
 	}
 }
 
+func serves(i Instance) bool { return i.State.Serves() }
+
+// ensureForCommand is ensure, but a download ends when the caller leaves. Whoever else waits for the instance places it again.
+func (n *Node) ensureForCommand(ctx context.Context, w Wish) error {
+	err := n.bringUp(ctx, w, serves)
+	if i, _ := n.View().Instance(w.ID); ctx.Err() != nil && i.Brief && i.State.before(Connecting) {
+		_ = n.stop(n.life, i.Placement, stop{Why: faultf(kindEnded, "its command was interrupted")}) // there is nobody to tell
+	}
+	return err
+}
+
 // bringUp places an instance until it has got far enough, or has failed in a way that would repeat.
 func (n *Node) bringUp(ctx context.Context, w Wish, enough func(Instance) bool) (err error) {
+	var unfetched error // the first
 	for failures := 0; ; {
 		var spare []Instance
 		if spare, err = n.tryOnce(ctx, w, enough); err == nil {
@@ -66,15 +77,23 @@ func (n *Node) bringUp(ctx context.Context, w Wish, enough func(Instance) bool) 
 				continue
 			}
 		}
-		if failures++; !passing(err) || failures == mostAttempts || !sleep(ctx, time.Duration(failures*failures)*100*time.Millisecond) {
+		v, again := n.View(), passing(err)
+		if node := v.unfetchedOn(w.ID, err); node != "" { // its disk may be full, or it may have no way to the hub
+			w.Terms.Without, unfetched = append(w.Terms.Without, node), cmp.Or(unfetched, err)
+			err, again = unfetched, len(w.Terms.Without) < len(v.Live())
+		} else if errors.Is(err, native.ErrNoRoom) {
+			err = cmp.Or(unfetched, err)
+		}
+		if failures++; !again || failures == mostAttempts || !sleep(ctx, time.Duration(failures*failures)*100*time.Millisecond) {
 			break
 		}
 	}
-	if v := n.View(); errors.Is(err, native.ErrNoRoom) && slices.ContainsFunc(v.Instances, func(i Instance) bool { return i.whole && !i.Pinned }) {
+	v := n.View()
+	if unpinned := slices.DeleteFunc(slices.Clone(v.Instances), func(i Instance) bool { return !i.whole || i.Pinned }); errors.Is(err, native.ErrNoRoom) && len(unpinned) > len(n.spare(v)) {
 		err = fmt.Errorf("%w; other models are in use, so it may fit later", err)
 	}
 	if ctx.Err() == nil {
-		epoch := n.View().nextEpoch(w.ID)
+		epoch := v.nextEpoch(w.ID)
 		n.mutex.Lock()
 		defer n.mutex.Unlock()
 		n.noteFailure(Failure{Instance: w.ID, Model: w.Model.Name, Epoch: epoch, At: time.Now(), Fault: faultOf(err)})
@@ -82,7 +101,7 @@ func (n *Node) bringUp(ctx context.Context, w Wish, enough func(Instance) bool) 
 	return err
 }
 
-// tryOnce follows the instance's placement, or makes one. It also returns the instances that could make way, the longest idle first.
+// tryOnce follows the instance's placement, or makes one. It also returns the instances that could make way.
 func (n *Node) tryOnce(ctx context.Context, w Wish, enough func(Instance) bool) (spare []Instance, err error) {
 	// Ranks that are ending still hold their memory, and a placement that is half leased may be of this very instance.
 	v, err := n.awaitAtMost(ctx, leaseLimit+exitLimit, func(v View) bool {
@@ -97,8 +116,10 @@ func (n *Node) tryOnce(ctx context.Context, w Wish, enough func(Instance) bool) 
 		if n.removed(w) {
 			return nil, ErrRemoved
 		}
-		spare = n.spare(v)
-		if p, err = n.propose(ctx, w, len(spare) > 0); err == nil {
+		p, spare, err = n.propose(ctx, w)
+		if now, _ := n.View().Instance(w.ID); now.Token != "" && now.Token != i.Token { // and has the memory that this plan may have lacked
+			return nil, faultf(kindTaken, "it was placed by another node meanwhile")
+		} else if err == nil {
 			err = n.enact(ctx, p)
 		}
 		if err != nil {
@@ -123,7 +144,7 @@ func (n *Node) postMortem(ctx context.Context, p Placement) error {
 	})
 	if err != nil {
 		return err
-	} else if f, failed := v.lastFailure(p.ID); failed && f.Token == p.Token {
+	} else if f, failed := v.failure(func(f Failure) bool { return f.Token == p.Token }); failed {
 		return f.Fault
 	}
 	return cmp.Or(v.objection(Lease{Placement: p}).orNil(), error(faultf(kindLost, "the node %s was lost", v.nameOf(p.leader()))))

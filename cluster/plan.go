@@ -17,26 +17,41 @@ import (
 // measureLimit is how long a plan waits for nodes that are new to measure themselves and their links.
 const measureLimit = 30 * time.Second
 
+const shortWarning = "it runs on fewer nodes than were asked for; exoc plan says why"
+
 // propose plans a placement. On a node that is alone and has no budget the rank does that itself, as it would with no node.
-func (n *Node) propose(ctx context.Context, w Wish, roomy bool) (p Placement, err error) {
+// It returns the instances that could make way, the longest idle first, unless the model would not fit even then.
+func (n *Node) propose(ctx context.Context, w Wish) (p Placement, spare []Instance, err error) {
 	v := n.View()
-	p = Placement{Wish: w, Epoch: v.nextEpoch(w.ID), Token: rand.Text(), Among: len(v.Live()), Roomy: roomy}
-	if p.Among > 1 || w.Pinned || n.config.Options.Memory > 0 {
-		w.Terms.Roomy = roomy
-		p.Plan, err = n.Preview(ctx, w)
-	} else {
+	planned, crowded := len(v.Live()) > 1 || w.Pinned || n.config.Options.Memory > 0, false
+	var model *place.Model
+	if planned {
+		if model, v, err = n.prepare(ctx, w); err != nil {
+			return p, nil, err
+		}
+	}
+	spare = n.spare(v)
+	p = Placement{Wish: w, Epoch: v.nextEpoch(w.ID), Token: rand.Text(), Among: len(v.Live()), Roomy: len(spare) > 0}
+	if p.Terms.Without = nil; !planned {
 		p.Plan = place.Plan{Ranks: []place.Rank{{Node: v.Self, Share: 1}}, Settings: w.Settings}
+	} else if p.Plan, crowded, err = v.planAmong(spare, model, w); err != nil {
+		return p, nil, err
+	} else if crowded {
+		return p, spare, faultf(kindRoom, "other models have the memory that it needs")
 	}
 	if s := &p.Plan.Settings; len(p.Plan.Ranks) == 1 && len(v.Nodes) > 1 { // shards stood for nodes
 		s.Shards, s.Shares, s.Split, s.Stages, s.Transport, s.Payload = 0, nil, "", 0, "", ""
 	}
-	if err == nil && n.config.Options.Trace != "" && p.leader() != v.Self {
+	if p.Plan.Short {
+		n.log.Warn().Str("model", w.Model.Name).Int("nodes", len(p.Plan.Ranks)).Msg(shortWarning)
+	}
+	if n.config.Options.Trace != "" && p.leader() != v.Self {
 		n.log.Warn().Str("model", w.Model.Name).Msgf("it is not traced, since only its first rank can write that; give --trace to the node %s", v.nameOf(p.leader()))
 	}
-	return p, err
+	return p, spare, nil
 }
 
-// Preview returns the plan that an instance would get now.
+// Preview returns the plan that an instance would get now, for which idle ones may have to make way.
 func (n *Node) Preview(ctx context.Context, w Wish) (place.Plan, error) {
 	on, err := n.Previews(ctx, w)
 	if err != nil {
@@ -47,14 +62,43 @@ func (n *Node) Preview(ctx context.Context, w Wish) (place.Plan, error) {
 
 // Previews studies a model once, and returns what gives its plan with any Settings.Shards.
 func (n *Node) Previews(ctx context.Context, w Wish) (func(shards int) (place.Plan, error), error) {
+	model, v, err := n.prepare(ctx, w)
+	spare := n.spare(v)
+	return func(shards int) (place.Plan, error) {
+		plan, _, err := v.planAmong(spare, model.On(shards), w)
+		return plan, err
+	}, err
+}
+
+// prepare returns what a plan is made from.
+func (n *Node) prepare(ctx context.Context, w Wish) (*place.Model, View, error) {
 	model, err := n.study(ctx, w)
 	if err != nil {
-		return nil, err
+		return nil, View{}, err
 	} else if err := n.gauge.Measure(ctx); err != nil && len(n.roster.Live()) == 0 {
-		return nil, err
+		return nil, View{}, err
 	}
 	v, err := n.awaitAtMost(ctx, measureLimit, View.measured)
-	return func(shards int) (place.Plan, error) { return v.plan(model.On(shards), w) }, err
+	return model, v, err
+}
+
+// planAmong plans beside some idle instances, or else in their place, and then says that it is crowded.
+func (v View) planAmong(spare []Instance, model *place.Model, w Wish) (plan place.Plan, crowded bool, err error) {
+	w.Terms.Roomy = len(spare) > 0
+	if plan, err = v.plan(model, w); !w.Terms.Roomy || !errors.Is(err, native.ErrNoRoom) {
+		return plan, false, err
+	}
+	v.Nodes, w.Terms.Roomy = slices.Clone(v.Nodes), false
+	for at := range v.Nodes {
+		m := &v.Nodes[at].Machine
+		for _, i := range spare {
+			r, _ := find(i.Ranks, func(r Rank) bool { return r.Node == m.ID })
+			m.Free += r.Bytes
+		}
+	}
+	plan, err = v.plan(model, w)
+	plan.Why = append(plan.Why, "Models that are idle are unloaded to make room.")
+	return plan, err == nil, err
 }
 
 func (v View) plan(model *place.Model, w Wish) (place.Plan, error) {
@@ -68,6 +112,9 @@ func (v View) plan(model *place.Model, w Wish) (place.Plan, error) {
 			continue
 		} else if m.Version != self.Version { // its rank would be refused
 			away = append(away, m.Machine.Name+" has another version of exoc")
+			continue
+		} else if slices.Contains(w.Terms.Without, m.Machine.ID) {
+			away = append(away, m.Machine.Name+" could not get the files")
 			continue
 		}
 		h, _ := find(m.Holdings, func(h store.Holding) bool { return h.ID == w.Model.ID })
@@ -104,11 +151,11 @@ func (n *Node) study(ctx context.Context, w Wish) (*place.Model, error) {
 	return place.Study(ctx, path, w.Settings)
 }
 
-// measured reports whether every node knows its speed, and has tried its ways to all others.
+// measured reports whether every node knows its speed, and has tried its ways to all others. One that cannot be measured offers no memory.
 func (v View) measured() bool {
 	live := v.Live()
 	return !slices.ContainsFunc(live, func(m Member) bool {
-		return m.Machine.Bandwidth == 0 || slices.ContainsFunc(live, func(other Member) bool {
+		return m.Machine.Bandwidth == 0 && m.Machine.Free > 0 || slices.ContainsFunc(live, func(other Member) bool {
 			return other.Machine.ID != m.Machine.ID && !slices.ContainsFunc(m.Machine.Links, func(l place.Link) bool { return l.To == other.Machine.ID })
 		})
 	})

@@ -96,11 +96,11 @@ func (r *rankProcess) Write(line []byte) (int, error) {
 	return len(line), err
 }
 
-// pulse takes that long, and speaks more often while there is progress to show.
+// pulse takes that long, and speaks more often while it starts, since its node learns only so that a follower has loaded.
 func (r *rankProcess) pulse() {
-	const often = pulse / 5
+	const often = pulse / 10
 	for left := pulse; left > 0; left -= often {
-		if r.enter("") != Loading {
+		if !r.enter("").before(WarmingUp) {
 			time.Sleep(left)
 			return
 		}

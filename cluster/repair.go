@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -55,12 +56,22 @@ func (r *repair) due(v View, i Instance) bool {
 	if situation := v.situation(i.ID); situation != r.situation || i.State.Serves() && time.Since(r.last) > steadyAfter {
 		r.situation, r.attempts = situation, 0
 	}
-	regrows := i.State == Ready && i.Plan.Short && len(v.Live()) > i.Among && time.Since(i.Used) > regrowAfter
+	regrows := v.outgrows(i) && time.Since(i.Used) > regrowAfter
 	if i.Token != "" && !regrows || r.attempts == mostAttempts || r.attempts > 0 && i.State == Failed {
 		return false
 	}
 	r.attempts, r.last = r.attempts+1, time.Now()
 	return true
+}
+
+// outgrows reports whether an idle instance is short of nodes, and more have come.
+func (v View) outgrows(i Instance) bool {
+	return i.State == Ready && i.Plan.Short && len(v.Live()) > i.Among
+}
+
+// regrow ends such an instance, unless it is in use, so that it can be placed again.
+func (n *Node) regrow(ctx context.Context, i Instance) error {
+	return n.stop(ctx, i.Placement, stop{Why: faultf(kindEnded, "it moves to the nodes that have come"), IfIdle: true})
 }
 
 // situation changes when nodes come or go, or other instances do.
@@ -82,7 +93,7 @@ func (r *repair) run(n *Node, i Instance) {
 	defer r.underWay.Store(false)
 	err := n.Settle(n.life)
 	if err == nil && i.Token != "" {
-		err = n.stop(n.life, i.Placement, stop{Why: faultf(kindEnded, "it moves to the nodes that have come"), IfIdle: true})
+		err = n.regrow(n.life, i)
 	}
 	if err == nil {
 		err = n.ensure(n.life, i.Wish)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -56,6 +57,18 @@ func (n *Node) own(err error) error {
 		return err
 	}
 	return fmt.Errorf("on the node %s: %w", n.roster.Self().Name, err)
+}
+
+var rankWords = regexp.MustCompile(`\brank \d+`)
+
+// nameRanks adds to a rank's message the nodes of those that it speaks of, since it often blames another.
+func (v View) nameRanks(p Placement, message string) string {
+	return rankWords.ReplaceAllStringFunc(message, func(words string) string {
+		if rank, err := strconv.Atoi(words[len("rank "):]); err == nil && rank < len(p.Plan.Ranks) && len(p.Plan.Ranks) > 1 {
+			words += " (on " + v.nameOf(p.Plan.Ranks[rank].Node) + ")"
+		}
+		return words
+	})
 }
 
 // assign gets the rank's files, and waits until all other ranks have theirs.
@@ -219,7 +232,7 @@ func (w *watch) progress() float64 {
 func (w *watch) take(b bulletin) (err error) {
 	n, l, p := w.n, w.l, w.l.Placement
 	if b.Fault != nil {
-		return b.Fault
+		return faultf(b.Fault.Kind, "%s", n.View().nameRanks(p, b.Fault.Message))
 	} else if b.Log != nil {
 		level, _ := zerolog.ParseLevel(fmt.Sprint(b.Log[zerolog.LevelFieldName])) // zerolog wrote it
 		delete(b.Log, zerolog.LevelFieldName)

@@ -24,6 +24,8 @@ type seeker struct {
 	wish Wish
 	// exact takes only an instance with the wish's settings.
 	exact bool
+	// ensure is the node's, or one like it.
+	ensure func(context.Context, Wish) error
 
 	mutex    sync.Mutex
 	capacity engine.Capacity
@@ -35,7 +37,7 @@ func (n *Node) seek(w Wish, exact bool) *seeker {
 	text, _ := json.Marshal([]any{w.Model.ID, w.Drafter.ID, w.Settings, w.Terms}) // they are plain data
 	sum := sha256.Sum256(text)
 	w.ID = uuid.UUID(sum[:16]).String()
-	return &seeker{n: n, wish: w, exact: exact, tasks: map[string]int{}}
+	return &seeker{n: n, wish: w, exact: exact, ensure: n.ensure, tasks: map[string]int{}}
 }
 
 func (s *seeker) suits(i Instance) bool {
@@ -43,13 +45,14 @@ func (s *seeker) suits(i Instance) bool {
 }
 
 // choose returns the instance with the fewest tasks. Among equals the start of the prompt decides, so a chat finds its cache again.
-func (s *seeker) choose(ctx context.Context, t *engine.Task) (Instance, error) {
+// If none suits, it places one by a wish.
+func (s *seeker) choose(ctx context.Context, lacking Wish, t *engine.Task) (Instance, error) {
 	for range mostAttempts {
 		suited := slices.DeleteFunc(slices.Clone(s.n.View().Instances), func(i Instance) bool { return !s.suits(i) })
 		if serving := slices.DeleteFunc(slices.Clone(suited), func(i Instance) bool { return !i.State.Serves() }); len(serving) > 0 {
 			return s.take(serving, t), nil
 		}
-		wish := s.wish
+		wish := lacking
 		if len(suited) > 0 {
 			wish = slices.MaxFunc(suited, func(a, b Instance) int {
 				return cmp.Or(compareFlags(a.whole, b.whole), compareFlags(a.Pinned, b.Pinned))
@@ -57,7 +60,7 @@ func (s *seeker) choose(ctx context.Context, t *engine.Task) (Instance, error) {
 		}
 		if err := s.n.Settle(ctx); err != nil {
 			return Instance{}, err
-		} else if err := s.n.ensure(ctx, wish); err != nil {
+		} else if err := s.ensure(ctx, wish); err != nil {
 			return Instance{}, err
 		}
 	}
@@ -67,6 +70,11 @@ func (s *seeker) choose(ctx context.Context, t *engine.Task) (Instance, error) {
 // take counts any task against the instance that it returns.
 func (s *seeker) take(serving []Instance, t *engine.Task) Instance {
 	const telling = 256 // tokens
+	// A command's flags, such as a coarser format, are not for others, so its instance is no replica.
+	borrowed := func(i Instance) bool { return i.Brief && !reflect.DeepEqual(i.Settings, s.wish.Settings) }
+	if replicas := slices.DeleteFunc(slices.Clone(serving), borrowed); len(replicas) > 0 {
+		serving = replicas
+	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.capacity = slices.MaxFunc(serving, func(a, b Instance) int { return cmp.Compare(a.Capacity.Context, b.Capacity.Context) }).Capacity
@@ -103,8 +111,8 @@ func (s *seeker) send(ctx context.Context, i Instance, t engine.Task, tell func(
 func (s *seeker) Work(ctx context.Context, t engine.Task, tell func(engine.Event) error) (o engine.Outcome, err error) {
 	var seen engine.Event
 	var loss error
-	for attempts := 1; ; attempts++ {
-		i, err := s.chooseAloud(ctx, &t, func() error { return tell(seen) })
+	for attempts, lacking := 1, s.wish; ; attempts++ {
+		i, err := s.chooseAloud(ctx, lacking, &t, func() error { return tell(seen) })
 		if err != nil {
 			return engine.Outcome{Last: seen}, afterLoss(loss, err)
 		}
@@ -128,17 +136,19 @@ func (s *seeker) Work(ctx context.Context, t engine.Task, tell func(engine.Event
 			return o, loss
 		} else if attempts == mostAttempts {
 			return o, fmt.Errorf("the reply got no further in %d attempts; the last time: %w", mostAttempts, loss)
+		} else if !errors.Is(loss, ErrRemoved) && !i.Pinned { // it may fit only with the settings that it had
+			lacking = i.Wish
 		}
 		s.n.log.Warn().Str("model", i.Model.Name).Int("tokens", len(t.Said)).Str("why", loss.Error()).Msg("a reply goes on elsewhere")
 	}
 }
 
 // chooseAloud has the caller keep its client from giving up while the model loads.
-func (s *seeker) chooseAloud(ctx context.Context, t *engine.Task, speak func() error) (Instance, error) {
+func (s *seeker) chooseAloud(ctx context.Context, lacking Wish, t *engine.Task, speak func() error) (Instance, error) {
 	const quiet = 5 * time.Second
 	for {
 		bound, cancel := context.WithTimeoutCause(ctx, quiet, errQuiet)
-		i, err := s.choose(bound, t)
+		i, err := s.choose(bound, lacking, t)
 		if cancel(); !errors.Is(err, errQuiet) {
 			return i, err
 		} else if t.Embed {

@@ -112,6 +112,8 @@ type Failure struct {
 	Token    string    `json:"token"`
 	At       time.Time `json:"at"`
 	Fault    *Fault    `json:"fault"`
+	// Unfetched says that the node which reports it could not get its rank's files.
+	Unfetched bool `json:"unfetched,omitzero"`
 }
 
 // Report is all on which a node is the authority.
@@ -176,7 +178,7 @@ func newView(self string, nodes []Member, pinned []Wish) View {
 		if _, known := v.Instance(i.ID); known {
 			return
 		}
-		if f, failed := v.lastFailure(i.ID); failed && f.Fault.Kind != kindEnded {
+		if f, failed := v.lastFailure(i.ID); failed && f.Fault.Kind != kindEnded && f.Fault.Kind != kindRemoved {
 			if i.Problem = f.Fault.Message; i.Token == "" && f.Token == "" {
 				i.State = Failed
 			}
@@ -264,16 +266,28 @@ func (v View) nameOf(node string) string {
 	return cmp.Or(m.Machine.Name, node)
 }
 
-// lastFailure prefers, among the nodes of one placement, the one whose fault it was.
-func (v View) lastFailure(instance string) (last Failure, found bool) {
+func (v View) lastFailure(instance string) (Failure, bool) {
+	return v.failure(func(f Failure) bool { return f.Instance == instance })
+}
+
+// failure returns the last of some. Among the nodes of one placement, it prefers the one whose fault it was.
+func (v View) failure(is func(Failure) bool) (last Failure, found bool) {
 	for _, m := range v.Nodes {
 		for _, f := range m.Failures {
-			if f.Instance == instance && (!found || cmp.Or(cmp.Compare(f.Epoch, last.Epoch), cmp.Compare(f.Fault.weight(), last.Fault.weight())) > 0) {
+			if is(f) && (!found || cmp.Or(cmp.Compare(f.Epoch, last.Epoch), cmp.Compare(f.Fault.weight(), last.Fault.weight())) > 0) {
 				last, found = f, true
 			}
 		}
 	}
 	return last, found
+}
+
+// unfetchedOn returns the node that could not get an instance's files, if that is what an error says, or else "".
+func (v View) unfetchedOn(instance string, err error) string {
+	m, _ := find(v.Nodes, func(m Member) bool {
+		return slices.ContainsFunc(m.Failures, func(f Failure) bool { return f.Instance == instance && f.Unfetched && f.Fault.Message == err.Error() })
+	})
+	return m.Machine.ID
 }
 
 // nextEpoch is above all that are known. It follows the clock, so that it also passes those of nodes that are away.

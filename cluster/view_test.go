@@ -66,6 +66,13 @@ func TestWhichRanksStand(t *testing.T) {
 	}
 }
 
+func TestRanksAreNamedByTheirNodes(t *testing.T) {
+	v := viewOf(map[string]string{"x1": "ba"}, "a:x1=ready", "b:x1=ready")
+	if got := v.nameRanks(v.Instances[0].Placement, "rank 0 is silent, as rank 1 and rank 12 hear"); got != "rank 0 (on b) is silent, as rank 1 (on a) and rank 12 hear" {
+		t.Error(got)
+	}
+}
+
 func TestLedgersAgreeInAnyOrder(t *testing.T) {
 	now := time.Now().UnixMilli()
 	rapid.Check(t, func(t *rapid.T) {

@@ -2,8 +2,12 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"reflect"
+
+	"github.com/rs/zerolog"
 
 	"exoc/cluster/members"
 	"exoc/cluster/place"
@@ -36,6 +40,8 @@ type visitorModel struct {
 	Exact    bool
 	Path     string
 	Capacity engine.Capacity
+	// OnlyOn is how many nodes it has, if more were asked for.
+	OnlyOn int
 }
 
 type visitorWork struct {
@@ -69,10 +75,18 @@ func (n *Node) loadForVisitor(ctx context.Context, r request) (m visitorModel, e
 	}
 	m.Wish.Brief = true
 	s := n.seek(m.Wish, m.Exact)
-	if _, err = s.choose(ctx, nil); err == nil {
+	s.ensure = n.ensureForCommand
+	v := n.View()
+	if i, _ := v.Instance(s.wish.ID); v.outgrows(i) {
+		_ = n.regrow(ctx, i) // one that is in use will do as it is
+	}
+	i, err := s.choose(ctx, s.wish, nil)
+	if err == nil {
 		m.Path, err = n.Store.Outline(ctx, m.Wish.Model)
 	}
-	m.Capacity = s.Capacity()
+	if m.Capacity = s.Capacity(); m.Exact && i.Plan.Short {
+		m.OnlyOn = len(i.Ranks)
+	}
 	return m, err
 }
 
@@ -89,7 +103,11 @@ func Visit(ctx context.Context, dir string) (*Visitor, error) {
 }
 
 func visit[Out any](ctx context.Context, v *Visitor, route string, in any, tell func(engine.Event) error) (Out, error) {
-	return exchange[Out](ctx, v.client, urlOf("node", "visit/"+route), in, tell)
+	out, err := exchange[Out](ctx, v.client, urlOf("node", "visit/"+route), in, tell)
+	if errors.As(err, new(brokenError)) {
+		err = fmt.Errorf("this machine's node has stopped (%w); start exoc serve again", err)
+	}
+	return out, err
 }
 
 // View returns the node's.
@@ -112,6 +130,8 @@ func (v *Visitor) Load(ctx context.Context, name string, s place.Settings) (*eng
 	m, err := visit[visitorModel](ctx, v, "load", request{name, s}, nil)
 	if err != nil {
 		return nil, err
+	} else if m.OnlyOn > 0 {
+		zerolog.Ctx(ctx).Warn().Int("nodes", m.OnlyOn).Msg(shortWarning)
 	}
 	return openFront(m.Path, visitorWorker{v, m})
 }

@@ -48,6 +48,9 @@ func readLines[T any](r io.Reader, take func(T) error) error {
 
 var errLastLine = errors.New("that was the last line")
 
+// brokenError is the loss of the connection itself, and not one of which the other end tells.
+type brokenError struct{ *Fault }
+
 // receiveLines makes a request. Unless take ends it, its error is ErrLost, or else the context's.
 func receiveLines[T any](ctx context.Context, client *http.Client, method, url string, request any, take func(T) error) error {
 	body, err := json.Marshal(request, wire)
@@ -79,7 +82,7 @@ func receiveLines[T any](ctx context.Context, client *http.Client, method, url s
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	}
-	return faultf(kindLost, "the connection broke: %v", err)
+	return brokenError{faultf(kindLost, "the connection broke: %v", err)}
 }
 
 // line is an event of a task, or else the last of a reply.

@@ -199,7 +199,7 @@ func (m *NodeModels) held() (all []store.Holding) {
 
 // withoutPaths also drops the folders in which nodes gather a model's files.
 func (m *NodeModels) withoutPaths(message string) string {
-	return storeFolders.ReplaceAllString(pathsAsNames(message, m.held()...), "")
+	return pathsAsNames(storeFolders.ReplaceAllString(message, ""), m.held()...)
 }
 
 var storeFolders = regexp.MustCompile(`/[^:"]*/cluster/files/[^/]+/(view|outline)/?`)

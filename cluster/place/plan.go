@@ -32,6 +32,8 @@ type Terms struct {
 	LeastNodes int      `json:"least_nodes,omitzero"`
 	// Roomy refuses a plan sooner than shrink a default context below 32,768.
 	Roomy bool `json:"-"`
+	// Without has the IDs of nodes that whoever gathers the machines is to leave out.
+	Without []string `json:"-"`
 	// Prefer orders machines that are otherwise as good, such as by the bytes of the model that they have.
 	Prefer map[string]float64 `json:"-"`
 }
