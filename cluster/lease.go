@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/rs/zerolog"
 
 	"exoc/cluster/place"
 	"exoc/engine"
@@ -153,11 +154,11 @@ func (n *Node) release(l *lease, err error) {
 		_ = l.door.Close() // it may be closed already
 	}
 	p, why := l.Placement, faultOf(context.Cause(l.life))
-	event := n.log.Warn()
+	level := zerolog.WarnLevel
 	if errors.Is(why, ErrEnded) || errors.Is(why, ErrRemoved) || n.life.Err() != nil {
-		event = n.log.Info()
+		level = zerolog.InfoLevel
 	}
-	event.Str("model", p.Model.Name).Str("why", why.Message).Msg("unloaded")
+	n.log.WithLevel(level).Str("model", p.Model.Name).Str("why", why.Message).Msg("unloaded")
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	delete(n.leases, p.Token)

@@ -120,17 +120,19 @@ func (m *machine) joinLine() (words []string) {
 	return words
 }
 
-func (m *machine) request(method, path, body string) (*http.Response, error) {
-	return m.web.Do(must(http.NewRequestWithContext(m.Context(), method, "http://127.0.0.1:52415"+path, strings.NewReader(body))))
+func (m *machine) request(method, path, body string) (status int, reply io.ReadCloser) {
+	r, err := m.web.Do(must(http.NewRequestWithContext(m.Context(), method, "http://127.0.0.1:52415"+path, strings.NewReader(body)))) //nolint:bodyclose // The caller does.
+	must(0, err)
+	return r.StatusCode, r.Body
 }
 
 func (m *machine) call(method, path, body string) string {
 	m.Helper()
-	r := must(m.request(method, path, body))
-	defer r.Body.Close()
-	text := string(must(io.ReadAll(r.Body)))
-	if r.StatusCode != http.StatusOK {
-		m.Fatalf("m%d: %s %s gives %s: %s", m.number, method, path, r.Status, text)
+	status, reply := m.request(method, path, body)
+	defer reply.Close()
+	text := string(must(io.ReadAll(reply)))
+	if status != http.StatusOK {
+		m.Fatalf("m%d: %s %s gives %d: %s", m.number, method, path, status, text)
 	}
 	return text
 }
@@ -189,10 +191,10 @@ func (m *machine) process() *process.Process {
 
 // stream returns a completion's text, and its error if it ends with one. It does something after the first text.
 func (m *machine) stream(meanwhile func()) (text, complaint string) {
-	r := must(m.request(http.MethodPost, "/v1/completions", `{"model": "llama-f32", "prompt": "Once upon a time", "stream": true,
-		"max_tokens": 480, "seed": 3, "temperature": 0.8, "frequency_penalty": 0.1, "logit_bias": {"0": -100, "1": -100, "2": -100}}`))
-	defer r.Body.Close()
-	for lines := bufio.NewScanner(r.Body); lines.Scan(); {
+	_, reply := m.request(http.MethodPost, "/v1/completions", `{"model": "llama-f32", "prompt": "Once upon a time", "stream": true,
+		"max_tokens": 480, "seed": 3, "temperature": 0.8, "frequency_penalty": 0.1, "logit_bias": {"0": -100, "1": -100, "2": -100}}`)
+	defer reply.Close()
+	for lines := bufio.NewScanner(reply); lines.Scan(); {
 		var chunk struct {
 			Choices []struct{ Text string }
 			Error   struct{ Message string }

@@ -126,7 +126,7 @@ func (n *Node) tryOnce(ctx context.Context, w Wish, enough func(Instance) bool) 
 			return spare, err
 		}
 	}
-	v, err = n.await(ctx, func(v View) bool {
+	_, err = n.await(ctx, func(v View) bool {
 		i, _ = v.placement(p.Token)
 		return !i.whole || enough(i)
 	})

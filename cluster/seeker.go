@@ -165,7 +165,7 @@ func afterLoss(loss, err error) error {
 	if loss == nil || err == nil {
 		return err
 	}
-	return fmt.Errorf("%v, and the reply cannot go on: %w", loss, err)
+	return fmt.Errorf("%s, and the reply cannot go on: %w", loss.Error(), err)
 }
 
 func (s *seeker) expect(c engine.Capacity) {
