@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -68,6 +69,25 @@ func TestRoomForOneInstance(t *testing.T) {
 		if err := n.ensure(t.Context(), w); !passing(faultOf(err)) {
 			t.Errorf("it says %v", err)
 		}
+	}
+}
+
+func TestTheLedgerIsReportedOnlyWhenItChanges(t *testing.T) {
+	n := newSite(t, 1).nodes[0]
+	server := httptest.NewServer(n.handler())
+	defer server.Close()
+	must(0, n.Note("a", 1))
+	var sizes []int
+	must(0, receiveLines(t.Context(), server.Client(), http.MethodGet, server.URL+"/reports", nil, func(r Report) error {
+		if sizes = append(sizes, len(r.Ledger)); len(r.Ledger) == 2 {
+			return errLastLine
+		} else if n.announce(); len(sizes) == 2 {
+			return n.Note("b", 1)
+		}
+		return nil
+	}))
+	if sizes[0] != 1 || sizes[1] != 0 {
+		t.Errorf("reports have %v entries", sizes)
 	}
 }
 

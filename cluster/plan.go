@@ -23,8 +23,9 @@ const shortWarning = "it runs on fewer nodes than were asked for; exoc plan says
 // It returns the instances that could make way, the longest idle first, unless the model would not fit even then.
 func (n *Node) propose(ctx context.Context, w Wish) (p Placement, spare []Instance, err error) {
 	v := n.View()
-	planned, crowded := len(v.Live()) > 1 || w.Pinned || n.config.Options.Memory > 0, false
+	planned := len(v.Live()) > 1 || w.Pinned || n.config.Options.Memory > 0
 	var model *place.Model
+	var crowded bool
 	if planned {
 		if model, v, err = n.prepare(ctx, w); err != nil {
 			return p, nil, err

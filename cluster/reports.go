@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -43,9 +44,16 @@ func (n *Node) report() Report {
 }
 
 func (n *Node) streamReports(w http.ResponseWriter, r *http.Request) {
+	var sent entries
 	for {
 		news := n.news.next()
-		if sendLine(w, n.report()) != nil || !sleep(r.Context(), reportGap) {
+		report := n.report()
+		if maps.EqualFunc(report.Ledger, sent, func(a, b entry) bool { return a.Time == b.Time && a.Writer == b.Writer }) {
+			report.Ledger = nil // it has months of deletions, and seldom changes
+		} else {
+			sent = report.Ledger
+		}
+		if sendLine(w, report) != nil || !sleep(r.Context(), reportGap) {
 			return
 		}
 		select {

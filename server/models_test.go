@@ -111,6 +111,14 @@ func TestADamagedModelFailsWithoutItsPath(t *testing.T) {
 	}
 }
 
+func TestANodesFolderIsHiddenEvenBesideAModel(t *testing.T) {
+	s := serveShelf(t, "")
+	beside := filepath.Join(filepath.Dir(s.Node.Store.Holdings()[0].Path), "home/cluster/files/id/view/config.json")
+	if got := s.Models.withoutPaths("load a: " + beside + ": damaged"); got != "load a: config.json: damaged" {
+		t.Error(got)
+	}
+}
+
 func TestALaunchHasOnlyItsModel(t *testing.T) {
 	h := shelf(t)
 	s := setUp{model: shelved("b"), options: native.Options{Hub: h, Threads: 1}}.start(t)
