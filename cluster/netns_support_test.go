@@ -53,9 +53,10 @@ func newLAN(t testing.TB, size int) *lan {
 		}}
 		l.machines = append(l.machines, m)
 		t.Cleanup(func() {
+			left := m.processes()
 			if m.kill(); t.Failed() {
 				log, _ := os.ReadFile(filepath.Join(m.home, "log"))
-				t.Logf("m%d:\n%s", i, log[max(len(log)-6000, 0):])
+				t.Logf("m%d, with the processes %q:\n%s", i, left, log[max(len(log)-6000, 0):])
 			}
 		})
 	}

@@ -14,8 +14,9 @@ import (
 	"exoc/engine/native"
 )
 
-// measureLimit is how long a plan waits for nodes that are new to measure themselves and their links.
-const measureLimit = 30 * time.Second
+// A plan waits for figures until measureLimit after a node has come, and otherwise for remeasureLimit. Two nodes that
+// cannot reach each other never have theirs.
+const measureLimit, remeasureLimit = 30 * time.Second, time.Second
 
 const shortWarning = "it runs on fewer nodes than were asked for; exoc plan says why"
 
@@ -79,7 +80,7 @@ func (n *Node) prepare(ctx context.Context, w Wish) (*place.Model, View, error) 
 	} else if err := n.gauge.Measure(ctx); err != nil && len(n.roster.Live()) == 0 {
 		return nil, View{}, err
 	}
-	v, err := n.awaitAtMost(ctx, measureLimit, View.measured)
+	v, err := n.awaitAtMost(ctx, max(measureLimit-time.Since(n.lastArrival()), remeasureLimit), View.measured)
 	return model, v, err
 }
 

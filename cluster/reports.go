@@ -20,6 +20,7 @@ const reportGap = 20 * time.Millisecond
 // peer is another node, for one of its lives.
 type peer struct {
 	members.Member
+	came   time.Time
 	report Report
 	heard  time.Time // zero until its first report
 }
@@ -78,10 +79,21 @@ func (n *Node) followPeers() {
 		if p := n.peers[m.ID]; p != nil {
 			p.Member = m
 		} else if m.Life.Err() == nil {
-			n.peers[m.ID] = &peer{Member: m}
+			n.peers[m.ID] = &peer{Member: m, came: time.Now()}
 			_ = n.spawn(func() { n.follow(m) }) // a node that stops has no use for reports
 		}
 	}
+}
+
+func (n *Node) lastArrival() (last time.Time) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	for _, p := range n.peers {
+		if p.came.After(last) {
+			last = p.came
+		}
+	}
+	return last
 }
 
 func (n *Node) follow(m members.Member) {

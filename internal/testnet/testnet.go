@@ -5,6 +5,7 @@ package testnet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -57,19 +58,21 @@ func Shape(t testing.TB, name, device string, megabits, burstKB int) {
 
 // Dial connects to an IP address from within a namespace.
 func Dial(ctx context.Context, name, address string) (conn net.Conn, err error) {
-	namespace, err := os.Open("/run/netns/" + name)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {
 		return nil, err
 	}
-	defer namespace.Close()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // and never unlocked, so the thread ends here
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
-		}
-	}()
-	<-done
-	return conn, err
+	defer home.Close()
+	away, err := os.Open("/run/netns/" + name)
+	if err != nil {
+		return nil, err
+	}
+	defer away.Close()
+	if err := unix.Setns(int(away.Fd()), unix.CLONE_NEWNET); err != nil {
+		return nil, err
+	}
+	conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
+	return conn, errors.Join(err, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET))
 }
