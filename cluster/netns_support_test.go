@@ -122,7 +122,7 @@ func (m *machine) joinLine() (words []string) {
 }
 
 func (m *machine) request(method, path, body string) (status int, reply io.ReadCloser) {
-	r, err := m.web.Do(must(http.NewRequestWithContext(m.Context(), method, "http://127.0.0.1:52415"+path, strings.NewReader(body)))) //nolint:bodyclose // The caller does.
+	r, err := m.web.Do(must(http.NewRequestWithContext(m.Context(), method, "http://127.0.0.1:52415"+path, strings.NewReader(body))))
 	must(0, err)
 	return r.StatusCode, r.Body
 }
