@@ -18,7 +18,7 @@ enum {
     SHARED_ROWS = 16, // the largest step whose sections may go to different threads
     PRIVATE_ROWS = 2, // the largest step whose product inputs each thread prepares for itself
     MAX_EXPERTS = 1024,
-    MAX_CHOSEN = 16,
+    MAX_CHOSEN = 24,
     MAX_GROUPS = 32,
     MAX_LATENT = 512 + 64, // numbers of a position, with its key
     LATENT_GROUP = 64,     // of those, under one scale

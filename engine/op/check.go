@@ -18,13 +18,16 @@ func (p *Program) Check(l Limits) error {
 	}
 	for _, h := range p.Caches {
 		if h.Queries < 0 || h.Phase < 0 || h.Phase >= h.Group || h.Size < 1 || h.Size > MaxHeadSize ||
-			!fitsInt32(h.Window) || h.Gates != 0 && h.Gates != 1 && h.Gates != h.Size || !h.Deal.fits(l) || h.Deal.Ranks > 0 && h.Window > 0 {
+			!fitsInt32(h.Window) || h.Gates != 0 && h.Gates != 1 && h.Gates != h.Size || !h.Deal.fits(l, h.Deal.Stride()) || h.Deal.Ratio != 0 ||
+			h.Deal.Ranks > 0 && h.Window > 0 {
 			return fmt.Errorf("program: bad heads %+v; a head holds at most %d numbers", h, MaxHeadSize)
 		}
 	}
-	if slices.ContainsFunc(p.Latents, func(latent Latent) bool { return latent.check() != nil || !latent.Deal.fits(l) }) ||
+	if slices.ContainsFunc(p.Latents, func(latent Latent) bool { return !latent.fit(l) }) ||
+		slices.ContainsFunc(p.Indexes, func(index Index) bool { return !index.fit(l) }) ||
+		slices.ContainsFunc(p.Pools, func(pooling Pooling) bool { return !pooling.fit() }) ||
 		slices.ContainsFunc(p.States, func(floats int) bool { return !fitsInt32(floats) }) {
-		return fmt.Errorf("program: bad latents %+v or states %v", p.Latents, p.States)
+		return fmt.Errorf("program: bad latents %+v, indexes %+v, pools %+v or states %v", p.Latents, p.Indexes, p.Pools, p.States)
 	}
 	routes := routes{}
 	for i, o := range p.Ops {
@@ -66,7 +69,7 @@ func (r routes) follow(o Op) bool {
 
 // CheckHost returns an error if the program Borrows what its host, which may be nil, does not have.
 func (p *Program) CheckHost(l Limits, host *Program, hosts Limits) error {
-	if p.Borrows && (host == nil || !slices.Equal(p.Caches, host.Caches) || len(p.Latents) > 0 || l != hosts) {
+	if p.Borrows && (host == nil || !slices.Equal(p.Caches, host.Caches) || len(p.Latents)+len(p.Indexes)+len(p.Pools) > 0 || l != hosts) {
 		return errors.New("program: it borrows caches that no host has")
 	}
 	return nil
@@ -164,7 +167,7 @@ func (o Product) check(*Program) error {
 		}
 		width += rows
 	}
-	return require(o.Finish <= Gated, len(o.Linears) > 0, len(o.Linears) <= MaxLinears, o.Finish == Gated || width == o.Out.Width,
+	return require(o.Finish <= Gated || o.Finish == Squared && len(o.Linears) == 1, len(o.Linears) > 0, len(o.Linears) <= MaxLinears, o.Finish == Gated || width == o.Out.Width,
 		optional(o.Norm.Weight, o.In.Width), apart(o))
 }
 
@@ -179,7 +182,7 @@ func (o Squares) check(*Program) error {
 }
 
 func (o Angles) check(*Program) error {
-	return require(o.Out.Width == 2*len(o.Frequencies), !o.Out.Drawn)
+	return require(o.Out.Width == 2*len(o.Frequencies), !o.Out.Drawn, fitsInt32(o.Lag))
 }
 
 func (o Rotate) check(p *Program) error {
@@ -191,16 +194,21 @@ func (o Rotate) check(p *Program) error {
 	width := h.Width()
 	if o.NoQueries {
 		width = 2 * h.KV() * h.Size
+	} else if o.NoKeys {
+		width = h.Queries * h.Size
 	}
-	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == width, o.Angles.Width <= h.Size, o.Angles.Width%2 == 0,
+	return require(ok, !o.NoKeys || !o.NoQueries && o.MeanSquares.Width == 0, apart(o), !o.QKV.Drawn, o.QKV.Width == width, o.Angles.Width <= h.Size, o.Angles.Width%2 == 0,
 		normed, optional(o.ValueNorm.Weight, h.Size), fitsInt32(o.GrowthPeriod), o.Growth == 0 || o.GrowthPeriod > 0)
 }
 
 func (o Attend) check(p *Program) error {
 	h, ok := at(p.Caches, o.Cache)
-	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == h.Width(), o.Out.Width == h.Queries*h.Size, optional(o.Sinks, h.Queries),
-		h.Deal.weighed(o.Masses, h.Queries), o.Sinks == nil || h.Deal.Turn == 0)
+	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == h.Width() || o.QKV.Width == o.Out.Width && h.Gates == 0,
+		o.Out.Width == h.Queries*h.Size, optional(o.Sinks, h.Queries), h.Deal.weighed(o.Masses, h.Queries), o.Sinks == nil || h.Deal.Turn == 0,
+		o.Picks.Width == 0 || h.Window == 0 && !o.Ahead && h.KV() > 0 && o.Picks.Width%h.KV() == 0 && o.Picks.Width/h.KV() <= MaxPicks && isBlock(o.Block))
 }
+
+func (o Place) check(p *Program) error { return Select{In: o.Out, Out: o.In}.check(p) }
 
 func (o Select) check(*Program) error {
 	return require(o.In.Width == o.Out.Width, o.In.Buffer != o.Out.Buffer, !o.In.Drawn, o.Out.Drawn)

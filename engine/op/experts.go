@@ -5,7 +5,7 @@ import "errors"
 // Limits on a layer of experts.
 const (
 	MaxExperts = 1024
-	MaxChosen  = 16
+	MaxChosen  = 24
 	MaxGroups  = 32
 	// StackUnit divides the rows of each matrix in a stack, so that no device's panel holds rows of two.
 	StackUnit = 32
@@ -18,6 +18,10 @@ type Route struct {
 	// Sigmoid scores each logit by itself, and ranks by score plus Bias. Otherwise scores are a softmax, and rank as the logits do.
 	Sigmoid bool
 	Bias    []float32
+	// Rooted puts sqrt(softplus(logit)) in the place of that sigmoid.
+	Rooted bool
+	// Given, unless its width is 0, has as many numbers as are chosen. Experts rank by whether theirs is among them.
+	Given Value
 	// With Groups, the choice is within the KeptGroups whose two best experts rank highest together.
 	Groups, KeptGroups int
 	// A weight is a score, divided by the sum of the chosen ones (and 1e-20) with Renormalize, times its expert's gain.
@@ -36,8 +40,8 @@ type Routing struct {
 // Chosen returns how many experts each row has.
 func (r Routing) Chosen() int { return r.Routes.Width / 2 }
 
-// ExpertsIn is a Gated Product for each choice of each row. Out has the results side by side, with anything for those
-// passed over. Gate and Up are stacks: the matrices of the Own experts, one below the other.
+// ExpertsIn is a Gated Product for each choice of each row, or with no Gate a Squared one. Out has the results side by side,
+// with anything for those passed over. Gate and Up are stacks: the matrices of the Own experts, one below the other.
 type ExpertsIn struct {
 	Routing
 	In         Value
@@ -45,6 +49,15 @@ type ExpertsIn struct {
 	Gate, Up   Linear
 	Activation Activation
 	Out        Value
+}
+
+// Product returns what is done for each choice, with the stacks in the place of its matrices.
+func (o ExpertsIn) Product() Product {
+	p := Product{In: o.In, Norm: o.Norm, Linears: []Linear{o.Gate, o.Up}, Finish: Gated, Activation: o.Activation, Out: o.Out}
+	if o.Gate.Weight.Matrix == nil {
+		p.Linears, p.Finish = p.Linears[1:], Squared
+	}
+	return p
 }
 
 // ExpertsOut multiplies each result of an ExpertsIn by its expert's part of a stack, and sums them by weight, in the order of choice.
@@ -65,7 +78,7 @@ type HeadProduct struct {
 }
 
 // Values implements Op.
-func (o Route) Values() []Value { return []Value{o.Logits, o.Out} }
+func (o Route) Values() []Value { return andAny([]Value{o.Logits, o.Out}, o.Given) }
 
 // Values implements Op.
 func (o ExpertsIn) Values() []Value { return []Value{o.In, o.Routes, o.Out} }
@@ -79,7 +92,8 @@ func (o HeadProduct) Values() []Value { return []Value{o.In, o.Out} }
 func (o Route) check(*Program) error {
 	experts, chosen := o.Logits.Width, o.Out.Width/2
 	return require(apart(o), experts <= MaxExperts, o.Out.Width == 2*chosen, chosen > 0, chosen <= min(experts, MaxChosen),
-		optional(o.Bias, experts), o.Sigmoid || o.Bias == nil && o.Groups == 0, len(o.Gains) == experts,
+		optional(o.Bias, experts), o.Sigmoid || o.Bias == nil && o.Groups == 0 && !o.Rooted, len(o.Gains) == experts,
+		o.Given.Width == 0 || o.Given.Width == chosen && o.Groups == 0,
 		o.Groups == 0 || o.Groups > 0 && o.Groups <= min(MaxGroups, experts/2) && experts%o.Groups == 0 &&
 			o.KeptGroups <= o.Groups && chosen <= o.KeptGroups*experts/o.Groups)
 }
@@ -97,8 +111,11 @@ func (l Linear) checkStack(count, rows, columns int) error {
 
 func (o ExpertsIn) check(*Program) error {
 	inner := o.Out.Width / max(o.Chosen(), 1)
-	return errors.Join(o.Gate.checkStack(o.Own.Len(), inner, o.In.Width), o.Up.checkStack(o.Own.Len(), inner, o.In.Width),
-		require(apart(o), o.Own.Within(o.Experts), o.Out.Width == inner*o.Chosen(), optional(o.Norm.Weight, o.In.Width)))
+	err := require(apart(o), o.Own.Within(o.Experts), o.Out.Width == inner*o.Chosen(), optional(o.Norm.Weight, o.In.Width))
+	for _, l := range o.Product().Linears {
+		err = errors.Join(err, l.checkStack(o.Own.Len(), inner, o.In.Width))
+	}
+	return err
 }
 
 func (o ExpertsOut) check(*Program) error {

@@ -39,9 +39,10 @@ type Finish uint8
 
 // The ways to finish a Product.
 const (
-	Store Finish = iota // Out = the results, side by side
-	Add                 // Out += the results
-	Gated               // Out = the Activation of the first result and the second
+	Store   Finish = iota // Out = the results, side by side
+	Add                   // Out += the results
+	Gated                 // Out = the Activation of the first result and the second
+	Squared               // Out = max(the result, 0)², of one matrix. A NaN stays.
 )
 
 // MaxLinears is how many matrices one Product takes.
@@ -76,6 +77,7 @@ type Cap struct {
 type Angles struct {
 	Frequencies []float32
 	Gain        float32
+	Lag         int // is taken from each position, down to 0
 	Out         Value
 }
 
@@ -131,9 +133,11 @@ type Rotate struct {
 	GrowthPeriod  int
 	// NoQueries says that QKV has only the keys and values, of rows that only fill the cache.
 	NoQueries bool
+	// NoKeys says that it has only the queries, of a layer that reads another's cache. Nothing is cached.
+	NoKeys bool
 }
 
-// Attend is attention of the queries in QKV over a cache. A row sees up to its own position.
+// Attend is attention of the queries in QKV over a cache. A row sees up to its own position. With no gates, QKV may end after them.
 type Attend struct {
 	QKV   Value
 	Cache int
@@ -145,10 +149,19 @@ type Attend struct {
 	// Masses is for a cache that is dealt. It gets the log of the sum of the exponentials of each head's scores, for a Merge.
 	// A row that sees none of this rank's positions gets minus infinity, and zeros in Out.
 	Masses Value
+	// Picks, unless its width is 0, has a Pick's list for each KV head. Its readers see only the positions in those Blocks.
+	// The cache then has no window, and Ahead is off.
+	Picks Value
+	Block int
+	// OnlyDrawn lets a device leave anything in the rows of Out and Masses that no draw names.
+	OnlyDrawn bool
 }
 
 // Select copies the rows that the step's draws name.
 type Select struct{ In, Out Value }
+
+// Place copies them back, and zeros the other rows.
+type Place struct{ In, Out Value }
 
 // Sample answers the step's draws. Logits holds this rank's Tokens of a Vocabulary that
 // Ranks share, and each of them gets the same answers. It is a program's last op.
@@ -185,12 +198,14 @@ func (o Angles) Values() []Value { return []Value{o.Out} }
 // Values implements Op.
 func (o Rotate) Values() []Value { return andAny([]Value{o.QKV, o.Angles}, o.MeanSquares) }
 
-// andAny appends a value that is left out if its width is 0.
-func andAny(values []Value, optional Value) []Value {
-	if optional.Width == 0 {
-		return values
+// andAny appends values that are left out if their width is 0.
+func andAny(values []Value, optional ...Value) []Value {
+	for _, v := range optional {
+		if v.Width != 0 {
+			values = append(values, v)
+		}
 	}
-	return append(values, optional)
+	return values
 }
 
 // Values implements Op.
@@ -203,7 +218,10 @@ func (o Normalize) Values() []Value { return []Value{o.In, o.Out} }
 func (o Cap) Values() []Value { return []Value{o.Value} }
 
 // Values implements Op.
-func (o Attend) Values() []Value { return andAny([]Value{o.QKV, o.Out}, o.Masses) }
+func (o Attend) Values() []Value { return andAny([]Value{o.QKV, o.Out}, o.Masses, o.Picks) }
+
+// Values implements Op.
+func (o Place) Values() []Value { return []Value{o.In, o.Out} }
 
 // Values implements Op.
 func (o Select) Values() []Value { return []Value{o.In, o.Out} }

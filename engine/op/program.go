@@ -10,9 +10,11 @@ const PageSize = 32
 // Program is one rank's part of a model.
 type Program struct {
 	Ops     []Op
-	Caches  []Heads  // one KV cache for each attention layer
-	Latents []Latent // one cache for each layer of latent attention
-	States  []int    // the floats that each recurrent op keeps in a slot
+	Caches  []Heads   // one KV cache for each attention layer
+	Latents []Latent  // one cache for each layer of latent attention
+	Indexes []Index   // the keys by which rows pick positions
+	Pools   []Pooling // what each Pool keeps of its last inputs
+	States  []int     // the floats that each recurrent op keeps in a slot
 	// Borrows has a guest use its Host's Caches, which must be the same, under the same Limits.
 	Borrows bool
 }
@@ -37,12 +39,12 @@ type Limits struct {
 // Windowed reports whether a cache goes by WindowPages.
 func (l Limits) Windowed(h Heads) bool { return h.Window > 0 && l.WindowPages > 0 }
 
-// PagesOf returns how many pages a cache has.
+// PagesOf returns how many pages a cache with the same Window and Deal has.
 func (l Limits) PagesOf(h Heads) int {
 	if l.Windowed(h) {
 		return l.WindowPages
 	}
-	return l.Pages / h.Deal.Stride()
+	return CeilDiv(l.Pages, h.Deal.Stride())
 }
 
 // RowsOf returns the most rows that a value can have.

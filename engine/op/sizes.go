@@ -1,5 +1,7 @@
 package op
 
+import "cmp"
+
 // Use is a weight, and the share of it that one row meets on average.
 type Use struct {
 	Weight
@@ -18,7 +20,9 @@ func Uses(o Op) (all []Use) {
 	case HeadProduct:
 		return []Use{{o.Stack, 1}}
 	case ExpertsIn:
-		return []Use{{o.Gate.Weight, o.share()}, {o.Up.Weight, o.share()}}
+		for _, l := range o.Product().Linears {
+			all = append(all, Use{l.Weight, o.share()})
+		}
 	case ExpertsOut:
 		return []Use{{o.Down.Weight, o.share()}}
 	}
@@ -59,33 +63,71 @@ func (p *Program) ActiveBytes() int64 {
 	return int64(n)
 }
 
+// kept calls visit with how each cache is paged, and the bytes of each position that it keeps.
+func (p *Program) kept(kv Float, visit func(paging Heads, bytes int)) {
+	for _, h := range p.Caches {
+		visit(h, h.bytes(kv))
+	}
+	for _, l := range p.Latents {
+		visit(l.Paging(), l.Bytes(kv))
+	}
+	for _, index := range p.Indexes {
+		visit(Heads{Deal: index.Deal}, index.Bytes(kv))
+	}
+	for _, pooling := range p.Pools {
+		visit(pooling.Paging(), pooling.Bytes())
+	}
+}
+
+func (h Heads) bytes(kv Float) int { return 2 * h.KV() * kv.HeadBytes(h.Size) }
+
 // Window returns the most positions that a windowed layer sees, or 0 if there is none.
 func (p *Program) Window() (positions int) {
-	for _, h := range p.Caches {
-		positions = max(positions, h.Window)
-	}
+	p.kept(F32, func(paging Heads, _ int) { positions = max(positions, paging.Window) })
 	return positions
 }
 
 // PositionBytes returns what the layers that see every position keep of each, on average.
-func (p *Program) PositionBytes(kv Float) int64 {
-	n := p.headBytes(kv, false)
-	for _, l := range p.Latents {
-		n += int64(CeilDiv(l.Bytes(kv), l.Deal.Stride()))
-	}
+func (p *Program) PositionBytes(kv Float) int64 { return p.positionBytes(kv, false) }
+
+// WindowPositionBytes returns the same for the windowed layers.
+func (p *Program) WindowPositionBytes(kv Float) int64 { return p.positionBytes(kv, true) }
+
+func (p *Program) positionBytes(kv Float, windowed bool) (n int64) {
+	p.kept(kv, func(paging Heads, bytes int) {
+		if paging.Window > 0 == windowed {
+			n += int64(CeilDiv(bytes, paging.Deal.Stride()))
+		}
+	})
 	return n
 }
 
-// WindowPositionBytes returns the same for the windowed layers.
-func (p *Program) WindowPositionBytes(kv Float) int64 { return p.headBytes(kv, true) }
+// Sight is what a row reads of one cache: so many kept positions, of some bytes, at some multiply-adds each.
+type Sight struct{ Positions, Bytes, Madds int }
 
-func (p *Program) headBytes(kv Float, windowed bool) (n int64) {
-	for _, h := range p.Caches {
-		if h.Window > 0 == windowed {
-			n += int64(CeilDiv(2*h.KV()*kv.HeadBytes(h.Size), h.Deal.Stride()))
-		}
+// Sights returns what an op reads of the caches for a row with so many positions up to its own.
+func (p *Program) Sights(o Op, kv Float, depth int) []Sight {
+	seen := func(paging Heads, picked int) int {
+		return CeilDiv(min(depth, cmp.Or(paging.Window, picked, depth)), paging.Deal.Stride())
 	}
-	return n
+	latent := func(l Latent, picks int) Sight {
+		return Sight{seen(l.Paging(), picks*max(l.Deal.Ratio, 1)), l.Bytes(kv), l.Heads * (l.Size + l.Width())}
+	}
+	switch o := o.(type) {
+	case Attend:
+		h := p.Caches[o.Cache]
+		return []Sight{{seen(h, o.Picks.Width/max(h.KV(), 1)*o.Block), h.bytes(kv), 2 * h.Queries * h.Size}}
+	case AttendLatent:
+		if o.Near {
+			return []Sight{latent(p.Latents[o.Cache-1], 0), latent(p.Latents[o.Cache], o.Picks.Width)}
+		}
+		return []Sight{latent(p.Latents[o.Cache], o.Picks.Width)}
+	case Pick:
+		index := p.Indexes[o.Cache]
+		return []Sight{{seen(Heads{Deal: index.Deal}, 0), index.Bytes(kv), o.Queries.Width}}
+	default:
+		return nil
+	}
 }
 
 // StateBytes returns the size of a slot.

@@ -17,7 +17,7 @@ enum {
     BLOCK_INPUTS = 2 * PIECE,
 
     MAX_EXPERTS = 1024,
-    MAX_CHOSEN = 16,
+    MAX_CHOSEN = 24,
     // A task is some choices of one expert: its matrix, their number, and row * MAX_CHOSEN + choice for each.
     TASK_HEAD = 2,
     TASK_NARROW = 8, // few rows of a step share an expert, so tasks are smaller than a dense product's

@@ -13,7 +13,7 @@ func (r *runner) angles(o op.Angles) {
 		out := r.row(o.Out, i)
 		for j, frequency := range o.Frequencies {
 			// Models are trained with the angle rounded to float32.
-			sin, cos := math.Sincos(float64(float32(float32(row.Position) * frequency)))
+			sin, cos := math.Sincos(float64(float32(float32(max(int(row.Position)-o.Lag, 0)) * frequency)))
 			out[j], out[len(o.Frequencies)+j] = float32(float64(o.Gain)*cos), float32(float64(o.Gain)*sin)
 		}
 	}
@@ -21,11 +21,8 @@ func (r *runner) angles(o op.Angles) {
 
 // cached returns the key and value of one KV head, at a position of a row's sequence.
 func (r *runner) cached(cache int, row op.Row, position, head int) (key, value []float32) {
-	h, tables := r.program.Caches[cache], r.step.Pages
-	if r.limits.Windowed(h) {
-		tables = r.step.WindowPages
-	}
-	all := part(r.caches[cache], slotIn(tables, h.Deal, row, position), 2*h.KV()*h.Size)
+	h := r.program.Caches[cache]
+	all := part(r.caches[cache], r.slotIn(h, row, position), 2*h.KV()*h.Size)
 	return part(all, head, h.Size), part(all, h.KV()+head, h.Size)
 }
 
@@ -62,14 +59,14 @@ func (r *runner) rotate(o op.Rotate) {
 				query[j] = float32(x * scale)
 			}
 		}
-		for head := 0; head < h.KV() && h.Deal.Keeps(int(row.Position)); head++ {
+		for head := 0; head < h.KV() && !o.NoKeys && h.Deal.Keeps(int(row.Position)); head++ {
 			key, value := r.cached(o.Cache, row, int(row.Position), head)
 			for j, x := range r.mixed(turned(normed(part(qkv, queries+head, h.Size), o.KeyNorm, 1, head), angles), true) {
 				key[j] = float32(x)
 			}
 			finish(value, normalized(part(qkv, queries+h.KV()+head, h.Size), o.ValueNorm), op.Store)
-			r.round(key)
-			r.round(value)
+			round(r.limits.KV, key)
+			round(r.limits.KV, value)
 		}
 	}
 }
@@ -88,20 +85,24 @@ func (r *runner) mixed(x []float64, key bool) []float64 {
 	if r.limits.KV != op.Q8 {
 		return x
 	}
+	if key {
+		return hadamard(x, 1/float64(len(x)&-len(x)))
+	}
+	return hadamard(x, 1)
+}
+
+func hadamard(x []float64, factor float64) []float64 {
 	n, y := len(x)&-len(x), make([]float64, len(x))
 	for i := range y {
 		for j := range n {
-			y[i] += x[i/n*n+j] * float64(1-bits.OnesCount(uint(i&j))%2*2)
-		}
-		if key {
-			y[i] /= float64(n)
+			y[i] += factor * x[i/n*n+j] * float64(1-bits.OnesCount(uint(i&j))%2*2)
 		}
 	}
 	return y
 }
 
 // round makes a key or a value what the cache keeps of it. Finite numbers stay finite, and others spoil them all.
-func (r *runner) round(head []float32) {
+func round(kv op.Float, head []float32) {
 	const largestF16, leastPeak = 65504, 0x1p-100
 	var peak float32
 	for _, x := range head {
@@ -112,9 +113,9 @@ func (r *runner) round(head []float32) {
 		switch {
 		case !(peak <= math.MaxFloat32):
 			head[i] = float32(math.NaN())
-		case r.limits.KV == op.F16:
+		case kv == op.F16:
 			head[i] = op.FromF16(op.ToF16(x))
-		case r.limits.KV == op.Q8:
+		case kv == op.Q8:
 			head[i] = float32(math.RoundToEven(float64(float32(x*(127/max(top, leastPeak)))))) * (top / 127)
 		}
 	}
@@ -123,10 +124,7 @@ func (r *runner) round(head []float32) {
 func (r *runner) attend(o op.Attend) {
 	h := r.program.Caches[o.Cache]
 	for i, row := range r.rows {
-		first, end := 0, int(row.Position)+1
-		if h.Window > 0 {
-			first = max(end-h.Window, 0)
-		}
+		end := int(row.Position) + 1
 		if o.Ahead {
 			end = int(row.End)
 		}
@@ -134,15 +132,16 @@ func (r *runner) attend(o op.Attend) {
 			query := widened(part(r.row(o.QKV, i), head, h.Size))
 			var scores []float64
 			var values [][]float32
-			for p := first + h.Deal.Turn; p < end; p += h.Deal.Stride() {
-				key, value := r.cached(o.Cache, row, p, (head+h.Phase)/h.Group)
+			kv := (head + h.Phase) / h.Group
+			for _, p := range picked(seen(h, row, end), part(r.row(o.Picks, i), kv, o.Picks.Width/h.KV()), o.Block) {
+				key, value := r.cached(o.Cache, row, p, kv)
 				scores, values = append(scores, dot(query, key)), append(values, value)
 			}
 			if o.Sinks != nil {
 				scores = append(scores, float64(o.Sinks[head]))
 			}
 			r.noteMass(o.Masses, i, head, scores)
-			sums, gates := weighed(scores, values, h.Size), part(r.row(o.QKV, i)[(h.Queries+2*h.KV())*h.Size:], head, h.Gates)
+			sums, gates := weighed(scores, values, h.Size), part(r.row(o.QKV, i)[o.QKV.Width-h.Queries*h.Gates:], head, h.Gates)
 			for j := 0; j < h.Size && h.Gates > 0; j++ {
 				sums[j] *= sigmoid(float64(gates[j%h.Gates]))
 			}

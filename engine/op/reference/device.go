@@ -25,6 +25,8 @@ type runner struct {
 	buffers map[int][]float32
 	caches  [][]float32 // for each slot, the keys of all heads and then their values
 	latents [][]float32 // for each slot
+	indexes [][]float32 // the same
+	pools   [][]float32 // the same
 	states  [][]float32 // for each of Limits.Slots
 	history []int32     // the token in each slot
 
@@ -73,7 +75,13 @@ func (d Device) load(ctx context.Context, p *op.Program, l op.Limits, g op.Group
 		r.caches = host.caches
 	}
 	for _, latent := range p.Latents {
-		r.latents = append(r.latents, make([]float32, slots/latent.Deal.Stride()*latent.Width()))
+		r.latents = append(r.latents, make([]float32, l.PagesOf(latent.Paging())*op.PageSize*latent.Width()))
+	}
+	for _, index := range p.Indexes {
+		r.indexes = append(r.indexes, make([]float32, slots/index.Deal.Stride()*index.Size))
+	}
+	for _, pooling := range p.Pools {
+		r.pools = append(r.pools, make([]float32, l.PagesOf(pooling.Paging())*op.PageSize*pooling.Width()))
 	}
 	for _, floats := range p.States {
 		r.states = append(r.states, make([]float32, l.Slots*floats))
@@ -149,6 +157,31 @@ func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
 			for i, d := range step.Draws {
 				copy(r.row(o.Out, i), r.row(o.In, int(d.Row)))
 			}
+		case op.Place:
+			clear(r.all(o.Out))
+			for i, d := range step.Draws {
+				copy(r.row(o.Out, int(d.Row)), r.row(o.In, i))
+			}
+		case op.Turn:
+			r.turn(o)
+		case op.Gate:
+			r.gate(o)
+		case op.KeepLatent:
+			r.keepLatent(o)
+		case op.KeepIndex:
+			r.keepIndex(o)
+		case op.Pick:
+			r.pick(o)
+		case op.Repick:
+			r.repick(o)
+		case op.Pool:
+			r.pool(o)
+		case op.Blend:
+			r.blend(o)
+		case op.Spread:
+			r.spread(o)
+		case op.Scan:
+			r.mamba(o)
 		case op.Merge:
 			r.merge(o)
 		case op.Sum, op.Send, op.Receive, op.Trade:
@@ -174,11 +207,27 @@ func (r *runner) row(v op.Value, i int) []float32 { return part(r.all(v), i, v.W
 
 // slot returns where the pages keep a position of a row's sequence.
 func (r *runner) slot(row op.Row, position int) int {
-	return slotIn(r.step.Pages, op.Deal{}, row, position)
+	return r.slotIn(op.Heads{}, row, position)
 }
 
-func slotIn(tables []int32, deal op.Deal, row op.Row, position int) int {
-	return (int(tables[int(row.Table)+position/op.PageSize])*op.PageSize + position%op.PageSize) / deal.Stride()
+func (r *runner) slotIn(paging op.Heads, row op.Row, position int) int {
+	tables := r.step.Pages
+	if r.limits.Windowed(paging) {
+		tables = r.step.WindowPages
+	}
+	return (int(tables[int(row.Table)+position/op.PageSize])*op.PageSize + position%op.PageSize) / paging.Deal.Stride()
+}
+
+// seen returns the kept positions before an end that a row's window holds.
+func seen(paging op.Heads, row op.Row, end int) (positions []int) {
+	first := paging.Deal.First()
+	if paging.Window > 0 {
+		first = max(int(row.Position)+1-paging.Window, 0)
+	}
+	for p := first; p < end; p += paging.Deal.Stride() {
+		positions = append(positions, p)
+	}
+	return positions
 }
 
 // part returns piece i of an array that is cut into pieces of one size.

@@ -13,8 +13,13 @@ func (r *runner) route(o op.Route) {
 		logits, out := widened(r.row(o.Logits, i)), r.row(o.Out, i)
 		damaged := slices.ContainsFunc(logits, func(x float64) bool { return !(math.Abs(x) <= math.MaxFloat32) })
 		scores, merits := scored(o, logits)
-		if damaged {
+		if damaged || o.Given.Width > 0 {
 			clear(merits)
+		}
+		for expert := range merits {
+			if !damaged && slices.Contains(r.row(o.Given, i), float32(expert)) {
+				merits[expert] = 1
+			}
 		}
 		chosen, total := bestFirst(merits)[:len(out)/2], 1e-20
 		for _, expert := range chosen {
@@ -36,7 +41,9 @@ func scored(o op.Route, logits []float64) (scores, merits []float64) {
 	normalizer := logSumExp(logits)
 	for e, logit := range logits {
 		score, merit := math.Exp(logit-normalizer), logit
-		if o.Sigmoid {
+		if root := math.Sqrt(softplus(logit)); o.Rooted {
+			score, merit = root, root
+		} else if o.Sigmoid {
 			score, merit = sigmoid(logit), sigmoid(logit)
 		}
 		if o.Bias != nil {
@@ -84,10 +91,11 @@ func (r *runner) expertsIn(o op.ExpertsIn) {
 	for i := range r.step.RowsOf(o.In) {
 		x := normalized(r.row(o.In, i), o.Norm)
 		r.eachChoice(o.Routing, i, func(choice, matrix int, _ float64) {
-			ups := r.multiply(o.Up, matrix, inner, x)
-			for j, gate := range r.multiply(o.Gate, matrix, inner, x) {
-				part(r.row(o.Out, i), choice, inner)[j] = float32(Activate(o.Activation, gate, ups[j]))
+			var results []float64
+			for _, l := range o.Product().Linears {
+				results = append(results, r.multiply(l, matrix, inner, x)...)
 			}
+			finishProduct(o.Product(), part(r.row(o.Out, i), choice, inner), results)
 		})
 	}
 }

@@ -23,13 +23,19 @@ func (r *runner) product(o op.Product) {
 		for _, l := range o.Linears {
 			results = append(results, r.multiply(l, 0, l.Weight.Rows.Len(), x)...)
 		}
-		for j := range out {
-			if o.Finish == op.Gated {
-				results[j] = Activate(o.Activation, results[j], results[len(out)+j])
-			}
-		}
-		finish(out, results, o.Finish)
+		finishProduct(o, out, results)
 	}
+}
+
+func finishProduct(o op.Product, out []float32, results []float64) {
+	for j := range out {
+		if o.Finish == op.Gated {
+			results[j] = Activate(o.Activation, results[j], results[len(out)+j])
+		} else if o.Finish == op.Squared {
+			results[j] = math.Pow(max(results[j], 0), 2)
+		}
+	}
+	finish(out, results, o.Finish)
 }
 
 // multiply applies one of a stack of matrices that have so many rows each.

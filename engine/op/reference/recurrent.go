@@ -31,6 +31,9 @@ func (r *runner) convolve(o op.Convolve) {
 		inputs := append(state[:len(state):len(state)], r.row(o.In, row)[:width]...)
 		for c := range width {
 			sum := 0.0
+			if o.Bias != nil {
+				sum = float64(o.Bias[c])
+			}
 			for tap := range op.Taps {
 				sum += float64(o.Weights[tap*width+c]) * float64(inputs[tap*width+c])
 			}
@@ -73,6 +76,24 @@ func (r *runner) delta(o op.Delta) {
 			}
 			for j, x := range normalized(out, o.Norm) {
 				out[j] = float32(Activate(op.Activation{}, float64(gates[head*o.ValueSize+j]), x))
+			}
+		}
+	})
+}
+
+func (r *runner) mamba(o op.Scan) {
+	r.scan(o.State, func(row int, state []float32) {
+		in, gates := r.row(o.In, row), r.row(o.Gates, row)[o.GatesStart():]
+		for head := range o.Heads() {
+			b, c := part(in[o.Out.Width:], head/o.Group, o.StateWidth), part(in[o.Out.Width:], o.Groups+head/o.Group, o.StateWidth)
+			t := softplus(float64(gates[o.Out.Width+head]) + float64(o.StepBiases[head]))
+			decay := math.Exp(float64(o.Decays[head]) * t)
+			for channel := head * o.HeadSize; channel < (head+1)*o.HeadSize; channel++ {
+				x, s := float64(in[channel]), part(state, channel, o.StateWidth)
+				for i := range s {
+					s[i] = float32(decay*float64(s[i]) + t*x*float64(b[i]))
+				}
+				r.row(o.Out, row)[channel] = float32(Activate(op.Activation{}, float64(gates[channel]), dot(widened(c), s)+float64(o.Skips[head])*x))
 			}
 		}
 	})
