@@ -149,7 +149,7 @@ typedef struct {
     Value out;
 } EmbedOp;
 
-enum { FINISH_STORE, FINISH_ADD, FINISH_GATED };
+enum { FINISH_STORE, FINISH_ADD, FINISH_GATED, FINISH_SQUARED };
 
 // See op.Activation.
 typedef struct {

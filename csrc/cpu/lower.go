@@ -18,7 +18,7 @@ var (
 	_ = [1]int{}[C.GROUP-op.ActivationGroup]
 	_ = [1]int{}[C.BLOCK-op.ScaleBlock]
 	_ = [1]int{}[C.TYPE_Q8-op.Q8]
-	_ = [1]int{}[C.FINISH_GATED-op.Gated]
+	_ = [1]int{}[C.FINISH_SQUARED-op.Squared]
 	_ = [1]int{}[C.PANEL-op.StackUnit]
 	_ = [1]int{}[C.PANEL-op.DeltaUnit]
 	_ = [1]int{}[C.MAX_EXPERTS-op.MaxExperts]
@@ -118,8 +118,7 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 			groups: C.int32_t(o.Groups), kept_groups: C.int32_t(o.KeptGroups), sigmoid: C.bool(o.Sigmoid), renormalize: C.bool(o.Renormalize),
 		})
 	case op.ExpertsIn:
-		c = call(set, memory, C.KERNEL_EXPERTS_IN,
-			l.stack(o.Routing, op.Product{In: o.In, Norm: o.Norm, Linears: []op.Linear{o.Gate, o.Up}, Activation: o.Activation, Out: o.Out}))
+		c = call(set, memory, C.KERNEL_EXPERTS_IN, l.stack(o.Routing, o.Product()))
 	case op.ExpertsOut:
 		c = call(set, memory, C.KERNEL_EXPERTS_OUT, l.stack(o.Routing, op.Product{In: o.In, Linears: []op.Linear{o.Down}, Finish: o.Finish, Out: o.Out}))
 	case op.HeadProduct:
