@@ -18,12 +18,14 @@ const (
 	Q8
 	// E8M0 is only for scales: 2 to the power of a byte less 127. A device may read 2^-127 as zero.
 	E8M0
+	// F8 is only for scales. It is E4M3: a sign, four bits of exponent and three of mantissa, with no infinity.
+	F8
 )
 
-func (f Float) String() string { return [...]string{"f32", "f16", "bf16", "q8", "e8m0"}[f] }
+func (f Float) String() string { return [...]string{"f32", "f16", "bf16", "q8", "e8m0", "f8"}[f] }
 
 // Size returns the bytes that one number takes.
-func (f Float) Size() int { return [...]int{4, 2, 2, 1, 1}[f] }
+func (f Float) Size() int { return [...]int{4, 2, 2, 1, 1, 1}[f] }
 
 // HeadBytes returns what a cached key or value of some numbers takes.
 func (f Float) HeadBytes(numbers int) int {
@@ -42,6 +44,8 @@ func (f Float) At(data []byte, i int) float32 {
 		return math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[2*i:])) << 16)
 	case E8M0:
 		return math.Float32frombits(max(uint32(data[i])<<23, 1<<22))
+	case F8:
+		return FromF8(data[i])
 	default:
 		return math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
 	}
@@ -58,6 +62,17 @@ func FromF16(h uint16) float32 {
 	default:
 		return math.Float32frombits(bits + (127-15)<<23)
 	}
+}
+
+// f8NaN is no number, with either sign.
+const f8NaN = 0x7f
+
+// FromF8 widens an E4M3 float, whose bits make a half that is 2^8 times too small.
+func FromF8(b byte) float32 {
+	if b&f8NaN == f8NaN {
+		return float32(math.NaN())
+	}
+	return FromF16(uint16(b&0x80)<<8|uint16(b&0x7f)<<7) * 0x1p8
 }
 
 // ToF16 rounds to the nearest IEEE half, ties to even.

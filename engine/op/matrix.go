@@ -1,6 +1,9 @@
 package op
 
 import (
+	"bytes"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -13,14 +16,26 @@ const (
 	ScaleBlock = 256
 )
 
-// Table says what 4-bit codes stand for, if not for themselves.
+// Table says what codes stand for, if not for themselves.
 type Table uint8
 
 // The tables.
 const (
 	NoTable Table = iota
-	E2M1          // MXFP4's floats
+	E2M1          // 4-bit floats
 	IQ4           // GGUF's uneven steps
+	E4M3          // 8-bit floats; see F8
+)
+
+// RowScale says what an f32 for each row does to that row's scales. A tensor's scale is repeated for
+// each of its rows, so that matrices with different ones can be stacked.
+type RowScale uint8
+
+// The uses of a row's scale.
+const (
+	NoRowScale RowScale = iota
+	Times
+	Over
 )
 
 var (
@@ -51,6 +66,7 @@ type Format struct {
 	Nibbles bool
 	// ZeroPoints stores each offset as an int8, times the group's own scale.
 	ZeroPoints bool
+	RowScale   RowScale
 }
 
 // Formats with kernels of their own, which allow no variation.
@@ -60,6 +76,14 @@ var (
 	IQ4XS = Format{Bits: 4, Float: F16, Group: 32, Table: IQ4, TwoLevel: true}
 	Q2K   = Format{Bits: 2, Float: F16, Group: 16, Offsets: true, TwoLevel: true, Nibbles: true}
 	Q3K   = Format{Bits: 3, Float: F16, Group: 16, TwoLevel: true}
+)
+
+// Formats of floats with scales. Check lists their variations.
+var (
+	// FP8 repeats the scale of a square block for each of its rows.
+	FP8   = Format{Bits: 8, Float: F32, Group: 128, Table: E4M3}
+	MXFP8 = Format{Bits: 8, Float: E8M0, Group: 32, Table: E4M3}
+	NVFP4 = Format{Bits: 4, Float: F8, Group: 16, Table: E2M1}
 )
 
 // Quantized reports whether the weights are codes.
@@ -78,8 +102,8 @@ func (f Format) Name() string {
 		return f.Float.String()
 	}
 	name := fmt.Sprintf("q%d/%d/%v", f.Bits, f.Group, f.Float)
-	has := []bool{f.Table == E2M1, f.Table == IQ4, f.Offsets, f.TwoLevel, f.Nibbles, f.ZeroPoints}
-	for i, word := range []string{"e2m1", "iq4", "offsets", "two-level", "nibbles", "zero-points"} {
+	has := []bool{f.Table == E2M1, f.Table == IQ4, f.Table == E4M3, f.Offsets, f.TwoLevel, f.Nibbles, f.ZeroPoints, f.RowScale == Times, f.RowScale == Over}
+	for i, word := range []string{"e2m1", "iq4", "e4m3", "offsets", "two-level", "nibbles", "zero-points", "times-row", "over-row"} {
 		if has[i] {
 			name += "/" + word
 		}
@@ -90,12 +114,16 @@ func (f Format) Name() string {
 // Check returns an error unless every device can multiply by the format.
 func (f Format) Check() error {
 	usualGroup, ok := slices.Contains([]int{32, 64, 128}, f.Group), false
-	switch {
+	switch bare := (Format{Bits: f.Bits, Float: f.Float, Group: f.Group, Table: f.Table, RowScale: f.RowScale}); {
 	case slices.Contains([]Format{MXFP4, IQ4NL, IQ4XS, Q2K, Q3K}, f):
 		ok = true
+	case f == bare && f.Bits == 8 && f.Table == E4M3:
+		ok = usualGroup && (f.Float == F32 && f.RowScale == NoRowScale || f.Float == E8M0 && f.RowScale <= Times)
+	case f == bare && f.Bits == 4 && f.Table == E2M1 && f.Float == F8:
+		ok = f.Group == NVFP4.Group && f.RowScale <= Over
 	case f.Float > BF16:
 		return fmt.Errorf("there is no float type %d for weights of %d bits", f.Float, f.Bits)
-	case f.Table != NoTable || f.Nibbles:
+	case f.Table != NoTable || f.Nibbles || f.RowScale != NoRowScale:
 	case f.ZeroPoints:
 		ok = f.Bits == 4 && usualGroup && f.Offsets && !f.TwoLevel
 	case f.Bits == 2 || f.Bits == 3:
@@ -143,7 +171,15 @@ func (f Format) OffsetSize() int {
 	}
 }
 
-// LevelBytes returns the sizes, for n weights, of the arrays that a Slab has beside its codes.
+// RowScaleSize returns the bytes of a row's own scale.
+func (f Format) RowScaleSize() int {
+	if f.RowScale == NoRowScale {
+		return 0
+	}
+	return F32.Size()
+}
+
+// LevelBytes returns the sizes, for n weights, of the arrays that a Slab has for groups and blocks.
 func (f Format) LevelBytes(n int) (scales, offsets, blockScales, blockOffsets int) {
 	if f.Quantized() {
 		scales, offsets = n/f.Group*f.ScaleSize(), n/f.Group*f.OffsetSize()
@@ -163,7 +199,7 @@ func (f Format) RowBytes(n int) int {
 		return n * f.Float.Size()
 	}
 	scales, offsets, blockScales, blockOffsets := f.LevelBytes(n)
-	return n*f.Bits/8 + scales + offsets + blockScales + blockOffsets
+	return n*f.Bits/8 + scales + offsets + blockScales + blockOffsets + f.RowScaleSize()
 }
 
 // Matrix is a source of weights, with one row for each output. It is safe for concurrent use.
@@ -202,6 +238,8 @@ type Slab struct {
 	Scales, Offsets []byte
 	// BlockScales and BlockOffsets have an entry for each ScaleBlock of a two-level format.
 	BlockScales, BlockOffsets []byte
+	// RowScales has an f32 for each row of a format with a RowScale, whichever columns the slab holds.
+	RowScales []byte
 	// Scratch is the Matrix's own, so that reading allocates once.
 	Scratch []byte
 }
@@ -216,6 +254,7 @@ func (s *Slab) Resize(f Format, rows, columns int) {
 	}
 	s.Codes, s.Scales, s.Offsets = Sized(s.Codes, codes), Sized(s.Scales, scales), Sized(s.Offsets, offsets)
 	s.BlockScales, s.BlockOffsets = Sized(s.BlockScales, blockScales), Sized(s.BlockOffsets, blockOffsets)
+	s.RowScales = Sized(s.RowScales, rows*f.RowScaleSize())
 }
 
 // At returns one weight. It defines what a format means; devices have faster ways.
@@ -235,7 +274,15 @@ func (s *Slab) At(row, column int) float32 {
 			return f.Float.At(groups, group)
 		}
 	}
-	switch scale := level(s.Scales, s.BlockScales, 0); {
+	scale := level(s.Scales, s.BlockScales, 0)
+	if f.RowScale == Times {
+		scale *= F32.At(s.RowScales, row)
+	} else if f.RowScale == Over {
+		scale /= F32.At(s.RowScales, row)
+	}
+	switch {
+	case f.Table == E4M3:
+		return FromF8(byte(code)) * scale
 	case f.Table != NoTable:
 		return tables[f.Table][code] * scale
 	case f.ZeroPoints:
@@ -245,6 +292,25 @@ func (s *Slab) At(row, column int) float32 {
 	default:
 		return float32(code-1<<(f.Bits-1)) * scale
 	}
+}
+
+// ErrNaN is the error for 8-bit floats that are no number, which kernels would take for one.
+var ErrNaN = errors.New("the model's 8-bit floats include a NaN, so its files are damaged; fetch or convert them again")
+
+// ReadPacking is ReadPanel for a device that packs weights. It refuses what kernels cannot tell from a number,
+// and leaves row scales that all multiply.
+func (w Weight) ReadPacking(s *Slab, panel, height int) error {
+	if err := w.ReadPanel(s, panel, height); err != nil {
+		return err
+	}
+	hasNaN := func(b []byte) bool { return bytes.IndexByte(b, f8NaN) >= 0 || bytes.IndexByte(b, 0x80|f8NaN) >= 0 }
+	if s.Format.Table == E4M3 && hasNaN(s.Codes) || s.Format.Float == F8 && hasNaN(s.Scales) {
+		return ErrNaN
+	}
+	for row := 0; s.Format.RowScale == Over && row < s.Rows; row++ {
+		binary.LittleEndian.PutUint32(s.RowScales[4*row:], math.Float32bits(1/F32.At(s.RowScales, row)))
+	}
+	return nil
 }
 
 // Sized returns a slice of n elements with any contents, in s's memory if it is large enough.

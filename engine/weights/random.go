@@ -49,6 +49,9 @@ func putFloat(float op.Float, data []byte, i int, x float32) {
 		binary.LittleEndian.PutUint16(data[2*i:], uint16(math.Float32bits(x)>>16))
 	case op.E8M0:
 		data[i] = max(byte(math.Float32bits(x)>>23), 100)
+	case op.F8: // cut short, and kept among the normal numbers
+		bits := math.Float32bits(x)
+		data[i] = byte(bits>>24)&0x80 | byte(min(max(int(bits<<1>>21)-(127-7)<<3, 8), 0x7e))
 	default:
 		binary.LittleEndian.PutUint32(data[4*i:], math.Float32bits(x))
 	}
@@ -56,7 +59,7 @@ func putFloat(float op.Float, data []byte, i int, x float32) {
 
 func (m randomMatrix) Read(dst *op.Slab, row, column int) error {
 	size := float32(1 / math.Sqrt(float64(m.columns)))
-	for r := range dst.Rows {
+	for r := 0; r < dst.Rows && dst.Columns > 0; r++ {
 		if m.format.Quantized() {
 			m.readCodes(dst, r*dst.Columns, row+r, column, size)
 			continue
@@ -76,8 +79,19 @@ func (m randomMatrix) readCodes(dst *op.Slab, at, row, column int, size float32)
 		middle = 128
 	}
 	unit, mask := size/middle/32, (1<<f.Bits-1)*uint64(lowBits)
+	if f.RowScale != op.NoRowScale {
+		factor := unit * (1 + float32(m.noise(row, 3)%8)/8)
+		if unit = 1; f.RowScale == op.Over {
+			factor = 1 / factor
+		}
+		putFloat(op.F32, dst.RowScales, at/dst.Columns, factor)
+	}
 	for c := 0; c < dst.Columns; c += 8 {
-		putWord(dst.Codes, at+c, m.noise(row, column+c)&mask)
+		codes := m.noise(row, column+c) & mask
+		if f.Table == op.E4M3 {
+			codes ^= (codes&(0x7f*lowBits) + lowBits) >> 7 & lowBits // a NaN becomes the largest number
+		}
+		putWord(dst.Codes, at+c, codes)
 	}
 	for c := 0; c < dst.Columns; c += f.Group {
 		noise, group := m.noise(row, column+c+1), (at+c)/f.Group
