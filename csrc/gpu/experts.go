@@ -84,7 +84,7 @@ func unlessLone(v op.Value, many launcher, lone []launch) launcher {
 }
 
 func (l *lowering) lowerExpertsIn(o op.ExpertsIn) (launcher, error) {
-	p := l.newExperts(op.Product{In: o.In, Norm: o.Norm, Linears: []op.Linear{o.Gate, o.Up}, Finish: op.Gated, Activation: o.Activation, Out: o.Out}, o.Routing)
+	p := l.newExperts(o.Product(), o.Routing)
 	lone := p.launchNarrow(p.narrowKernel(narrowProductKernel, C.ROUTES_LONE, 1), l.buffers[o.Routes.Buffer], 1, o.Chosen(), min(o.Own.Len(), 1))
 	return unlessLone(o.In, inTurn(l.sort(o.Routing), p.launcher()), lone), p.check()
 }

@@ -120,7 +120,7 @@ func (p *product) launcher() launcher {
 func (p *product) splits() int {
 	const enoughSIMDs, strideInputs = 8192, C.LANES / 4 * C.PIECE // to fill the largest GPU twice
 	splits, most := 1, C.NARROW_SIMDS/p.together()
-	if p.routes == C.ROUTES_SORTED && p.op.Finish != op.Gated {
+	if p.routes == C.ROUTES_SORTED && p.op.Finish == op.Store {
 		most = min(most, C.MAX_CHOSEN/p.parts) // so that lone_experts can do the same
 	}
 	for 2*splits <= most && splits*p.parts*int(p.arguments.panels) < enoughSIMDs && splits*strideInputs < int(p.arguments.width) {

@@ -47,12 +47,23 @@ static void multiply_panel(const ProductOp *op, int linear, int panel, const Inp
         float_panel(m, panel, x->normed, rows, sums);
 }
 
+// Finishes a row of the sums, if the op has an activation. `to` may be that row.
+INLINE void activate_row(const ProductOp *op, float *to, float *const sums[2], int row) {
+    const float *results = sums[0] + row * PANEL;
+    if (op->finish == FINISH_GATED) activate(&op->activation, to, results, sums[1] + row * PANEL);
+    if (op->finish != FINISH_SQUARED) return;
+    UNROLLED (v, PANEL_VECTORS) {
+        const vf below = at_most(-load(results + v * LANES), 0);
+        store(to + v * LANES, below * below);
+    }
+}
+
 INLINE void finish_rows(const ProductOp *op, float *const sums[2], int rows, int column, const int count) {
     const size_t stride = op->out.width;
     const int finish = op->finish;
     float *out = op->out.data + column, *results = sums[0];
     for (int r = 0; r < rows; r++, out += stride, results += PANEL) {
-        if (finish == FINISH_GATED) activate(&op->activation, results, results, sums[1] + r * PANEL);
+        if (finish >= FINISH_GATED) activate_row(op, results, sums, r);
         for (int c = 0; c < count; c += LANES) {
             const vf v = load(results + c);
             store_some(out + c, count - c, finish == FINISH_ADD ? v + load_some(out + c, count - c, 0) : v);

@@ -69,15 +69,14 @@ static void experts_in(Worker *worker, const Step *step, const void *arguments) 
     TASKS (task, worker, c.used * panels) {
         const Task t = task_of(&c, task, panels);
         if (t.matrix != gathered) {
-            for (int i = 0; i < 2; i++) prefetch_start(&p->matrices[i], t.panel);
+            for (int i = 0; i < p->count; i++) prefetch_start(&p->matrices[i], t.panel);
             for (int r = 0; r < t.rows && (all_rows > 1 || gathered < 0); r++)
                 gather_row(p, row_of(&p->in, s->order[t.first + r] / chosen), &s->gathered, r, t.rows);
             gathered = t.matrix;
         }
-        for (int i = 0; i < 2; i++) multiply_panel(p, i, t.panel, &s->gathered, t.rows, s->sums[i]);
+        for (int i = 0; i < p->count; i++) multiply_panel(p, i, t.panel, &s->gathered, t.rows, s->sums[i]);
         for (int r = 0; r < t.rows; r++)
-            activate(&p->activation, p->out.data + (size_t)s->order[t.first + r] * inner + t.own_panel * PANEL,
-                     s->sums[0] + r * PANEL, s->sums[1] + r * PANEL);
+            activate_row(p, p->out.data + (size_t)s->order[t.first + r] * inner + t.own_panel * PANEL, s->sums, r);
     }
 }
 

@@ -47,8 +47,8 @@ enum {
     POLLS = 1 << 14, // after which a kernel gives up on the host
 };
 
-enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_E8M0 };
-enum { FINISH_STORE, FINISH_ADD, FINISH_GATED };
+enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_E8M0, TYPE_F8 };
+enum { FINISH_STORE, FINISH_ADD, FINISH_GATED, FINISH_SQUARED };
 // Which matrix a product takes for a row: the only one, each head's, those of a lone row's routes, or those of tasks.
 enum { ROUTES_NONE, ROUTES_HEADS, ROUTES_LONE, ROUTES_SORTED };
 

@@ -91,5 +91,6 @@ INLINE void finish_output(constant ProductArguments &a, device const float *bias
         if (a.biased) up += biases[(panel + 1) * PANEL + output];
         result = activate(a.activation, result, up);
     }
+    if (a.finish == FINISH_SQUARED) result = result < 0.0f ? 0.0f : result * result;
     *to = a.finish == FINISH_ADD ? *to + result : result;
 }

@@ -57,7 +57,7 @@ INLINE float field(uint word, uint shift, uint bits, uint zero) {
 }
 
 // A number of a word. TYPE_LOW and TYPE_HIGH are the nibbles of its bytes.
-enum { TYPE_LOW = TYPE_E8M0 + 1, TYPE_HIGH };
+enum { TYPE_LOW = TYPE_F8 + 1, TYPE_HIGH };
 INLINE float number_in(uint type, uint word, uint i) {
     if (type == TYPE_F32) return as_float(word);
     if (type == TYPE_F16) return i ? high_half(word) : low_half(word);
