@@ -71,6 +71,9 @@ func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, 
 		return c.mxfp4Matrix(module, rows, columns)
 	case scales != nil && c.mlx != nil:
 		return c.affineMatrix(module, rows, columns)
+	case scales == nil && codes != nil && codes.integers() && c.width(module+".weight") == columns:
+		t, err := c.tensor(module+".weight", rows, columns)
+		return integerMatrix{t}, err
 	case scales == nil && codes != nil && (codes.kind == "U32" || codes.kind == "U8"):
 		_, err := c.find(module + ".scales")
 		return nil, err

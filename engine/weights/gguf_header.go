@@ -167,10 +167,7 @@ func ggufBytes(t *tensor) (int64, bool) {
 	if b := blockTypes[t.kind]; b != nil {
 		return count / int64(b.weights) * int64(b.bytes), sane && len(t.shape) > 0 && t.shape[len(t.shape)-1]%b.weights == 0
 	}
-	if float, ok := floatTypes[t.kind]; ok {
-		return count * int64(float.Size()), sane
-	}
-	return 0, sane
+	return count * elementSizes[t.kind], sane
 }
 
 // parseGGUF reads the header of one file. Strings are kept exactly: tokens may be all white space.

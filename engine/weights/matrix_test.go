@@ -82,6 +82,24 @@ func TestQuantizeChoosesBits(t *testing.T) {
 	wantError(t, err, "already quantized")
 }
 
+func TestIntegersAreReadAsFloats(t *testing.T) {
+	table := func(kind string, numbers any) map[string][]byte {
+		data := pack(numbers)
+		return map[string][]byte{"config.json": []byte("{}"), "model.safetensors": pack("{"+entry("w.weight", kind, "2, 2", 0, len(data))+"}", data)}
+	}
+	gguf := ggufFile(nil, [][]byte{ggufMatrix("w.weight", 26, 2, 2, 0)}, pack([]int32{0, 7, 255, 70000}))
+	for _, path := range []string{
+		folder(t, table("I32", []int32{0, 7, 255, 70000})), folder(t, table("U32", []uint32{0, 7, 255, 70000})),
+		folder(t, table("I64", []int64{0, 7, 255, 70000})), folder(t, map[string][]byte{"m.gguf": gguf}) + "/m.gguf",
+	} {
+		m := must(open(t, path).Matrix("w", 2, 2))
+		matchesBits(t, m, op.Bytes([]float32{0, 7, 255, 70000}), path)
+		checkShares(t, m, func(*rapid.T, op.Weight) {})
+	}
+	_, err := values(op.Whole(must(open(t, folder(t, table("I64", []int64{0, 1 << 32, 0, 0}))).Matrix("w", 2, 2))))
+	wantError(t, err, "not from 0 to")
+}
+
 // countingFile counts the bytes that are read.
 type countingFile struct {
 	namedReader

@@ -20,8 +20,6 @@ import (
 // maxSafetensorsHeader is the format's own limit.
 const maxSafetensorsHeader = 100_000_000
 
-var safetensorsSizes = map[string]int64{"F32": 4, "F16": 2, "BF16": 2, "U32": 4, "I32": 4, "U8": 1}
-
 func (c *Checkpoint) openFolder(fsys fs.FS) (err error) {
 	c.Config, err = readJSON(fsys, filepath.Join(c.Path, "config.json"), new(struct{}))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -109,7 +107,7 @@ func parseSafetensors(r io.Reader, size int64) ([]*tensor, error) {
 		}
 		start, end, data := entry.Bytes[0], entry.Bytes[1], 8+int64(length)
 		count, sane := elements(entry.Shape)
-		each, known := safetensorsSizes[entry.Type]
+		each, known := elementSizes[entry.Type]
 		if !sane || start < 0 || end < start || known && end-start != count*each {
 			return nil, fmt.Errorf("the tensor %q has the shape %v but the bytes %d to %d", name, entry.Shape, start, end)
 		}

@@ -83,6 +83,9 @@ func checkApart(tensors []*tensor) error {
 	return nil
 }
 
+// elementSizes are the bytes of the types that have no blocks, by their names in both kinds of file.
+var elementSizes = map[string]int64{"I64": 8, "F32": 4, "U32": 4, "I32": 4, "F16": 2, "BF16": 2, "U8": 1, "I8": 1, "F8_E4M3": 1, "F8_E8M0": 1}
+
 var floatTypes = map[string]op.Float{"F32": op.F32, "F16": op.F16, "BF16": op.BF16}
 
 func (t *tensor) float() (op.Float, error) {
