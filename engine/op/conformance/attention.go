@@ -14,8 +14,8 @@ func testAngles(s suite) {
 	limits := op.Limits{Rows: 6, Draws: 1, Context: context, Pages: 1}
 	q := sequence{pages: make([]int32, context/op.PageSize)}
 	step := q.add(q.add(q.add(new(op.Step), 0, blank(3)), context-2, blank(2)), 4097, blank(1))
-	for _, pairs := range []int{0, 1, 40} {
-		o := op.Angles{Frequencies: frequencies(pairs), Gain: gain, Out: op.Value{Width: 2 * pairs}}
+	for i, pairs := range []int{0, 1, 40, 4} {
+		o := op.Angles{Frequencies: frequencies(pairs), Gain: gain, Lag: []int{3, 0, 0, 127}[i], Out: op.Value{Width: 2 * pairs}}
 		got, want := s.rig(limits, program(o, output(o.Out))).both(step)
 		// A sine within two units in the last place, and the gain.
 		s.near(got.outputs[0], want.outputs[0], func(int) float64 { return gain * roundings(3) }, "angles")

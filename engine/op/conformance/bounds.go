@@ -129,7 +129,11 @@ func (s suite) productBounds(p op.Product, rows int, x, want []float32, halves b
 		}
 		for _, results := range all {
 			for _, e := range results[row] {
-				bounds = append(bounds, e.slack+unit*abs(want[len(bounds)])) // Add rounds once more
+				if top := max(e.value+e.slack, 0); p.Finish == op.Squared {
+					bounds = append(bounds, top*(2*e.slack+unit*top))
+				} else {
+					bounds = append(bounds, e.slack+unit*abs(want[len(bounds)])) // Add rounds once more
+				}
 			}
 		}
 	}

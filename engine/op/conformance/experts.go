@@ -17,7 +17,9 @@ func testRoute(s suite) {
 	}{
 		{op.Route{}, 5, 2}, {op.Route{Renormalize: true}, 512, 10}, {op.Route{Sigmoid: true}, 1, 1}, {op.Route{}, op.MaxExperts, op.MaxChosen},
 		{op.Route{Sigmoid: true, Renormalize: true, Groups: 8, KeptGroups: 4}, 256, 8}, {op.Route{Sigmoid: true, Groups: 3, KeptGroups: 2}, 9, 6},
-		{op.Route{Sigmoid: true, Renormalize: true}, 384, 8},
+		{op.Route{Sigmoid: true, Renormalize: true}, 384, 8}, {op.Route{Sigmoid: true, Renormalize: true}, 512, 22},
+		{op.Route{Sigmoid: true, Rooted: true, Renormalize: true}, 256, 6}, {op.Route{Sigmoid: true, Rooted: true, Given: op.Value{Width: 6}}, 70, 6},
+		{op.Route{Renormalize: true, Given: op.Value{Width: 3}}, 5, 3},
 	} {
 		s.run(fmt.Sprint(tc.chosen, " of ", tc.experts), func(s suite) {
 			o, drawn := tc.Route, s.IntN(2) == 0
@@ -27,8 +29,15 @@ func testRoute(s suite) {
 			if o.Sigmoid && tc.experts > 1 {
 				logits, o.Bias = fill(len(logits), func(int) float32 { return pick[float32](s, -3, 0, 0.5, 2) }), s.uniform(tc.experts, -0.125, 0.125)
 			}
-			r := s.rig(halfLimits(rows), program(input(o.Logits), o, output(o.Out)))
-			got, want := r.both(eitherRows(o.Logits, rows), logits)
+			for i := 0; i < len(logits) && o.Rooted; i += 50 { // where softplus is nearly nothing, and where it is its input
+				logits[i], logits[i+1] = -20, pick[float32](s, -20, 100)
+			}
+			o.Given.Buffer, o.Given.Drawn = 2, drawn
+			given := fill(rows*o.Given.Width, func(int) float32 { // some twice, and some that are no expert's
+				return pick(s, float32(s.IntN(tc.experts)), float32(s.IntN(tc.experts)), pick(s, 0, 0, 1, -1, 1.5, 1e9, nan))
+			})
+			r := s.rig(halfLimits(rows), program(input(o.Logits), input(o.Given), o, output(o.Out)))
+			got, want := r.both(eitherRows(o.Logits, rows), logits, given)
 			s.near(got.outputs[0], want.outputs[0], func(i int) float64 {
 				return float64(i/tc.chosen%2) * abs(want.outputs[0][i]) * (2*expError + roundings(tc.experts+tc.chosen+8))
 			}, "routes")
@@ -36,7 +45,7 @@ func testRoute(s suite) {
 			for row, damage := range []float32{nan, inf, -inf} {
 				logits[row*tc.experts+s.IntN(tc.experts)] = damage
 			}
-			got, want = r.both(eitherRows(o.Logits, rows), logits)
+			got, want = r.both(eitherRows(o.Logits, rows), logits, given)
 			s.same(got.outputs[0], want.outputs[0][:3*o.Out.Width], "damaged routes")
 		})
 	}
@@ -127,20 +136,28 @@ func testExperts(s suite) {
 		{6, 2, 64, op.Range{End: 6}, op.Format{Bits: 4, Float: op.F16, Group: 32}}, {9, 3, 32, op.Range{Start: 2, End: 5}, floats},
 		{1, 1, 32, op.Range{End: 1}, pick(s, all...)}, {40, 10, 32, op.Range{Start: 30, End: 40}, pick(s, all...)},
 		{4, 2, 0, op.Range{End: 4}, floats}, {4, 2, 32, op.Range{Start: 3, End: 3}, floats},
+		{26, 22, 32, op.Range{Start: effort(1, 20), End: 26}, floats},
 	} {
 		s.run(fmt.Sprint(tc.chosen, " of ", tc.experts, " ", tc.own, " ", formatName(tc.f)), func(s suite) {
-			rows, drawn := []int{effort(150, 40), 20, 5, 5, 3, 3}[i], i == 1
-			s.checkExpertsIn(s.newMixture(tc.experts, tc.chosen, tc.own, columnsFor(tc.f, 64), tc.chosen*tc.inner, drawn), tc.f, pick(s, tc.f, floats), rows)
+			rows, drawn := []int{effort(150, 40), 20, 5, 5, 3, 3, effort(20, 3)}[i], i == 1
+			in, inner := s.newMixture(tc.experts, tc.chosen, tc.own, columnsFor(tc.f, 64), tc.chosen*tc.inner, drawn), tc.inner
+			up := s.stack(pick(s, tc.f, floats), tc.own.Len(), inner, in.in.Width)
+			s.checkExpertsIn(in, s.stack(tc.f, tc.own.Len(), inner, in.in.Width), up, rows)
+			if effort(true, i == 1 || i == 2) {
+				s.run("no gate", func(s suite) {
+					s.checkExpertsIn(in, op.Linear{}, s.stack(tc.f, tc.own.Len(), inner, in.in.Width), rows)
+				})
+			}
 			s.checkExpertsOut(s.newMixture(tc.experts, tc.chosen, tc.own, tc.chosen*columnsFor(tc.f, tc.inner), 96, drawn), tc.f, rows)
 		})
 	}
 }
 
-func (s suite) checkExpertsIn(m mixture, gate, up op.Format, rows int) {
+func (s suite) checkExpertsIn(m mixture, gate, up op.Linear, rows int) {
 	inner := m.out.Width / m.Chosen()
 	o := op.ExpertsIn{
 		Routing: m.Routing, In: m.in, Norm: pick(s, op.Norm{}, s.norm(m.in.Width)), Activation: pick(s, activations...), Out: m.out,
-		Gate: s.stack(gate, m.Own.Len(), inner, m.in.Width), Up: s.stack(up, m.Own.Len(), inner, m.in.Width),
+		Gate: gate, Up: up,
 	}
 	m.op, m.bounds = o, func(x, route, _ []float32, halves bool) (bounds []float64) {
 		for _, expert := range route[:m.Chosen()] {
@@ -148,8 +165,10 @@ func (s suite) checkExpertsIn(m mixture, gate, up op.Format, rows int) {
 				bounds = append(bounds, repeat(inner, math.Inf(1))...)
 				continue
 			}
-			i := int(expert) - m.Own.Start
-			one := op.Product{In: m.in, Norm: o.Norm, Linears: []op.Linear{oneOf(o.Gate, i, inner), oneOf(o.Up, i, inner)}, Finish: op.Gated, Activation: o.Activation}
+			one := o.Product()
+			for i, stack := range one.Linears {
+				one.Linears[i] = oneOf(stack, int(expert)-m.Own.Start, inner)
+			}
 			bounds = append(bounds, s.productBounds(one, 1, x, nil, halves)...)
 		}
 		return bounds

@@ -40,8 +40,8 @@ func testDealtAttention(s suite) {
 		s.run(fmt.Sprintf("%+v", a.Heads), a.test)
 	}
 	for _, l := range []latent{
-		{op.Latent{Heads: 3, Size: 32, Rope: 8, Deal: op.Deal{Ranks: 3, Turn: 2}}, effort(900, 100), op.F16},
-		{op.Latent{Heads: 35, Size: 64, Rope: 16, Deal: op.Deal{Ranks: 5}}, effort(170, 9), op.Q8},
+		{Latent: op.Latent{Heads: 3, Size: 32, Rope: 8, Deal: op.Deal{Ranks: 3, Turn: 2}}, context: effort(900, 100), kv: op.F16},
+		{Latent: op.Latent{Heads: 35, Size: 64, Rope: 16, Deal: op.Deal{Ranks: 5}}, context: effort(170, 9), kv: op.Q8},
 	} {
 		s.run(fmt.Sprintf("%+v", l), l.test)
 	}

@@ -13,9 +13,38 @@ type story struct {
 	context int
 	kv      op.Float
 	// row returns one position's part of each input.
-	row func() [][]float32
+	row func(position int) [][]float32
 	// bound returns how far a result may be from the reference's.
 	bound func(position int, halves bool) float64
+	// judge, if there is one, takes the place of that. It gets the inputs up to a row's own, and its result.
+	judge func(s suite, inputs [][][]float32, got []float32, halves bool)
+	// damaged says that some inputs are not finite.
+	damaged bool
+}
+
+// hold holds the results of a step's rows to the reference's. A row that is spoiled there must be here.
+func (s suite) hold(st story, inputs [][][]float32, span op.Span, got, want result) (results [][]float32) {
+	for i := range int(span.Rows) {
+		position, row := int(span.Position)+i, got.last(i, int(span.Rows))
+		halves := position < int(span.Prompt) && s.roundsPrompts(st.kv)
+		switch wanted := want.last(i, int(span.Rows)); {
+		case st.judge != nil:
+			st.judge(s, inputs[:position+1], row, halves)
+		case !st.damaged || !slices.ContainsFunc(wanted, isNaN) || !slices.ContainsFunc(row, isNaN):
+			bound := st.bound(position, halves)
+			s.near(row, wanted, func(int) float64 { return bound }, fmt.Sprint("position ", position))
+		}
+		results = append(results, row)
+	}
+	return results
+}
+
+func isNaN(x float32) bool { return x != x }
+
+// last returns one of the rows of the last output.
+func (r result) last(i, rows int) []float32 {
+	all := r.outputs[len(r.outputs)-1]
+	return rowOf(all, i, len(all)/rows)
 }
 
 // reader is a sequence on its way through a story. It keeps a snapshot, to go back to.
@@ -33,12 +62,18 @@ const (
 	storySlots  = 3 + storyDrafts // for each reader
 	storyDrafts = 3
 	storyRows   = 130
+	// deepContext is too long to read through. What such a story caches must not depend on positions.
+	deepContext = 2000
 )
 
 // tell holds a story to the reference. Then it must give the same bits in other chunks, pages and slots, among neighbours, and
 // after going back.
 func (s suite) tell(st story) {
 	for _, prompt := range s.prompts(st.kv, 0, st.context, st.context*2/3) {
+		if st.context >= deepContext {
+			s.dive(st, prompt)
+			continue
+		}
 		lengths := []int{st.context, min(st.context, effort(37, 3)), 1}
 		run := st.program.PageRun()
 		pages := len(lengths) * run * op.CeilDiv(st.context, run*op.PageSize)
@@ -50,22 +85,19 @@ func (s suite) tell(st story) {
 		}
 		r := s.rig(limits, st.program)
 		readers := fill(len(lengths), func(i int) *reader {
-			return &reader{inputs: fill(lengths[i], func(int) [][]float32 { return st.row() }), firstSlot: i * storySlots, length: lengths[i]}
+			return &reader{inputs: fill(lengths[i], st.row), firstSlot: i * storySlots, length: lengths[i]}
 		})
 		s.deal(readers, limits, prompt)
 		for _, q := range readers {
-			for q.done < q.length {
-				first := q.done
+			ring := op.CeilDiv(st.program.Window()+storyRows, op.PageSize) + 1 // nothing is taken back yet, so old pages serve again
+			for q.window = fill(len(q.window), func(i int) int32 { return q.window[i%ring] }); q.done < q.length; {
 				b := s.read(new(chapter), q, storyRows, st.program.Window())
 				got, want := r.both(&b.step, b.inputs...)
-				all := got.outputs[len(got.outputs)-1]
-				width := len(all) / (q.done - first)
-				s.near(all, want.outputs[len(want.outputs)-1], func(i int) float64 {
-					return st.bound(first+i/width, first+i/width < prompt && s.roundsPrompts(st.kv))
-				}, fmt.Sprint("rows from ", first))
-				q.results = append(q.results, fill(q.done-first, func(i int) []float32 { return rowOf(all, i, width) })...)
+				q.results = append(q.results, s.hold(st, q.inputs, b.step.Spans[0], got, want)...)
 			}
 		}
+		s.deal(readers, limits, prompt)
+		r.besideRubbish(readers[0], *readers[1], st.program.Window())
 		for s.deal(readers, limits, prompt); readers[0].done < st.context; {
 			b := new(chapter)
 			for _, i := range s.Perm(len(readers)) {
@@ -78,6 +110,55 @@ func (s suite) tell(st story) {
 			s.same(got.outputs[len(got.outputs)-1], b.results, "a step of %v", b.step.Spans)
 		}
 	}
+}
+
+// besideRubbish starts a sequence after another whose inputs are anything at all, lists too. Its results are too.
+func (r *rig) besideRubbish(q *reader, other reader, window int) {
+	other.results, other.inputs = nil, fill(other.length, func(int) [][]float32 {
+		return fill(len(q.inputs[0]), func(i int) []float32 { return r.rubbish(len(q.inputs[0][i])) })
+	})
+	b := r.read(r.read(new(chapter), &other, storyRows/2, window), q, effort(20, 2), window)
+	for _, l := range r.all {
+		got := l.run(&b.step, b.inputs...)
+		all := got.outputs[len(got.outputs)-1]
+		r.same(all[len(all)-len(b.results):], b.results, "beside rubbish")
+	}
+}
+
+func (s suite) rubbish(n int) []float32 {
+	return fill(n, func(int) float32 {
+		return pick(s, nan, inf, -inf, -3e38, 1<<31, 1<<24, 1e5, 0.5, -1, -7, 0, 3, 3, float32(s.IntN(200)))
+	})
+}
+
+// dive fills the pages of a long sequence as those of many short ones. Then it holds some late rows to the reference,
+// and each must give the same bits in a step of its own.
+func (s suite) dive(st story, prompt int) {
+	run := st.program.PageRun()
+	piece := run * op.PageSize
+	limits := op.Limits{Rows: max(piece, storyRows), Draws: 1, Context: st.context, Pages: run * op.CeilDiv(st.context, piece), KV: st.kv, PageRun: run}
+	r, q := s.rig(limits, st.program), sequence{s.sequences(limits, 1)[0].pages, prompt}
+	inputs := fill(st.context, func(position int) [][]float32 { return st.row(position % piece) })
+	for first := 0; first < st.context; first += piece {
+		rows := min(piece, st.context-first)
+		r.both(sequence{pages: q.pages[first/op.PageSize:]}.add(new(op.Step), 0, blank(rows)), sideBySide(inputs[first:][:rows])...)
+	}
+	const rows = 5
+	for _, first := range []int{s.IntN(st.context / 2), st.context*2/3 - 2, st.context - rows} {
+		copy(inputs[first:], fill(rows, func(i int) [][]float32 { return st.row(first + i) }))
+		step := q.add(new(op.Step), first, blank(rows))
+		got, want := r.both(step, sideBySide(inputs[first:][:rows])...)
+		for i, row := range s.hold(st, inputs, step.Spans[0], got, want) {
+			s.same(r.got(q.add(new(op.Step), first+i, blank(1)), inputs[first+i]...).last(0, 1), row, "position %d alone", first+i)
+		}
+	}
+}
+
+// sideBySide turns the inputs of each row into those of a step.
+func sideBySide(rows [][][]float32) [][]float32 {
+	return fill(len(rows[0]), func(i int) []float32 {
+		return slices.Concat(fill(len(rows), func(row int) []float32 { return rows[row][i] })...)
+	})
 }
 
 // deal starts all readers anew, in pages that hold whatever the last left.
