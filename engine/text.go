@@ -250,14 +250,20 @@ func ggufText(m weights.Metadata) (*Text, error) {
 			specials[variable] = g.Tokens[i]
 		}
 	}
-	source, _ := weights.Lookup[string](m, "tokenizer.chat_template")
 	const lastToken = 3
 	architecture, _ := weights.Lookup[string](m, "general.architecture")
 	if pooling, _ := weights.Lookup[float64](m, architecture+".pooling_type"); pooling != 0 && pooling != lastToken {
 		t.pooling = errPooling
 	}
-	t.setTemplate(source, specials)
+	t.setTemplate(GGUFTemplate(m), specials)
 	return t, nil
+}
+
+// GGUFTemplate returns a GGUF file's chat template, or the built-in one of its family if it has none.
+func GGUFTemplate(m weights.Metadata) string {
+	source, _ := weights.Lookup[string](m, "tokenizer.chat_template")
+	architecture, _ := weights.Lookup[string](m, "general.architecture")
+	return cmp.Or(source, chat.Builtin(architecture))
 }
 
 func ggufSampling(m weights.Metadata) op.Sampling {

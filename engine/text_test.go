@@ -57,6 +57,22 @@ func textFolder(t *testing.T, files map[string]string) string {
 	return dir
 }
 
+func TestAFamilyWithoutATemplateGetsOurs(t *testing.T) {
+	const config = `{"model_type": "deepseek_v4"}`
+	for want, files := range map[string]map[string]string{
+		"<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜><think>": {"config.json": config, "chat_template.jinja": "{{ thinking_mode|default('chat') }}"},
+		"its own": {"config.json": config, "chat_template.jinja": "its own"},
+	} {
+		text := openText(t, textFolder(t, files))
+		if got := must(text.Dialect.Prompt(t.Context(), text.Template, chat.Conversation{Messages: []Message{{Role: "user", Content: "Hi"}}})); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	if got := GGUFTemplate(weights.Metadata{"general.architecture": "deepseek32"}); !strings.Contains(got, "<｜DSML｜function_calls>") {
+		t.Errorf("a GGUF file gets %q", got)
+	}
+}
+
 func TestFolderEndsAndDefaults(t *testing.T) {
 	for _, tc := range []struct {
 		name, config, generation string

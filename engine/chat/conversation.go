@@ -15,6 +15,7 @@ type Conversation struct {
 	Thinking  *bool           // nil leaves it to Effort, and then to the template
 	Effort    string          // such as low, medium or high; "none" turns thinking off
 	Variables json.RawMessage // more variables for the template, as an object
+	Format    json.RawMessage // the JSON Schema of the answer, for a template that shows it
 	Continue  bool            // go on with the last message, which is the assistant's
 }
 

@@ -22,15 +22,17 @@ type Files struct {
 
 // ReadFolder reads a model in the Hugging Face layout. The template is the first one found in
 // chat_template.jinja, chat_template.json and tokenizer_config.json; of a named list, it is the
-// one called "default". Any of the files may be missing.
+// one called "default". Failing those, it is the [Builtin] one. Any of the files may be missing.
 func ReadFolder(dir string) (Files, error) {
 	var source string
 	var processor, tokenizer, legacy config
+	var model modelConfig
 	err := cmp.Or(
 		readFile(dir, "chat_template.jinja", func(text []byte) error { source = string(text); return nil }),
 		readFile(dir, "chat_template.json", processor.parse),
 		readFile(dir, "tokenizer_config.json", tokenizer.parse),
 		readFile(dir, "special_tokens_map.json", legacy.parse),
+		readFile(dir, "config.json", func(text []byte) error { return json.Unmarshal(text, &model) }),
 	)
 	if err != nil {
 		return Files{}, err
@@ -45,7 +47,7 @@ func ReadFolder(dir string) (Files, error) {
 		maps.Copy(specials, layer.specials)
 	}
 	maps.DeleteFunc(specials, func(_, token string) bool { return token == "" })
-	source = cmp.Or(source, processor.template, tokenizer.template)
+	source = model.template(cmp.Or(source, processor.template, tokenizer.template))
 	return Files{Template: newlines.Replace(source), Specials: specials, AddBOS: tokenizer.addBOS}, nil
 }
 

@@ -37,6 +37,7 @@ const (
 const (
 	namedJSON = `{"name": "$N"(, "arguments": ?{¦, "parameters": ?{¦?})`
 	minimax   = "]<]minimax[>["
+	dsmlSign  = "｜DSML｜"
 )
 
 var hermes = declare(form{
@@ -104,6 +105,10 @@ var forms = []*form{
 		name: "mistral-nemo", signs: []string{"[TOOL_CALLS]"}, ids: nineLetter,
 		marker: "[TOOL_CALLS]", open: "[TOOL_CALLS][", head: namedJSON, tail: `(¦, "id": "$W")}`, between: ", ", close: "]",
 	}),
+	declare(form{
+		name: "nemotron", signs: []string{"<TOOLCALL>"}, ends: []string{"<SPECIAL_12>"},
+		marker: "<TOOLCALL>", open: "<TOOLCALL>([¦)", head: namedJSON, tail: "}", between: ", ", close: "(]¦)</TOOLCALL>\n", stop: "</TOOLCALL>",
+	}),
 	hermes,
 	declare(form{
 		name: "llama3", signs: []string{"<|start_header_id|>", `"parameters": `}, ends: []string{"<|eom_id|>"}, one: true,
@@ -114,7 +119,7 @@ var forms = []*form{
 
 func dsml(name, group string) *form {
 	return declare(form{
-		name: name, signs: []string{"｜DSML｜", group + ">"},
+		name: name, signs: []string{dsmlSign, group + ">"},
 		marker: "<｜DSML｜" + group + ">", open: "<｜DSML｜" + group + ">", close: "\n</｜DSML｜" + group + ">",
 		head: "\n<｜DSML｜invoke name=\"$N\">", tail: "\n</｜DSML｜invoke>",
 		key: "\n<｜DSML｜parameter name=\"$K\"( string=\"$W\"¦)>", valueEnd: "</｜DSML｜parameter>",

@@ -58,20 +58,39 @@ func (f *form) taggedArguments(s *grammar.Schema, outline schema) (grammar.Rule,
 	if len(s.Properties()) == 0 && outline.all("properties") == nil && outline.all("additionalProperties") == nil {
 		return grammar.Repeat(f.argument(nil, grammar.Until(f.valueEnd), true), 0, -1), nil
 	}
-	var arguments []grammar.Rule
-	for _, property := range s.Properties() {
-		// Only where the parser expects nothing but a string can one go without quotes.
-		value, raw := property.Schema.RawString(f.valueEnd)
-		if raw = raw && outline.property(property.Name).types() == aString; !raw {
-			value = property.Schema.JSON()
+	return f.members(s.Properties(), outline, maxNestedValues), nil
+}
+
+// maxNestedValues bounds the grammar of nested tags. Values share it out, and one left with none is JSON.
+const maxNestedValues = 1 << 12
+
+func (f *form) members(properties []grammar.Property, outline schema, room int) grammar.Rule {
+	members := make([]grammar.Rule, len(properties))
+	for i, p := range properties {
+		if members[i] = f.member(p.Name, p.Schema, outline.property(p.Name), room/len(properties)); !p.Required {
+			members[i] = grammar.Optional(members[i])
 		}
-		argument := f.argument([]string{"$K", property.Name}, value, raw)
-		if !property.Required {
-			argument = grammar.Optional(argument)
-		}
-		arguments = append(arguments, argument)
 	}
-	return grammar.Sequence(arguments...), nil
+	return grammar.Sequence(members...)
+}
+
+// member writes a value without JSON's punctuation only where the parser expects nothing but its type.
+func (f *form) member(key string, s *grammar.Schema, outline schema, room int) grammar.Rule {
+	fill, value := []string{"$K", key}, s.JSON()
+	if outline.types() == aString {
+		if raw, ok := s.RawString(f.valueEnd); ok {
+			return f.argument(fill, raw, true)
+		}
+	}
+	item, least, most := s.Items()
+	switch properties, kind := s.Properties(), outline.types()&^aNull; {
+	case !f.nested:
+	case kind == anArray && item != nil && room > 0:
+		value = grammar.Choice(value, grammar.Repeat(f.member("item", item, outline.item(), room/2), least, most))
+	case kind == anObject && len(properties) > 0 && room > len(properties):
+		value = grammar.Choice(value, f.members(properties, outline, room/2))
+	}
+	return f.argument(fill, value, false)
 }
 
 func (f *form) argument(fill []string, value grammar.Rule, raw bool) grammar.Rule {

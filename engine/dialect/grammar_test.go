@@ -142,6 +142,10 @@ func TestGrammarsAllowWhatModelsWrite(t *testing.T) {
 	const arguments = `{"id": "007", "n": 3, "note": null, "tags": []}`
 	const analysis, final = "<|channel|>analysis<|message|>R<|end|><|start|>assistant", "<|channel|>final<|message|>"
 	call, bad := hermesCall(arguments), hermesCall(`{"id": 7}`)
+	nested := func(tags string) string {
+		return m3(`~<tool_call>~<invoke name="get">~<id>007~</id>~<n>3~</n>~<note>null~</note>~<tags>` + tags + "~</tags>~</invoke>~</tool_call>")
+	}
+	const item = "~<item>~<k>1~</k>~</item>"
 	for _, tc := range []struct {
 		name, dialect, prompt string
 		rules                 Rules
@@ -152,6 +156,7 @@ func TestGrammarsAllowWhatModelsWrite(t *testing.T) {
 		{"closed reasoning", "hermes", "</think>\n\n", Rules{Schema: []byte(strictSchema)}, []string{arguments, call}, []string{"<think>R</think>" + arguments}},
 		{"auto", "hermes", "", Rules{}, []string{"A", "<think>R</think>A\n" + call}, []string{"A" + bad}},
 		{"none", "hermes", "", Rules{Choice: "none"}, []string{"A <tool"}, []string{"A" + call}},
+		{"nested values", "minimax-m3", "", Rules{Choice: "required"}, []string{nested(""), nested(item + item)}, []string{nested(item + item + item), nested("~<item>~</item>")}},
 		{"auto", "llama3", "", Rules{}, []string{"A {", `{"title": 1}`, `{"name": "get", "parameters": ` + arguments + "}"}, []string{`{"name": "get", "parameters": {}}`}},
 		{"none", "harmony", "", Rules{Choice: "none"}, []string{analysis + final + "A"}, []string{analysis + "<|channel|>commentary to=functions.get_time <|constrain|>json<|message|>{}"}},
 		{"auto", "harmony", "", Rules{}, []string{final + "A", analysis + "<|channel|>commentary to=functions.get_time <|constrain|>json<|message|>{}"}, []string{"A"}},
@@ -162,6 +167,15 @@ func TestGrammarsAllowWhatModelsWrite(t *testing.T) {
 				t.Errorf("%s %s: accepting %q is not %v", tc.dialect, tc.name, text, want)
 			}
 		}
+	}
+}
+
+func TestNestedTagsOfARecursiveSchemaEnd(t *testing.T) {
+	tree := chat.Conversation{Tools: []chat.Tool{{Name: "get", Strict: true, Parameters: []byte(`{"type": "object", "properties": {
+		"id": {"type": "string"}, "left": {"$ref": "#"}, "right": {"$ref": "#"}, "all": {"type": "array", "items": {"$ref": "#"}}}}`)}}}
+	reply := m3(`~<tool_call>~<invoke name="get">~<left>~<all>~<item>~<id>1~</id>~</item>~</all>~</left>~</invoke>~</tool_call>`)
+	if !accepts(compile(t, "minimax-m3", "", tree, Rules{Choice: "required"}), reply) {
+		t.Errorf("%q is refused", reply)
 	}
 }
 

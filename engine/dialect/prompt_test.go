@@ -92,6 +92,9 @@ func TestPrompt(t *testing.T) {
 			`(get)(get_time)[user:U][assistant:C[TOOL_CALLS]get[ARGS]{"z": 1, "a": 2.0}][toolc00000000:A][assistant:[TOOL_CALLS]get[ARGS]{"arguments": "oops"}][toolc00000001:B]`},
 		{"effort and variables", thinkingTemplate, chat.Conversation{Messages: two[:1], Effort: "low", Variables: []byte(`{"extra": 1}`)}, "[user:U][assistant:low1<think>"},
 		{"thinking off closes it", thinkingTemplate, chat.Conversation{Messages: two[:1], Thinking: new(false)}, "[user:U][assistant:none<think></think>\n\n"},
+		{"as Nemotron Nano v2 writes it", plainTemplate + "<SPECIAL_11>Assistant\n<think>{{ '\n' }}", chat.Conversation{Messages: two[:1], Effort: "none"},
+			"[user:U][assistant:<SPECIAL_11>Assistant\n<think></think>"},
+		{"GLM-5.2's least effort", plainTemplate + "{{ 'high' if reasoning_effort == 'high' else 'max' }}", chat.Conversation{Messages: two[:1], Effort: "low"}, "[user:U][assistant:high"},
 		{"continue", plainTemplate, begun("", "A "), "[user:U][assistant:A "},
 		{"continue an answer", thinkingTemplate, begun("R", "A"), "[user:U][assistant:<think>R</think>\n\nA"},
 		{"continue reasoning", thinkingTemplate, begun("", "<think>\nR"), "[user:U][assistant:<think>R"},
@@ -156,7 +159,7 @@ func checkNothingIsDropped(t *testing.T, m model) {
 }
 
 func TestNothingIsDropped(t *testing.T) {
-	for _, source := range []string{plainTemplate, strictTemplate, firstOnlyTemplate} {
+	for _, source := range []string{plainTemplate, strictTemplate, firstOnlyTemplate, chat.Builtin("deepseek_v32"), chat.Builtin("deepseek_v4")} {
 		checkNothingIsDropped(t, open(t, source))
 	}
 }

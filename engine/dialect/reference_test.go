@@ -18,6 +18,7 @@ import (
 var ownForms = map[string][]string{
 	"hermes":        {"Bielik", "MiMo", "Hermes", "QwQ", "Qwen2.5", "Qwen3-0.6B", "Reka", "granite-4"},
 	"qwen-xml":      {"Qwen3-Coder", "Qwen3.5", "Nemotron-3", "StepFun"},
+	"nemotron":      {"Nemotron-Nano-v2"},
 	"seed":          {"Seed-OSS"},
 	"llama3":        {"meta-llama"},
 	"mistral":       {"Mistral-Small", "Ministral", "Devstral"},

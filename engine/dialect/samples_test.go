@@ -14,6 +14,7 @@ var sources = map[string]string{
 	"llama3":        `<|start_header_id|> "parameters": `,
 	"mistral":       "[TOOL_CALLS] [ARGS] [THINK]",
 	"mistral-nemo":  "[TOOL_CALLS]",
+	"nemotron":      "<TOOLCALL> <SPECIAL_11>Assistant",
 	"glm":           "<tool_call> <arg_key> <think>",
 	"minimax-m2":    "<minimax:tool_call> <think>",
 	"minimax-m3":    "]<]minimax[>[ <mm:think>",
@@ -91,6 +92,7 @@ var usualReplies = []sample{
 	{"llama3", "", "", `<|python_tag|>{"name": "get", "parameters": ` + fullJSON + `}; {"type": "function", "name": "get_time", "parameters": {}}`, parse{Calls: both}},
 	{"mistral", "", "", "[THINK]R[/THINK]C[TOOL_CALLS]get[ARGS]" + fullJSON + "[TOOL_CALLS]get_time[CALL_ID]a12345678[ARGS]{}", parse{"R", "C", both}},
 	{"mistral-nemo", "", "", `[TOOL_CALLS][{"name": "get", "arguments": ` + fullJSON + `, "id": "a12345678"}, {"name": "get_time", "arguments": {}}]`, parse{Calls: both}},
+	{"nemotron", "", "<think>\n", "R\n</think>\n\nC\n" + `<TOOLCALL>[{"name": "get", "arguments": ` + fullJSON + `}, {"name": "get_time", "arguments": {}}]</TOOLCALL>` + "\n", parse{"R", "C", both}},
 	{"glm", "", "", "\n<think>R</think>\nC\n<tool_call>get\n<arg_key>id</arg_key>\n<arg_value>007</arg_value>\n<arg_key>n</arg_key><arg_value>3</arg_value>" +
 		`<arg_key>tags</arg_key><arg_value>[{"k": "1"}]</arg_value><arg_key>note</arg_key><arg_value>` + note + "</arg_value>\n</tool_call>\n<tool_call>get_time</tool_call>", parse{"R", "C", both}},
 	{"minimax-m2", "", "<think>\n", "R\n</think>\n\nC\n<minimax:tool_call>\n<invoke name=\"get\">\n<parameter name=\"id\">007</parameter>\n<parameter name=\"n\">3</parameter>\n" +
@@ -134,6 +136,8 @@ var hardReplies = []sample{
 	{"qwen-xml", "an unknown key", "", qwenCall("x", "[1, 2]"), calling1(`{"x":[1,2]}`)},
 	{"qwen-xml", "a cut value", "", "<tool_call><function=get><parameter=id>\nab", calling1(`{"id":"ab`)},
 	{"minimax-m3", "no reasoning, empty values", "", m3(`</mm:think>~<tool_call>~<invoke name="get">~<tags>~</tags>~<id>~</id>~</invoke>~</tool_call>`), calling1(`{"tags":[],"id":""}`)},
+	{"nemotron", "no list", "<think></think>", `<TOOLCALL>{"name": "get", "arguments": {"n": 1}}</TOOLCALL>`, calling1(`{"n":1}`)},
+	{"glm", "open reasoning, and no line breaks", "<think>", "R</think>C<tool_call>get<arg_key>on</arg_key><arg_value>true</arg_value></tool_call>", parse{"R", "C", []string{`get{"on":true}`}}},
 	{"deepseek-v4", "a call ends reasoning", "<think>", "R\n\n" + dsmlCalls("tool_calls"), parse{Reasoning: "R", Calls: both}},
 	{"deepseek-v4", "a marker alone does not", "<think>", "R <｜DSML｜tool_calls> S</think>A", parse{Reasoning: "R <｜DSML｜tool_calls> S", Text: "A"}},
 	{"harmony", "the recipient first", "", " to=functions.get<|channel|>commentary json<|message|>{}", calling1("{}")},

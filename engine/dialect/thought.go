@@ -12,6 +12,7 @@ type thought struct {
 	sign                     string // is in the template
 	open, lead, close, trail string
 	answer                   string // a pattern that begins the answer; then close ends any message
+	none                     string // stands for open, lead, close and trail when reasoning is off
 }
 
 // thoughts are tried in order.
@@ -24,6 +25,8 @@ var thoughts = []thought{
 	{sign: "<mm:think>", open: "<mm:think>", close: "</mm:think>"},
 	{sign: "<seed:think>", open: "<seed:think>", close: "</seed:think>"},
 	{sign: "[THINK]", open: "[THINK]", close: "[/THINK]"},
+	{sign: dsmlSign, open: "<think>", close: "</think>"},
+	{sign: "<SPECIAL_11>Assistant", open: "<think>", lead: "\n", close: "</think>", trail: "\n\n", none: "<think></think>"},
 	{sign: "think>", open: "<think>", lead: "\n", close: "</think>", trail: "\n\n"},
 }
 
@@ -83,7 +86,9 @@ func (t thought) resume(prompt string, c chat.Conversation) string {
 		prompt, open = prompt+t.open+t.lead, true
 	}
 	prompt += reasoning
-	if open && (closed || reasoning == "" && thinkingOff(c)) {
+	if off := reasoning == "" && thinkingOff(c); open && off && t.none != "" {
+		prompt = strings.TrimSuffix(strings.TrimRight(prompt, space), t.open) + t.none
+	} else if open && (closed || off) {
 		prompt += t.close + t.trail
 	}
 	if answer != "" {

@@ -48,6 +48,9 @@ func (d *Dialect) variables(s script) ([]byte, error) {
 		}
 		variables["tools"] = tools
 	}
+	if format := jsontext.Value(s.settings.Format); isObject(format) && d.mentions(dsmlSign) { // others mean other things by the name
+		variables["response_format"] = format
+	}
 	if on := thinking(s.settings); on != nil {
 		variables["enable_thinking"], variables["thinking"] = *on, *on
 		if d.mentions("thinking_mode", `"disabled"`) {
@@ -80,6 +83,10 @@ func (d *Dialect) effort(on bool, effort string) string {
 		nearest = map[string]string{"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 	case d.mentions("'no_think'"):
 		nearest = map[string]string{"none": "no_think", "minimal": "low", "": "high", "medium": "high", "xhigh": "high", "max": "high"}
+	case d.mentions(dsmlSign):
+		nearest = map[string]string{"medium": "high", "xhigh": "high"} // as DeepSeek's own API has it
+	case d.mentions("reasoning_effort == 'high' else 'max'"): // GLM-5.2
+		nearest = map[string]string{"minimal": "high", "low": "high", "medium": "high"}
 	}
 	return cmp.Or(nearest[effort], effort)
 }

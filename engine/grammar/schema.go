@@ -103,6 +103,17 @@ func (s *Schema) Properties() []Property {
 	return nil
 }
 
+// Items returns the schema of an array's items and the bounds of their count, as Repeat takes them.
+// Of several kinds of array, it takes the first whose items are all alike. item is nil if there is none.
+func (s *Schema) Items() (item *Schema, least, most int) {
+	for _, sh := range s.shapes {
+		if sh.written()&arrays != 0 && sh.enum == nil && len(sh.prefix) == 0 {
+			return sh.items, sh.size.least, sh.size.most
+		}
+	}
+	return nil, 0, 0
+}
+
 // RawString is a valid string without quotes or escapes, in which end does not occur. It reports
 // false if the schema allows other values than strings.
 func (s *Schema) RawString(end string) (Rule, bool) {

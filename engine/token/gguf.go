@@ -37,9 +37,11 @@ type ggufStyle struct {
 }
 
 var (
-	llama3Style = ggufStyle{scanners: []scanner{scanLlama3}, ignoreMerges: true, addBOS: true}
-	tekkenStyle = ggufStyle{scanners: []scanner{scanTekken}, ignoreMerges: true, addBOS: true}
-	qwen2Style  = ggufStyle{scanners: []scanner{scanQwen2}, nfc: true}
+	llama3Style   = ggufStyle{scanners: []scanner{scanLlama3}, ignoreMerges: true, addBOS: true}
+	tekkenStyle   = ggufStyle{scanners: []scanner{scanTekken}, ignoreMerges: true, addBOS: true}
+	qwen2Style    = ggufStyle{scanners: []scanner{scanQwen2}, nfc: true}
+	glmStyle      = ggufStyle{scanners: []scanner{scanLlama3}, ignoreMerges: true}
+	deepSeekStyle = ggufStyle{scanners: []scanner{scanThreeDigits, scanKanjiKana, scanDeepSeek}}
 
 	// ggufStyles is keyed by tokenizer.ggml.pre.
 	ggufStyles = map[string]ggufStyle{
@@ -54,11 +56,13 @@ var (
 		"qwen2":            qwen2Style,
 		"deepseek-r1-qwen": qwen2Style,
 		"qwen35":           {scanners: []scanner{scanQwen35}, nfc: true},
-		"glm4":             {scanners: []scanner{scanLlama3}, ignoreMerges: true},
+		"glm4":             glmStyle,
+		"glm5":             glmStyle,
 		"gpt-4o":           {scanners: []scanner{scanO200k}, ignoreMerges: true},
 		"minimax-m2":       {scanners: []scanner{scanO200k}, nfc: true},
 		"kimi-k2":          {scanners: []scanner{scanKimi}, ignoreMerges: true, byID: true},
-		"deepseek-v3":      {scanners: []scanner{scanThreeDigits, scanKanjiKana, scanDeepSeek}},
+		"deepseek-v3":      deepSeekStyle,
+		"joyai-llm":        deepSeekStyle, // the name that DeepSeek V4's files get
 	}
 )
 

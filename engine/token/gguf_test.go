@@ -61,6 +61,13 @@ func TestGGUFMatchesTokenizersLibrary(t *testing.T) {
 			checkGGUF(t, g, "testdata", name)
 		})
 	}
+	for pre, name := range map[string]string{"glm5": "llama3", "pixtral": "tekken", "joyai-llm": "deepseek"} {
+		t.Run(pre, func(t *testing.T) {
+			g := asGGUF(t, "testdata", name, "gpt2", pre)
+			g.AddBOS = new(name != "deepseek")
+			checkGGUF(t, g, "testdata", name)
+		})
+	}
 	t.Run("kimi", func(t *testing.T) {
 		checkGGUF(t, tokensAsGGUF(loadKimi(t, "testdata"), "gpt2", "kimi-k2"), "testdata", "kimi")
 	})
