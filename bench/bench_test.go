@@ -11,6 +11,7 @@ import (
 
 	"exoc/collective"
 	"exoc/engine/native"
+	"exoc/engine/op"
 )
 
 func measured(figures ...float64) bool {
@@ -103,6 +104,27 @@ func TestKernels(t *testing.T) {
 	}
 	if err != nil || strings.Join(names, " ") != "greedy temperature top-k top-p penalties masked biased" {
 		t.Errorf("got %+v and %v", results, err)
+	}
+}
+
+func TestEveryHarnessIsAProgram(t *testing.T) {
+	for _, h := range harnesses(1) {
+		p := h.build()
+		if err := p.Check(op.Limits{Rows: 1, Draws: 1, Context: 1, Pages: p.PageRun(), Slots: 1, PageRun: p.PageRun()}); err != nil {
+			t.Errorf("%s: %v", h.name, err)
+		}
+	}
+}
+
+func TestSparseWorkCountsOnlyWhatIsRead(t *testing.T) {
+	const depth = 1 << 16
+	lists := op.Value{Width: 2048}
+	var got work
+	for _, h := range []harness{pickHarness("", prefillRows, 32, 2048, op.Deal{}, op.Pick{}), latentHarness("", op.F16, 2, lists)} {
+		got.add(h.build(), op.F16, []op.Span{{Position: depth - 2, Rows: 2}}, 0)
+	}
+	if want := (work{depth*(128+4) + 2048*576*2, (2*depth - 1) * 32 * 128, 2 * 2048 * 64 * (576 + 512)}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 

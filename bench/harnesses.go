@@ -21,7 +21,8 @@ type harness struct {
 	depth         int  // positions in the cache before the rows
 	q8            bool // the cache is not of halves
 	draw          *op.Sampling
-	op.Constraint     // of the draw
+	op.Constraint // of the draw
+	picks         picks
 	copies        int // of the kernel, in the program
 }
 
@@ -51,6 +52,16 @@ func repeated(in op.Value, copies int, ops func(i int) []op.Op) *op.Program {
 	for i := range copies {
 		p.Ops = append(p.Ops, ops(i)...)
 	}
+	return p
+}
+
+// received returns a program that receives some values, and runs some ops.
+func received(values []op.Value, ops ...op.Op) *op.Program {
+	p := new(op.Program)
+	for _, v := range values {
+		p.Ops = append(p.Ops, op.Receive{Value: v})
+	}
+	p.Ops = append(p.Ops, ops...)
 	return p
 }
 
@@ -149,7 +160,7 @@ func harnesses(bytes int) (all []harness) {
 	for _, rows := range []int{1, prefillRows} {
 		all = append(all, attentionHarness("rotate", op.F16, rows, 0, 0), attentionHarness("rotate", op.Q8, rows, 0, 0),
 			rowHarness("embed", rows, embed), rowHarness("norm", rows, normalize), rowHarness("swiglu", rows, swiGLU))
-		all = append(all, layerHarnesses(rows, bytes)...)
+		all = slices.Concat(all, layerHarnesses(rows, bytes), sparseHarnesses(rows))
 	}
 	return append(all,
 		sampleHarness("greedy", op.Sampling{}, op.Constraint{}),

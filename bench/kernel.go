@@ -64,12 +64,14 @@ func Kernels(ctx context.Context, name string, o native.Options) (results []Kern
 }
 
 func (h harness) time(ctx context.Context, device op.Device) (each time.Duration, w work, err error) {
-	program, pages := h.build(), op.CeilDiv(h.depth+h.rows, op.PageSize)
-	limits := op.Limits{Rows: max(h.rows, op.PageSize), Draws: 1, Context: pages * op.PageSize, Pages: pages, Slots: 1, KV: op.F16}
+	program, inputs := h.build(), newFeed(h.picks)
+	run := program.PageRun()
+	pages, piece := run*op.CeilDiv(h.depth+h.rows, run*op.PageSize), run*op.PageSize
+	limits := op.Limits{Rows: max(h.rows, piece), Draws: 1, Context: pages * op.PageSize, Pages: pages, Slots: 1, KV: op.F16, PageRun: run}
 	if h.q8 {
 		limits.KV = op.Q8
 	}
-	runner, err := device.Load(ctx, program, limits, native.Noise())
+	runner, err := device.Load(ctx, program, limits, inputs)
 	if err != nil {
 		return 0, w, err
 	}
@@ -80,14 +82,17 @@ func (h harness) time(ctx context.Context, device op.Device) (each time.Duration
 		step.Spans[0].Prompt = int32(limits.Context)
 	}
 	for page := range int32(pages) {
-		// As the first page of a sequence, each is filled with next to no attention.
-		fill := op.Step{Tokens: make([]int32, op.PageSize), Spans: []op.Span{{Rows: op.PageSize}}, Pages: []int32{page}}
-		if step.Pages = append(step.Pages, page); h.depth > 0 {
-			if _, err := runner.Run(&fill); err != nil {
-				return 0, w, err
-			}
+		step.Pages = append(step.Pages, page)
+	}
+	inputs.filling = true
+	for first := 0; first < pages && h.depth > 0; first += run {
+		// As the first pages of a sequence, each run is filled with next to no attention.
+		fill := op.Step{Tokens: make([]int32, piece), Spans: []op.Span{{Rows: int32(piece)}}, Pages: step.Pages[first:][:run]}
+		if _, err := runner.Run(&fill); err != nil || ctx.Err() != nil {
+			return 0, w, errors.Join(err, context.Cause(ctx))
 		}
 	}
+	inputs.filling, step.Pages = false, step.Pages[:step.Spans[0].Pages()]
 	for range h.rows {
 		step.Tokens = append(step.Tokens, rand.Int32N(4096))
 	}

@@ -76,12 +76,9 @@ func (w *work) add(p *op.Program, kv op.Float, spans []op.Span, draws int) {
 		for _, u := range op.Uses(o) {
 			w.addProduct(u, count(o.Values()[0]))
 		}
-	}
-	for _, h := range p.Caches {
-		w.addAttention(h.Window, 2*h.Queries*h.Size, 2*h.KV()*kv.HeadBytes(h.Size), spans)
-	}
-	for _, l := range p.Latents {
-		w.addAttention(0, l.Heads*(l.Width()+l.Size), l.Bytes(kv), spans)
+		for _, span := range spans {
+			w.addSights(p, o, kv, span)
+		}
 	}
 	w.bytes += float64(2 * len(spans) * int(p.StateBytes())) // read and written
 }
@@ -96,17 +93,18 @@ func (w *work) addProduct(u op.Use, rows float64) {
 	}
 }
 
-// addAttention takes what it costs to see one position.
-func (w *work) addAttention(window, madds, bytes int, spans []op.Span) {
-	for _, span := range spans {
-		seen := 0
-		for position := int(span.Position); position < int(span.Position+span.Rows); position++ {
-			if seen = position + 1; window > 0 {
-				seen = min(seen, window)
+// addSights counts what each row of a span reads of the caches. They share it, so the bytes are those of the last.
+func (w *work) addSights(p *op.Program, o op.Op, kv op.Float, span op.Span) {
+	madds, end := &w.floatMadds, int(span.Position+span.Rows)
+	if _, picks := o.(op.Pick); picks && op.IndexForm(kv) == op.Q8 {
+		madds = &w.int8Madds
+	}
+	for depth := int(span.Position) + 1; depth <= end; depth++ {
+		for _, s := range p.Sights(o, kv, depth) {
+			if *madds += float64(s.Positions * s.Madds); depth == end {
+				w.bytes += float64(s.Positions * s.Bytes)
 			}
-			w.floatMadds += float64(seen * madds)
 		}
-		w.bytes += float64(seen * bytes)
 	}
 }
 
