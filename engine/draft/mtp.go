@@ -26,7 +26,7 @@ func MTP(m *model.Model, source, own weights.Source) (*Recipe, error) {
 			return ReaderLimits(l)
 		},
 		Load: func(ctx context.Context, host op.Host, limits op.Limits) (_ Drafter, err error) {
-			d := &mtp{limits: limits, width: m.Hidden}
+			d := &mtp{limits: limits, width: m.Residual()}
 			if d.runner, err = host.Beside(ctx, program, limits, &d.mailbox); err != nil {
 				return nil, err
 			}

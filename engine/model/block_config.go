@@ -89,6 +89,8 @@ func (b *blockKeys) check(own, m *Model) error {
 		return errors.New("the config has confidence_head_with_markov, but no markov_rank")
 	case cmp.Or(b.DraftVocabulary, own.Vocabulary) != own.Vocabulary:
 		return fmt.Errorf("the drafter guesses among %d of %d tokens (draft_vocab_size), which is not supported", b.DraftVocabulary, own.Vocabulary)
+	case m.Residual() != m.Hidden:
+		return fmt.Errorf("block drafters are not supported for %s models, whose residual is several streams", m.Type)
 	case own.Hidden != m.Hidden || cmp.Or(b.TargetHidden, m.Hidden) != m.Hidden:
 		return fmt.Errorf("the drafter reads a hidden size of %d, and the model's is %d"+another, cmp.Or(b.TargetHidden, own.Hidden), m.Hidden)
 	case own.Vocabulary != m.Vocabulary:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"exoc/engine/nn"
 	"exoc/engine/op"
@@ -57,6 +58,35 @@ type Config struct {
 	Turned    int  `json:"qk_rope_head_dim"`
 	ValueSize int  `json:"v_head_dim"`
 
+	// Indexers.
+	IndexHeads      int      `json:"index_n_heads"`
+	IndexSize       int      `json:"index_head_dim"`
+	Picks           int      `json:"index_topk"`
+	IndexNeighbours bool     `json:"indexer_rope_interleave"`
+	IndexerTypes    []string `json:"indexer_types"`
+	Block           int      `json:"index_block_size"`
+	Blocks          int      `json:"index_topk_blocks"`
+	RecentBlocks    int      `json:"index_local_blocks"`
+
+	// Compressed attention, and hyper-connections. Ratios has those of the layer types, and only read sets Rounds.
+	Ratios       map[string]int `json:"compress_rates"`
+	OutputGroups int            `json:"o_groups"`
+	OutputRank   int            `json:"o_lora_rank"`
+	Rounds       int            `json:"-"`
+	MixEpsilon   float32        `json:"hc_eps"`
+
+	// Gemma's inputs for each layer, and its last layers, which have no keys of their own.
+	LayerInput      int  `json:"hidden_size_per_layer_input"`
+	LayerVocabulary int  `json:"vocab_size_per_layer_input"`
+	Borrowers       int  `json:"num_kv_shared_layers"`
+	WideBorrowers   bool `json:"use_double_wide_mlp"`
+
+	// Mamba2.
+	MambaHeads    int `json:"mamba_num_heads"`
+	MambaHeadSize int `json:"mamba_head_dim"`
+	MambaGroups   int `json:"n_groups"`
+	StateWidth    int `json:"ssm_state_size"`
+
 	// Gated delta nets. Only GGUF has the last.
 	DeltaKeyHeads   int  `json:"linear_num_key_heads"`
 	DeltaValueHeads int  `json:"linear_num_value_heads"`
@@ -69,6 +99,7 @@ type Config struct {
 	Experts       int       `json:"num_experts"`
 	Chosen        int       `json:"num_experts_per_tok"`
 	ExpertInner   int       `json:"moe_intermediate_size"`
+	ExpertLatent  int       `json:"moe_latent_size"`
 	SharedExperts int       `json:"n_shared_experts"`
 	SharedInner   int       `json:"shared_expert_intermediate_size"`
 	Renormalize   bool      `json:"norm_topk_prob"`
@@ -131,13 +162,14 @@ const (
 	maxInner   = 1 << 19
 )
 
+func orZero(n *int) int { return *cmp.Or(n, new(0)) }
+
 // check bounds the sizes. Whether they fit together is for the blocks to say.
-func (c *Config) check(otherLayers string) error {
+func (c *Config) check(f family) error {
 	type size struct {
 		key                string
 		value, least, most int
 	}
-	orZero := func(n *int) int { return *cmp.Or(n, new(0)) }
 	sizes := []size{
 		{"num_hidden_layers", c.Layers, 1, maxLayers}, {"hidden_size", c.Hidden, 1, 1 << 17}, {"intermediate_size", c.Inner, 0, maxInner},
 		{"num_attention_heads", c.Heads, 1, maxHeads}, {"num_key_value_heads", c.KVHeads, 1, maxHeads}, {"head_dim", c.HeadSize, 1, op.MaxHeadSize},
@@ -146,7 +178,9 @@ func (c *Config) check(otherLayers string) error {
 		{"num_sliding_attention_heads", max(c.WindowHeads, c.Other.Heads), 0, maxHeads}, {"q_lora_rank", orZero(c.QueryRank), 0, maxInner},
 		{"linear_num_value_heads", c.DeltaValueHeads, 0, maxHeads}, {"moe_intermediate_size", c.ExpertInner, 0, maxInner},
 		{"n_shared_experts", c.SharedExperts, 0, 16}, {"shared_expert_intermediate_size", c.SharedInner, 0, maxInner},
-		{"n_group", c.Groups, 0, op.MaxExperts}, {"topk_group", c.KeptGroups, 0, op.MaxExperts},
+		{"n_group", c.Groups, 0, op.MaxExperts}, {"topk_group", c.KeptGroups, 0, op.MaxExperts}, {"moe_latent_size", c.ExpertLatent, 0, maxInner},
+		{"o_lora_rank", c.OutputRank, 0, 1 << 14}, {"mamba_num_heads", c.MambaHeads, 0, maxHeads}, {"num_kv_shared_layers", c.Borrowers, 0, c.Layers - 1},
+		{"hidden_size_per_layer_input", c.LayerInput, 0, 1 << 12}, {"vocab_size_per_layer_input", c.LayerVocabulary, 0, 1 << 22},
 	}
 	for _, own := range c.PerLayer {
 		sizes = append(sizes, size{"num_attention_heads of a layer", own.Heads, 0, maxHeads})
@@ -165,7 +199,7 @@ func (c *Config) check(otherLayers string) error {
 	}
 	for key, x := range map[string]float32{
 		"swiglu_limit": slices.Min(slices.Concat(c.Limits, c.SharedLimits, []float32{c.Limit})), "routed_scaling_factor": c.RoutedScale,
-		"rms_norm_eps": c.Epsilon, "final_logit_softcapping": c.LogitCap, "query_pre_attn_scalar": float32(c.ScoreDivisor),
+		"rms_norm_eps": c.Epsilon, "final_logit_softcapping": c.LogitCap, "query_pre_attn_scalar": float32(c.ScoreDivisor), "hc_eps": c.MixEpsilon,
 	} {
 		if !(x >= 0 && x <= math.MaxFloat32) {
 			return fmt.Errorf("the config's %s is %v; it must be finite and not negative", key, x)
@@ -174,13 +208,18 @@ func (c *Config) check(otherLayers string) error {
 	if _, known := activations[c.Activation]; !known {
 		return fmt.Errorf("the activation %q is not supported in %s models; exoc has silu and gelu_pytorch_tanh", c.Activation, c.Type)
 	}
-	return cmp.Or(c.checkList("layer_types", c.LayerTypes, "full_attention", otherLayers), c.checkList("mlp_layer_types", c.MLPTypes, "dense", "sparse"))
+	return cmp.Or(c.checkList("layer_types", c.LayerTypes, f.layerTypes, "full_attention", "sliding_attention"),
+		c.checkList("mlp_layer_types", c.MLPTypes, f.mlpTypes, "dense", "sparse"), c.checkList("indexer_types", c.IndexerTypes, nil, "full", "shared"))
 }
 
-func (c *Config) checkList(key string, kinds []string, first, second string) error {
+// checkList takes the kinds that the family knows, if those are not the usual.
+func (c *Config) checkList(key string, kinds, known []string, usual ...string) error {
+	if known == nil {
+		known = usual
+	}
 	for _, kind := range kinds {
-		if kind != first && kind != second {
-			return fmt.Errorf("the layer type %q is not supported in %s models; exoc has %s and %s", kind, c.Type, first, second)
+		if !slices.Contains(known, kind) {
+			return fmt.Errorf("the layer type %.40q is not supported in %s models; exoc has %s", kind, c.Type, strings.Join(known, " and "))
 		}
 	}
 	if kinds != nil && (len(kinds) < c.Layers || len(kinds)-c.Layers > max(c.DraftLayers, 0)) {

@@ -1,6 +1,10 @@
 package model
 
-import "exoc/engine/nn"
+import (
+	"errors"
+
+	"exoc/engine/nn"
+)
 
 // DeepSeek V3 has latent attention, and after a few dense layers, experts that are chosen within groups. Kimi K2 is the same.
 var deepSeekV3 = family{
@@ -12,13 +16,50 @@ var deepSeekV3 = family{
 	layer:    deepSeekLayer,
 }
 
+// DeepSeek V3.2 adds an indexer, by which a row attends to only its best positions.
+var deepSeekV32 = indexed(deepSeekV3, func(c *Config) { c.Context, c.IndexHeads = 163840, 64 })
+
+// indexed gives a family of latent attention indexers, and changes its defaults.
+func indexed(f family, change func(*Config)) family {
+	f.defaults.IndexSize, f.defaults.Picks = 128, 2048
+	change(&f.defaults)
+	f.layerTypes, f.read = []string{"indexed_attention", "deepseek_sparse_attention", "full_attention"}, readSharedIndexers
+	f.layer = func(c *Config, i int) layer {
+		l := deepSeekLayer(c, i)
+		a := l.mixer.(nn.LatentAttention)
+		a.Indexer = nn.Indexer{Heads: c.IndexHeads, Size: c.IndexSize, Count: c.Picks, Neighbours: c.IndexNeighbours, Shared: nth(c.IndexerTypes, i) == "shared"}
+		l.mixer = a
+		return l
+	}
+	return f
+}
+
+// readSharedIndexers finds the layers that use the picks of one before them, which a config may give by a pattern or by a period.
+func readSharedIndexers(c *Config, k keys) error {
+	own := struct {
+		Pattern letterList `json:"index_topk_pattern"`
+		Period  int        `json:"index_topk_freq"`
+		Offset  int        `json:"index_skip_topk_offset"`
+	}{Offset: 2}
+	if err := k.decode(&own); err != nil {
+		return err
+	}
+	if c.IndexerTypes == nil && own.Pattern == nil {
+		own.Pattern = listOf(c.Layers, func(i int) string { return [...]string{"F", "S"}[min(max(i-own.Offset+1, 0)%max(own.Period, 1), 1)] })
+	}
+	if c.IndexerTypes == nil {
+		c.IndexerTypes = respell(own.Pattern, map[string]string{"F": "full", "S": "shared"})
+	}
+	if nth(c.IndexerTypes, 0) == "shared" {
+		return errors.New("its first layer shares an indexer, but none comes before it")
+	}
+	return nil
+}
+
 func deepSeekLayer(c *Config, i int) layer {
 	a := nn.LatentAttention{
-		Heads: c.Heads, Rank: c.Rank, Plain: c.Plain, Turned: c.Turned, ValueSize: c.ValueSize, Rope: c.Rope,
+		Heads: c.Heads, QueryRank: orZero(c.QueryRank), Rank: c.Rank, Plain: c.Plain, Turned: c.Turned, ValueSize: c.ValueSize, Rope: c.Rope,
 		Epsilon: 1e-6, // whatever the config's, in its makers' code and in transformers
-	}
-	if c.QueryRank != nil {
-		a.QueryRank = *c.QueryRank
 	}
 	return layer{mixer: a, mlp: c.mixture(i, deepSeekExperts(c))}
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"strconv"
 
 	"exoc/engine/nn"
 )
@@ -24,6 +25,7 @@ var gemma3 = family{
 }
 
 // Gemma 4's full layers have fewer and wider heads, whose keys may serve as their values. It may have experts beside its MLP.
+// The small ones give each layer inputs of its own, and their last layers read the caches of earlier ones.
 var gemma4 = family{
 	defaults: Config{
 		KVHeads: 4, HeadSize: 256, FullHeadSize: 512, Context: 131072, Epsilon: 1e-6, Activation: "gelu_pytorch_tanh", Window: new(512), Period: 6,
@@ -34,7 +36,7 @@ var gemma4 = family{
 	record:          normedAround,
 	layer: func(c *Config, i int) layer {
 		a, e := c.alternating(i), c.experts()
-		if c.full(i) || i == c.Layers-1 {
+		if gemma4Full(c, i) {
 			a = c.attention(i)
 			a.KeysAsValues, a.HeadSize = c.KeysAsValues, cmp.Or(c.PerLayer[i].HeadSize, c.FullHeadSize)
 		}
@@ -42,12 +44,32 @@ var gemma4 = family{
 			a.KVHeads = cmp.Or(c.FullKVHeads, a.KVHeads)
 		}
 		a.Norms, a.NormedValues, a.Scale, e.OwnNorm = nn.EachHead, true, 1, true
-		l := layer{mixer: a, mlp: c.mlp(), scaled: true}
+		mlp, lender := c.mlp(), gemma4Lender(c, i)
+		if a.Lends = c.Borrowers > 0 && i == lender; i > lender {
+			if a.Lender = "model.layers." + strconv.Itoa(lender); c.WideBorrowers {
+				mlp.Width *= 2
+			}
+		}
+		l := layer{mixer: a, mlp: mlp, scaled: true, inputs: nn.LayerInputs{
+			Size: c.LayerInput, Layers: c.Layers, Rows: cmp.Or(c.LayerVocabulary, c.Vocabulary), Activation: mlp.Activation, Epsilon: c.Epsilon,
+		}}
 		if c.HasExperts {
 			l.experts = e
 		}
 		return l
 	},
+}
+
+func gemma4Full(c *Config, i int) bool { return c.full(i) || i == c.Layers-1 }
+
+// gemma4Lender returns the last layer of another's kind that has keys of its own. With none, that layer must have them itself.
+func gemma4Lender(c *Config, i int) int {
+	for lender := c.Layers - c.Borrowers - 1; lender >= 0; lender-- {
+		if gemma4Full(c, lender) == gemma4Full(c, i) {
+			return lender
+		}
+	}
+	return c.Layers
 }
 
 func normedAround(g *nn.Graph, c *Config, l layer, module string, x nn.Tensor) nn.Tensor {
@@ -62,5 +84,9 @@ func normedAround(g *nn.Graph, c *Config, l layer, module string, x nn.Tensor) n
 	if l.scaled {
 		scale = g.Vector(module+".layer_scalar", 1)[0]
 	}
-	return g.Join(x, norm("post_feedforward_layernorm", y), scale)
+	if y = norm("post_feedforward_layernorm", y); l.inputs.Size > 0 {
+		x = g.Join(x, y, 1)
+		y = norm("post_per_layer_input_norm", l.inputs.Apply(g, module, x))
+	}
+	return g.Join(x, y, scale)
 }

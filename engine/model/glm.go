@@ -27,3 +27,9 @@ var glm4MoELite = family{
 	mtpLayer: "full_attention",
 	layer:    deepSeekLayer,
 }
+
+// GLM-5 is a DeepSeek V3.2 with other sizes. From 5.2 on, most layers use the picks of one before them.
+var glm5 = indexed(glm4MoELite, func(c *Config) {
+	c.QueryRank, c.Experts, c.Chosen, c.ExpertInner, c.DenseLayers, c.RoutedScale = new(2048), 256, 8, 2048, 3, 2.5
+	c.IndexHeads, c.IndexNeighbours = 32, true
+})

@@ -1,9 +1,6 @@
 package model
 
-import (
-	"exoc/engine/nn"
-	"exoc/engine/op"
-)
+import "exoc/engine/nn"
 
 // GPT-OSS has a window in every other layer, a sink in every head, and experts with biases and a clamped activation.
 var gptOSS = family{
@@ -14,7 +11,7 @@ var gptOSS = family{
 	},
 	layer: func(c *Config, i int) layer {
 		a, e := c.alternating(i), c.experts()
-		a.Sinks, e.Activation = true, op.Activation{GateLimit: c.Limit, Slope: c.Slope, UpLimit: c.Limit, UpBias: 1}
+		a.Sinks, e.Activation = true, c.clamped()
 		return layer{mixer: a, mlp: e}
 	},
 }

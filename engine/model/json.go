@@ -19,7 +19,8 @@ type keys map[string]json.RawMessage
 // wrappers has the types that hold a text model beside a vision tower, and that model's type if it names none.
 var wrappers = map[string]string{
 	"mistral3": "mistral", "gemma3": "gemma3_text", "gemma4": "gemma4_text", "kimi_k25": "kimi_k2", "step3p7": "step3p5",
-	"qwen3_vl": "qwen3_vl_text", "qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text",
+	"qwen3_vl": "qwen3_vl_text", "qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text", "qwen3_vl_moe": "qwen3_vl_moe_text",
+	"minimax_m3_vl": "minimax_m3_vl_text", "minimax_m3": "minimax_m3_vl_text",
 }
 
 // aliases has the other spellings of keys. The first that is there wins.
@@ -50,7 +51,8 @@ var assumed = map[string][]string{
 	"use_bidirectional_attention": {"false", `"vision"`},
 }
 
-func (k keys) checkAssumed(kind string) error {
+// checkAssumed takes the values that are assumed for some keys.
+func (k keys) checkAssumed(kind string, assumed map[string][]string) error {
 	for _, key := range slices.Sorted(maps.Keys(assumed)) {
 		var values []json.RawMessage
 		if k.has(key) && json.Unmarshal(k[key], &values) != nil {
@@ -63,11 +65,6 @@ func (k keys) checkAssumed(kind string) error {
 			}
 		}
 	}
-	for _, key := range []string{"hidden_size_per_layer_input", "num_kv_shared_layers"} {
-		if k.has(key) && string(k[key]) != "0" {
-			return fmt.Errorf("models with %s, such as Gemma 4 E2B and E4B, are not supported; use Gemma 4 26B or 31B", key)
-		}
-	}
 	return nil
 }
 
@@ -77,6 +74,18 @@ func (k keys) has(key string) bool { return k[key] != nil && string(k[key]) != "
 func (k keys) decode(into any) error {
 	data, err := json.Marshal(k)
 	return cmp.Or(err, json.Unmarshal(data, into))
+}
+
+// decodeEach fills the variable of each key that is there.
+func (k keys) decodeEach(variables map[string]any) error {
+	for _, key := range slices.Sorted(maps.Keys(variables)) {
+		if k.has(key) {
+			if err := json.Unmarshal(k[key], variables[key]); err != nil {
+				return fmt.Errorf("%s: %w", key, err)
+			}
+		}
+	}
+	return nil
 }
 
 // textKeys returns the type and the keys of a config's text model.
@@ -109,7 +118,9 @@ func FromJSON(data []byte) (*Model, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
-	if err := k.checkAssumed(kind); err != nil {
+	all := maps.Clone(assumed)
+	maps.Copy(all, f.assumed)
+	if err := k.checkAssumed(kind, all); err != nil {
 		return nil, err
 	}
 	for key, others := range aliases {
@@ -123,10 +134,12 @@ func FromJSON(data []byte) (*Model, error) {
 			*number = new(**number) // decoding writes through it
 		}
 	}
-	if err := cmp.Or(k.decode(&c), c.readRopes(k)); err != nil {
+	if err, c.Type = cmp.Or(k.decode(&c), c.readRopes(k)), kind; err == nil && f.read != nil {
+		err = f.read(&c, k)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
-	c.Type = kind
 	return New(c)
 }
 
@@ -172,6 +185,23 @@ func (c *Config) readRopes(k keys) error {
 	return err
 }
 
+// listOf returns a list for a config. One for too many layers is cut short, and the config is then refused.
+func listOf[T any](layers int, of func(layer int) T) []T {
+	list := make([]T, min(max(layers, 0), maxLayers))
+	for i := range list {
+		list[i] = of(i)
+	}
+	return list
+}
+
+// respell returns a list of layer types in today's words. It keeps what it does not know, for the check to name.
+func respell[T comparable](list []T, words map[T]string) (kinds []string) {
+	for _, word := range list {
+		kinds = append(kinds, cmp.Or(words[word], fmt.Sprint(word)))
+	}
+	return kinds
+}
+
 // numberList is an array of numbers, or a text of them with commas between.
 type numberList []int
 
@@ -182,5 +212,17 @@ func (l *numberList) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, (*[]int)(l)) != nil {
 		return errors.New("moe_layers_enum is not a list of layers' numbers")
 	}
+	return nil
+}
+
+// letterList is an array of texts, or a text with a letter for each.
+type letterList []string
+
+func (l *letterList) UnmarshalJSON(data []byte) error {
+	var letters string
+	if json.Unmarshal(data, &letters) != nil || letters == "" {
+		return json.Unmarshal(data, (*[]string)(l))
+	}
+	*l = strings.Split(letters, "")
 	return nil
 }

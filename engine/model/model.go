@@ -21,16 +21,28 @@ type family struct {
 	defaults Config
 	layer    func(c *Config, i int) layer
 	// record, if set, takes the place of normedBefore.
-	record func(g *nn.Graph, c *Config, l layer, module string, x nn.Tensor) nn.Tensor
-	// otherLayers, if set, is what layer_types has in place of sliding_attention.
-	otherLayers     string
-	scalesEmbedding bool
+	record recorder
+	// read, if set, takes in the keys that are the family's own. assumed replaces or adds to the package's.
+	read    func(c *Config, k keys) error
+	assumed map[string][]string
+	// layerTypes and mlpTypes, if set, are what those lists may have in place of the usual.
+	layerTypes, mlpTypes []string
+	scalesEmbedding      bool
 	// ties lets a checkpoint with no head use its embedding, unless the config says otherwise.
 	ties bool
 	// mtpLayer is the layer type of its layer for multi-token prediction, if it publishes one.
 	mtpLayer string
-	// mtpApart gives that layer a head of its own, and hidden states that are not normed.
-	mtpApart bool
+	// mtpBare gives that layer hidden states that are not normed, and mtpHead a head of its own.
+	mtpBare, mtpHead bool
+}
+
+type recorder func(g *nn.Graph, c *Config, l layer, module string, x nn.Tensor) nn.Tensor
+
+func (f family) recorder() recorder {
+	if f.record == nil {
+		return normedBefore
+	}
+	return f.record
 }
 
 var families = map[string]family{
@@ -39,6 +51,8 @@ var families = map[string]family{
 	"qwen3_next": qwen3Next, "qwen3_5_text": qwen35, "qwen3_5_moe_text": qwen35MoE,
 	"glm4_moe": glm4MoE, "glm4_moe_lite": glm4MoELite, "deepseek_v3": deepSeekV3, "kimi_k2": deepSeekV3,
 	"minimax_m2": miniMaxM2, "gpt_oss": gptOSS, "gemma3_text": gemma3, "gemma4_text": gemma4, "step3p5": step35,
+	"qwen3_vl_moe_text": qwen3VLMoE, "deepseek_v32": deepSeekV32, "glm_moe_dsa": glm5, "deepseek_v4": deepSeekV4,
+	"minimax_m3_vl_text": miniMaxM3, "nemotron_h": nemotronH,
 }
 
 func unknownFamily(name string) error {
@@ -68,7 +82,7 @@ func New(c Config) (*Model, error) {
 	}
 	c.KVHeads, c.HeadSize = cmp.Or(c.KVHeads, c.Heads), cmp.Or(c.HeadSize, c.Turned, c.Hidden/max(c.Heads, 1))
 	c.Rope.Trained, c.WindowRope.Trained = cmp.Or(c.Rope.Trained, float64(c.Context)), cmp.Or(c.WindowRope.Trained, float64(c.Context))
-	if err := c.check(cmp.Or(f.otherLayers, "sliding_attention")); err != nil {
+	if err := c.check(f); err != nil {
 		return nil, err
 	}
 	if c.Rope.Kind() == "yarn" {
@@ -79,7 +93,7 @@ func New(c Config) (*Model, error) {
 	m := &Model{Config: c, Tokens: c.Vocabulary}
 	for i := range c.Layers {
 		l := f.layer(&c, i)
-		if err := cmp.Or(l.mixer.Check(c.Hidden), l.mlp.Check(c.Hidden), cmp.Or(l.experts, l.mlp).Check(c.Hidden)); err != nil {
+		if err := l.check(c.Hidden); err != nil {
 			return nil, err
 		}
 		m.layers = append(m.layers, l)
@@ -87,15 +101,21 @@ func New(c Config) (*Model, error) {
 	return m, nil
 }
 
-// KeepLayers leaves n layers, for timing with made-up weights. They start after any dense ones that open a model of experts.
+// KeepLayers leaves n layers, for timing with made-up weights. They start after any unusual ones that open a model of experts.
 func (m *Model) KeepLayers(n int) error {
 	if n < 1 || n > m.Layers {
 		return fmt.Errorf("cannot keep %d layers; choose from 1 to the model's %d", n, m.Layers)
 	}
-	first := slices.IndexFunc(m.layers, func(l layer) bool { _, sparse := l.mlp.(nn.Experts); return sparse })
+	first := slices.IndexFunc(m.layers, func(l layer) bool {
+		e, sparse := l.mlp.(nn.Experts)
+		return sparse && e.Listed == 0 && crossing(m.Hidden, []layer{l}) == nil
+	})
 	m.layers, m.Layers = m.layers[min(max(first, 0), m.Layers-n):][:n], n
 	return nil
 }
+
+// Residual returns the width of what passes from layer to layer.
+func (m *Model) Residual() int { return m.streams().Width(m.Hidden) }
 
 // Open reads the config of a checkpoint, and checks that it explains every tensor.
 func Open(c *weights.Checkpoint) (m *Model, err error) {
@@ -125,15 +145,16 @@ func (m *Model) Record(source weights.Source, plan nn.Plan, rank int) (*op.Progr
 	}
 	g, f := nn.NewGraph(source, plan, rank), families[m.Type]
 	ends := m.ends(g)
-	if f.record == nil {
-		f.record = normedBefore
+	g.Entering, g.Leaving = crossing(m.Hidden, m.layers[g.StageLayers().Start:]), crossing(m.Hidden, m.layers[g.StageLayers().End:])
+	for len(m.Taps) == 0 && g.Trailing < m.Layers && !m.layers[m.Layers-1-g.Trailing].caches() {
+		g.Trailing++
 	}
 	x := ends.In(g)
 	if g.KeepsRows = slices.Contains(m.Taps, m.Layers-1); slices.Contains(m.Taps, -1) && rank == 0 {
 		g.Tap(x)
 	}
 	for i, module := range g.Layers("model.layers") {
-		if x = f.record(g, &m.Config, m.layers[i], module, x); i == m.Layers-1 && g.KeepsRows && !f.mtpApart {
+		if x = f.recorder()(g, &m.Config, m.layers[i], module, x); i == m.Layers-1 && g.KeepsRows && !f.mtpBare {
 			g.Tap(g.RMSNorm(ends.Norm, x, ends.Epsilon))
 		} else if slices.Contains(m.Taps, i) {
 			g.Tap(x)
@@ -147,7 +168,7 @@ func (m *Model) ends(g *nn.Graph) nn.Ends {
 	f := families[m.Type]
 	ends := nn.Ends{
 		Embedding: "model.embed_tokens", Norm: "model.norm", Head: "lm_head",
-		Width: m.Hidden, Rows: m.Vocabulary, Tokens: m.Tokens, Epsilon: m.Epsilon, Cap: m.LogitCap,
+		Width: m.Hidden, Rows: m.Vocabulary, Tokens: m.Tokens, Epsilon: m.Epsilon, Cap: m.LogitCap, Streams: m.streams(), Blend: "model.hc_head",
 	}
 	// A head that is there wins, as in transformers.
 	if tied := *cmp.Or(m.Tied, &f.ties); !g.Has("lm_head.weight") && (tied || m.bare) {

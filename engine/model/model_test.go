@@ -143,7 +143,7 @@ func TestBadConfigs(t *testing.T) {
 		`"swiglu_limits": [7, -1]`:   "swiglu_limit is -1",
 		`"attn_type_list": [1, 0]`:   `attn_type_list has "0"`,
 		`"topk_method": "greedy"`:    `topk_method has "greedy"`,
-		`"num_kv_shared_layers": 20`: "use Gemma 4 26B",
+		`"num_kv_shared_layers": 20`: "num_kv_shared_layers is 20",
 		`"moe_layers_enum": "1,x"`:   "moe_layers_enum",
 
 		`"rope_theta": -1`:                                                         "makes no sense",
@@ -155,7 +155,7 @@ func TestBadConfigs(t *testing.T) {
 
 		`"num_hidden_layers": 3`:                `has no tensor "model.layers.2.`,
 		`"num_hidden_layers": 1`:                `has the tensor "model.layers.1.`,
-		`"intermediate_size": 128`:              "[96 64], but the config asks for [128 64]",
+		`"intermediate_size": 128`:              "[64 96], but the config asks for [64 128]",
 		`"vocab_size": 301`:                     "asks for [301 64]",
 		`"tie_word_embeddings": false`:          `has no tensor "lm_head.weight"`,
 		`"model_type": "qwen3", "head_dim": 16`: "q_norm",

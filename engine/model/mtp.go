@@ -33,19 +33,25 @@ func (m *Model) RecordMTP(source, own weights.Source) (*op.Program, error) {
 		mlp = "sparse"
 	}
 	c.LayerTypes, c.MLPTypes, c.Limits, c.SharedLimits = slices.Repeat([]string{f.mtpLayer}, like+1), slices.Repeat([]string{mlp}, like+1), nil, nil
+	c.IndexerTypes = nil
 	l := f.layer(&c, like)
-	if err := errors.Join(l.mixer.Check(c.Hidden), l.mlp.Check(c.Hidden)); err != nil {
+	if err := l.check(c.Hidden); err != nil {
 		return nil, fmt.Errorf("the MTP layer: %w", err)
 	}
 
 	g := nn.NewGraph(mtpSource{source, own}, nn.TensorPlan(1, []float64{1}), 0)
 	ends := m.ends(g)
-	ends.Norm = module + ".shared_head.norm"
-	state := g.RMSNorm(module+".hnorm", g.Received(m.Hidden), m.Epsilon)
-	x := g.Fuse(module+".eh_proj", g.RMSNorm(module+".enorm", ends.In(g), m.Epsilon), state)
-	x = normedBefore(g, &c, l, module, x)
-	if f.mtpApart {
+	if ends.Norm, ends.Blend = module+".shared_head.norm", module+".hc_head"; f.mtpHead {
 		ends.Head = module + ".lm_head"
+	}
+	state := g.Received(m.Residual())
+	x := g.RMSNorm(module+".enorm", ends.Embed(g, "embedding"), m.Epsilon)
+	if m.Residual() > m.Hidden {
+		x = g.FuseStreams(module+".hnorm", module+".h_proj", module+".e_proj", state, x, m.Epsilon)
+	} else {
+		x = g.Fuse(module+".eh_proj", x, g.RMSNorm(module+".hnorm", state, m.Epsilon))
+	}
+	if x = f.recorder()(g, &c, l, module, x); f.mtpBare {
 		g.Tap(x)
 	} else {
 		g.Tap(g.RMSNorm(ends.Norm, x, m.Epsilon))

@@ -31,6 +31,13 @@ var qwen3MoE = family{
 	},
 }
 
+var qwen3VLMoE = family{
+	defaults: Config{
+		KVHeads: 16, Context: 128000, Epsilon: 1e-6, Rope: nn.RopeConfig{Theta: 5e5}, Experts: 60, Chosen: 4, ExpertInner: 1408, Renormalize: true,
+	},
+	layer: qwen3MoE.layer,
+}
+
 func qwenAttention(c *Config, i int, norms nn.Norms) nn.Attention {
 	a := c.attention(i)
 	if c.UseWindow && (c.LayerTypes != nil || i >= c.FullLayers || c.Experts > 0) {

@@ -17,9 +17,9 @@ func qwenHybrid(experts, chosen int) family {
 			Experts: experts, Chosen: chosen, ExpertInner: 512, SharedInner: 512, Renormalize: true,
 			DeltaKeyHeads: 16, DeltaValueHeads: 32, DeltaKeySize: 128, DeltaValueSize: 128, Taps: 4,
 		},
-		otherLayers: "linear_attention",
-		mtpLayer:    "full_attention",
-		layer:       qwenHybridLayer,
+		layerTypes: []string{"full_attention", "linear_attention"},
+		mtpLayer:   "full_attention",
+		layer:      qwenHybridLayer,
 	}
 }
 

@@ -13,7 +13,7 @@ var step35 = family{
 		KVHeads: 8, HeadSize: 128, Context: 128000, Epsilon: 1e-5, Period: 1, Rope: nn.RopeConfig{Theta: 1e4}, WindowRope: nn.RopeConfig{Theta: 1e4},
 		Experts: 288, Chosen: 8, ExpertInner: 1280, SharedInner: 1280, DenseLayers: 3, Renormalize: true,
 	},
-	mtpLayer: "sliding_attention", mtpApart: true,
+	mtpLayer: "sliding_attention", mtpBare: true, mtpHead: true,
 	layer: func(c *Config, i int) layer {
 		a, e, dense := c.alternating(i), deepSeekExperts(c), c.mlp()
 		a.Norms, a.Gate, a.Scale = nn.EachHead, nn.HeadGate, c.scoreScale()

@@ -38,7 +38,12 @@ type block struct {
 	projected float64
 	heads     op.Heads
 	latent    op.Latent
-	state     int // floats
+	// These are caches that go with the attention. lent says that its own is another layer's.
+	near  op.Latent
+	index op.Index
+	pools [2]op.Pooling
+	lent  bool
+	state int // floats
 	// attended is the width of an attention's output.
 	attended        int
 	experts, chosen int
@@ -68,6 +73,19 @@ func cut(p *op.Program) (blocks []block) {
 			}
 		case op.AttendLatent:
 			b.latent, b.attended, heads = p.Latents[o.Cache], o.Out.Width, p.Latents[o.Cache].Heads
+			if o.Near {
+				b.near = p.Latents[o.Cache-1]
+			}
+		case op.HeadProduct:
+			heads = o.Heads
+		case op.Rotate:
+			b.lent = o.NoKeys
+		case op.Pick:
+			b.index = p.Indexes[o.Cache]
+		case op.Pool:
+			b.pools = [2]op.Pooling{p.Pools[o.Cache], b.pools[0]}
+		case op.Scan:
+			b.state, heads = b.state+p.States[o.State], o.Groups
 		case op.Convolve:
 			b.state += p.States[o.State]
 		case op.Delta:
@@ -105,12 +123,19 @@ func unitsOf(w op.Weight, heads int) int {
 
 // cache returns a program that has only its cache and its state.
 func (b *block) cache() *op.Program {
-	return &op.Program{Caches: []op.Heads{b.heads}, Latents: []op.Latent{b.latent}, States: []int{b.state}}
+	p := &op.Program{Latents: []op.Latent{b.latent, b.near}, Pools: b.pools[:], States: []int{b.state}}
+	if !b.lent {
+		p.Caches = []op.Heads{b.heads}
+	}
+	if b.index.Size > 0 {
+		p.Indexes = []op.Index{b.index}
+	}
+	return p
 }
 
 // repeatsCache reports whether so many ranks would, unless they split the context.
 func (b *block) repeatsCache(ranks int) bool {
-	return ranks > 1 && b.latent.Heads > 0 || b.heads.Queries > 0 && b.heads.Window == 0 && ranks > b.heads.KV()
+	return ranks > 1 && b.latent.Heads > 0 && b.latent.Window == 0 || b.heads.Queries > 0 && b.heads.Window == 0 && ranks > b.heads.KV()
 }
 
 // portion is a rank's fractions of a block: of its weights, of those that its worst token of a few reads, and of its cache.

@@ -54,7 +54,8 @@ func (s *Sketch) rows(site Site) int {
 func (z *Scales) limits(site Site, overlap bool) op.Limits {
 	s := z.sketch
 	return sizer{
-		o: s.o, rows: s.rows(site), longest: cmp.Or(s.o.Context, s.Context), window: s.full.Window(), recurrent: len(s.full.States) > 0, run: 1, overlap: overlap,
+		o: s.o, rows: s.rows(site), longest: cmp.Or(s.o.Context, s.Context), window: s.full.Window(), recurrent: len(s.full.States) > 0,
+		run: s.full.PageRun(), overlap: overlap,
 	}.limits(z.Tokens, 1)
 }
 

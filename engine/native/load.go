@@ -176,7 +176,7 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 	if err != nil {
 		return nil, err
 	}
-	speculation, err := l.loadDrafter(ctx, o, own, m.Hidden)
+	speculation, err := l.loadDrafter(ctx, o, own, m.Residual())
 	if err != nil {
 		return nil, errors.Join(err, runner.Close())
 	}

@@ -16,7 +16,7 @@ import (
 
 // Sketch is a model's headers, for planning on machines that are only described. Any goroutine may use it.
 type Sketch struct {
-	// Context is the model's own.
+	// Context is the model's own, and Hidden the width of its residual.
 	Layers, Context, Hidden int
 	// Weights is their size in bytes.
 	Weights int64
@@ -87,7 +87,7 @@ func union(lists ...[]string) []string {
 
 // study records each slice as a stage of its own.
 func (s *Sketch) study(source weights.Source, touched func() []string) (err error) {
-	s.Layers, s.Context, s.Hidden = s.m.Layers, s.m.Context, s.m.Hidden
+	s.Layers, s.Context, s.Hidden = s.m.Layers, s.m.Context, s.m.Residual()
 	s.source = &shapes{from: source, has: map[string]bool{}, matrices: map[string]op.Matrix{}}
 	both := func(plan nn.Plan, first int) (full, empty *op.Program, err error) {
 		if full, err = record(s.source, s.m, s.o.quantizeBits(), plan, first); err == nil {

@@ -86,7 +86,7 @@ func smallRecipe(name string, p *op.Program, m *model.Model, o Options) *draft.R
 	return &draft.Recipe{
 		Name: name, Programs: programs,
 		Limits: func(l op.Limits) op.Limits {
-			s := sizer{o: o, rows: l.Rows, longest: min(l.Context, m.Context), window: p.Window(), recurrent: len(p.States) > 0, run: 1}
+			s := sizer{o: o, rows: l.Rows, longest: min(l.Context, m.Context), window: p.Window(), recurrent: len(p.States) > 0, run: p.PageRun()}
 			tokens := min(l.Pages*op.PageSize, max(o.Sequences, 1)*op.PageSize*op.CeilDiv(s.longest, op.PageSize))
 			return s.limits(tokens, s.places(programs, tokens))
 		},

@@ -46,6 +46,11 @@ type Attention struct {
 	// Growth and GrowthPeriod make queries larger at far positions; see op.Rotate.
 	Growth       float32
 	GrowthPeriod int
+	// A layer with a Lender has only queries, and reads the cache of that layer, which Lends it and is otherwise the same.
+	Lends  bool
+	Lender string
+	// Indexer, if any, picks blocks.
+	Indexer Indexer
 }
 
 // Check implements Block.
@@ -53,77 +58,136 @@ func (a Attention) Check(int) error {
 	if a.Heads < 1 || a.KVHeads < 1 || a.Heads%a.KVHeads != 0 || a.HeadSize < 1 || a.HeadSize > op.MaxHeadSize || a.HeadSize%2 != 0 {
 		return fmt.Errorf("the config's %d heads of size %d cannot share %d KV heads", a.Heads, a.HeadSize, a.KVHeads)
 	}
-	_, err := a.Rope.Rope(a.HeadSize)
-	return err
+	if a.Indexer != (Indexer{}) && (a.Indexer.Heads != a.KVHeads || a.Indexer.Block == 0) {
+		return fmt.Errorf("the config's indexer has %d heads and blocks of %d; it needs blocks, and a head for each of the %d KV heads",
+			a.Indexer.Heads, a.Indexer.Block, a.KVHeads)
+	}
+	rope, err := a.Rope.Rope(a.HeadSize)
+	if err != nil {
+		return err
+	}
+	return a.Indexer.check(2 * len(rope.Frequencies))
+}
+
+// Relay implements Relayer. A stage that lacks the lender fills a cache of its own, from that layer's input.
+func (a Attention) Relay(hidden int) (r Relay, makes bool) {
+	if a.Lends || a.Lender != "" {
+		r = Relay{fmt.Sprint("input of window ", a.Window), hidden}
+	}
+	return r, a.Lends
+}
+
+// place is a rank's part of one cache.
+type place struct {
+	cache    int
+	deal     op.Deal
+	shares   []op.Range // of the query heads whose results each rank takes on
+	mine, kv op.Range   // the heads with which this one attends
+}
+
+func (a Attention) place(g *Graph, shares []op.Range) place {
+	p := place{cache: len(g.program.Caches), deal: g.deal(a.Window == 0 && len(shares) > a.KVHeads), shares: shares, mine: shares[g.seat()]}
+	if p.deal.Ranks > 0 {
+		p.mine = op.Range{End: a.Heads}
+	}
+	size, group := a.HeadSize, a.Heads/a.KVHeads
+	heads := op.Heads{
+		Queries: p.mine.Len(), Group: group, Phase: p.mine.Start % group, Size: size, Window: a.Window, Gates: [...]int{0, 1, size}[a.Gate], Deal: p.deal,
+	}
+	p.kv = op.Range{End: heads.KV()}.Plus(p.mine.Start / group)
+	g.program.Caches = append(g.program.Caches, heads)
+	return p
 }
 
 // Apply implements Block.
 func (a Attention) Apply(g *Graph, layer string, x Tensor) Partial {
-	module, size, group := layer+".self_attn", a.HeadSize, a.Heads/a.KVHeads
+	module, size := layer+".self_attn", a.HeadSize
 	o := g.linear(module+".o_proj", x.value.Width, a.Heads*size)
-	shares := g.shareHeads(a.Heads, size, o)
-	mine, deal := shares[g.seat()], g.deal(a.Window == 0 && len(shares) > a.KVHeads)
-	if deal.Ranks > 0 {
-		mine = op.Range{End: a.Heads}
+	relay, _ := a.Relay(x.value.Width)
+	p, lent := g.lent[a.Lender]
+	if !lent {
+		p = a.place(g, g.shareHeads(a.Heads, size, o))
 	}
-	heads := op.Heads{
-		Queries: mine.Len(), Group: group, Phase: mine.Start % group, Size: size, Window: a.Window, Gates: [...]int{0, 1, size}[a.Gate], Deal: deal,
+	if a.Lender != "" && !lent {
+		g.lent[a.Lender] = p
+		a.rotate(g, a.Lender+".self_attn", Tensor{value: g.relayed(relay)}, p, op.Rotate{NoQueries: true})
+	} else if a.Lends {
+		if g.lent[layer] = p; slices.Contains(g.Leaving, relay) {
+			g.relay(relay, x)
+		}
 	}
-	kv := op.Range{Start: mine.Start / group, End: mine.Start/group + heads.KV()}
-	g.program.Caches = append(g.program.Caches, heads)
 
-	rotate := op.Rotate{
-		Angles: g.anglesOf(a.Rope, size), Cache: len(g.program.Caches) - 1,
-		Scale: cmp.Or(a.Scale, float32(1/math.Sqrt(float64(size)))), Growth: a.Growth, GrowthPeriod: a.GrowthPeriod,
+	attend := op.Attend{Cache: p.cache, Ahead: a.Ahead, Block: a.Indexer.Block, OnlyDrawn: g.onlyDrawn(), Masses: g.masses(p.deal, a.Heads)}
+	if a.Indexer.Count > 0 {
+		attend.Picks = a.Indexer.pickBlocks(g, module, x, p.kv, p.deal, g.anglesOf(a.Rope, size, 0), a.Epsilon)
 	}
-	if linears := a.projections(g, module, x.value.Width, mine, kv); deal.Ranks > 0 {
-		rotate.QKV = g.whole(x, false, projection{"qkv", linears})[0]
-	} else {
-		rotate.QKV = g.multiply("qkv", x, linears...)
+	attend.QKV, attend.Out = a.rotate(g, module, x, p, op.Rotate{NoKeys: a.Lender != ""}), g.value("attended", p.mine.Len()*size, false)
+	if a.Sinks && p.deal.Turn == 0 {
+		attend.Sinks = elements(g.Vector(module+".sinks", a.Heads), p.mine)
 	}
-	if a.norm(g, module, &rotate, mine, kv); a.Norms == AllHeads && deal.Ranks == 0 {
-		g.sum(rotate.MeanSquares)
-	}
-	attend := op.Attend{QKV: rotate.QKV, Cache: rotate.Cache, Ahead: a.Ahead, Out: g.value("attended", mine.Len()*size, false), Masses: g.masses(deal, a.Heads)}
-	if a.Sinks && deal.Turn == 0 {
-		attend.Sinks = elements(g.Vector(module+".sinks", a.Heads), mine)
-	}
-	g.emit(rotate)
 	g.emit(attend)
-	return g.mixed(g.merged(attend.Out, attend.Masses, shares), g.inputs(o, shares[g.seat()].Times(size)))
+	return g.mixed(g.merged(attend.Out, attend.Masses, p.shares), g.inputs(o, p.shares[g.seat()].Times(size)))
 }
 
-// projections returns those of some query heads and KV heads, in the order of op.Heads.
-func (a Attention) projections(g *Graph, module string, hidden int, mine, kv op.Range) []op.Linear {
+// rotate projects x, fills in and records a Rotate, and returns the queries.
+func (a Attention) rotate(g *Graph, module string, x Tensor, p place, r op.Rotate) op.Value {
+	r.Angles, r.Cache = g.anglesOf(a.Rope, a.HeadSize, 0), p.cache
+	r.Scale, r.Growth, r.GrowthPeriod = cmp.Or(a.Scale, float32(1/math.Sqrt(float64(a.HeadSize)))), a.Growth, a.GrowthPeriod
+	if linears := a.projections(g, module, x.value.Width, p, r); p.deal.Ranks > 0 {
+		r.QKV = g.whole(x, false, projection{"qkv", linears})[0]
+	} else {
+		r.QKV = g.multiply("qkv", x, linears...)
+	}
+	if drawn := r.QKV; drawn.Drawn {
+		r.QKV = g.value("placed", drawn.Width, false)
+		g.emit(op.Place{In: drawn, Out: r.QKV})
+	}
+	if a.norm(g, module, &r, p.mine, p.kv); a.Norms == AllHeads && p.deal.Ranks == 0 {
+		g.sum(r.MeanSquares)
+	}
+	g.emit(r)
+	return r.QKV
+}
+
+// projections returns those that a Rotate takes, in the order of op.Heads.
+func (a Attention) projections(g *Graph, module string, hidden int, p place, r op.Rotate) (all []op.Linear) {
 	size, values := a.HeadSize, ".v_proj"
 	if a.KeysAsValues {
 		values = ".k_proj"
 	}
-	k := outputs(g.linear(module+".k_proj", a.KVHeads*size, hidden), kv.Times(size))
-	v := outputs(g.linear(module+values, a.KVHeads*size, hidden), kv.Times(size))
-	if a.Gate == ChannelGates {
+	some := func(part string, heads int, own op.Range) op.Linear {
+		return outputs(g.linear(module+part, heads*size, hidden), own.Times(size))
+	}
+	if !r.NoKeys {
+		all = []op.Linear{some(".k_proj", a.KVHeads, p.kv), some(values, a.KVHeads, p.kv)}
+	}
+	switch {
+	case r.NoQueries:
+		return all
+	case a.Gate == ChannelGates:
 		both := g.linear(module+".q_proj", 2*a.Heads*size, hidden)
 		half := func(i int) op.Linear {
-			return g.stack(module, mine, func(head int) op.Linear {
+			return g.stack(module, p.mine, func(head int) op.Linear {
 				return outputs(both, op.Range{Start: 2*head + i, End: 2*head + i + 1}.Times(size))
 			})
 		}
-		return []op.Linear{half(0), k, v, half(1)}
+		return []op.Linear{half(0), all[0], all[1], half(1)}
+	case a.Gate == HeadGate:
+		all = append(all, outputs(g.linear(module+".g_proj", a.Heads, hidden), p.mine))
 	}
-	all := []op.Linear{outputs(g.linear(module+".q_proj", a.Heads*size, hidden), mine.Times(size)), k, v}
-	if a.Gate == HeadGate {
-		all = append(all, outputs(g.linear(module+".g_proj", a.Heads, hidden), mine))
-	}
-	return all
+	return slices.Insert(all, 0, some(".q_proj", a.Heads, p.mine))
 }
 
 func (a Attention) norm(g *Graph, module string, r *op.Rotate, mine, kv op.Range) {
 	size, group := a.HeadSize, a.Heads/a.KVHeads
 	if a.NormedValues {
-		r.ValueNorm = op.Norm{Weight: slices.Repeat([]float32{1}, size), Epsilon: a.Epsilon}
+		r.ValueNorm = plainNorm(size, a.Epsilon)
 	}
-	if a.Norms == EachHead {
-		r.QueryNorm, r.KeyNorm = g.norm(module+".q_norm", size, a.Epsilon), g.norm(module+".k_norm", size, a.Epsilon)
+	if a.Norms == EachHead && !r.NoQueries {
+		r.QueryNorm = g.norm(module+".q_norm", size, a.Epsilon)
+	}
+	if a.Norms == EachHead && !r.NoKeys {
+		r.KeyNorm = g.norm(module+".k_norm", size, a.Epsilon)
 	}
 	if a.Norms != AllHeads {
 		return

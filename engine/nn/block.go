@@ -4,14 +4,7 @@ import "exoc/engine/op"
 
 // Remember caches the keys and values of x, for a program that Borrows them. The graph has one rank.
 func (a Attention) Remember(g *Graph, layer string, x Tensor) {
-	module, queries, kv := layer+".self_attn", op.Range{End: a.Heads}, op.Range{End: a.KVHeads}
-	rotate := op.Rotate{
-		Angles: g.anglesOf(a.Rope, a.HeadSize), Cache: len(g.program.Caches), NoQueries: true,
-		QKV: g.multiply("qkv", x, a.projections(g, module, x.value.Width, queries, kv)[1:]...),
-	}
-	a.norm(g, module, &rotate, queries, kv)
-	g.program.Caches = append(g.program.Caches, op.Heads{Queries: a.Heads, Group: a.Heads / a.KVHeads, Size: a.HeadSize, Window: a.Window})
-	g.emit(rotate)
+	a.rotate(g, layer+".self_attn", x, a.place(g, []op.Range{{End: a.Heads}}), op.Rotate{NoQueries: true})
 }
 
 // BlockEnds is how the three programs of a block drafter start and end. They send to rank 0 and receive from it, and have no other.

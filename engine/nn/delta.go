@@ -64,31 +64,34 @@ func (d DeltaNet) Apply(g *Graph, layer string, x Tensor) Partial {
 	qkv := project("qkv", 2*keyWidth+valueWidth, channels)
 	projected := g.multiply("qkv", x, qkv, project("z", valueWidth, columns), project("b", d.ValueHeads, values), project("a", d.ValueHeads, values))
 
-	convolve := op.Convolve{
-		In: projected, Weights: byTap(g.Vector(module+".conv1d.weight", (2*keyWidth+valueWidth)*op.Taps), channels),
-		State: len(g.program.States), Out: g.value("convolved", qkv.Weight.Rows.Len(), false),
-	}
 	delta := op.Delta{
-		QKV: convolve.Out, Gates: projected, KeyHeads: keys.Len(), Group: d.ValueHeads / d.KeyHeads, KeySize: d.KeySize, ValueSize: d.ValueSize,
-		Cyclic: d.Cyclic, Norm: g.norm(module+".norm", d.ValueSize, d.Epsilon), State: convolve.State + 1,
+		QKV: g.convolve(module, projected, 2*keyWidth+valueWidth, channels), Gates: projected,
+		KeyHeads: keys.Len(), Group: d.ValueHeads / d.KeyHeads, KeySize: d.KeySize, ValueSize: d.ValueSize,
+		Cyclic: d.Cyclic, Norm: g.norm(module+".norm", d.ValueSize, d.Epsilon),
 		Decays:     elements(g.Vector(module+".decay", d.ValueHeads), values...),
 		StepBiases: elements(g.Vector(module+".dt_bias", d.ValueHeads), values...),
 	}
 	delta.Out = g.value("attended", delta.ValueHeads()*d.ValueSize, false)
-	g.program.States = append(g.program.States, convolve.StateSize(), delta.StateSize())
-	g.emit(convolve)
+	delta.State = g.state(delta.StateSize())
 	g.emit(delta)
 	return g.mixed(delta.Out, g.inputs(out, columns...))
 }
 
-// byTap turns some channels of [channel][tap] into [tap][channel].
-func byTap(weights []float32, channels []op.Range) (turned []float32) {
+// convolve records a module's convolution of some of its channels, with which in starts.
+func (g *Graph) convolve(module string, in op.Value, all int, channels []op.Range) op.Value {
+	c, byChannel := op.Convolve{In: in}, g.Vector(module+".conv1d.weight", all*op.Taps)
 	for tap := range op.Taps {
 		for _, run := range channels {
-			for c := run.Start; c < run.End; c++ {
-				turned = append(turned, weights[c*op.Taps+tap])
+			for channel := run.Start; channel < run.End; channel++ {
+				c.Weights = append(c.Weights, byChannel[channel*op.Taps+tap])
 			}
 		}
 	}
-	return turned
+	if g.Has(module + ".conv1d.bias") {
+		c.Bias = elements(g.Vector(module+".conv1d.bias", all), channels...)
+	}
+	c.Out = g.value("convolved", len(c.Weights)/op.Taps, false)
+	c.State = g.state(c.StateSize())
+	g.emit(c)
+	return c.Out
 }

@@ -32,21 +32,27 @@ type Block interface {
 type Graph struct {
 	// KeepsRows takes all rows through the last layer, and not only those that are drawn.
 	KeepsRows bool
+	// Trailing is how many of the model's last layers cache nothing, so that only rows that are drawn need pass them.
+	Trailing int
+	// Entering and Leaving are what crosses the stage's borders.
+	Entering, Leaving []Relay
 
 	source      weights.Source
 	plan        Plan
 	rank, stage int
 	layer       int
 
-	program op.Program
-	buffers map[string]int
-	angles  []op.Angles
-	err     error
+	program     op.Program
+	buffers     map[string]int
+	angles      []op.Angles
+	lent        map[string]place // by the layer that fills the cache
+	layerInputs op.Piece
+	err         error
 }
 
 // NewGraph starts the program of one rank of a checked plan.
 func NewGraph(source weights.Source, plan Plan, rank int) *Graph {
-	g := &Graph{source: source, plan: plan, rank: rank, buffers: map[string]int{}}
+	g := &Graph{source: source, plan: plan, rank: rank, buffers: map[string]int{}, lent: map[string]place{}}
 	for !plan.Ranks(g.stage).Contains(rank) {
 		g.stage++
 	}
@@ -59,7 +65,13 @@ func (g *Graph) Program() (*op.Program, error) { return &g.program, g.err }
 // Has reports whether the checkpoint has a tensor.
 func (g *Graph) Has(name string) bool { return g.source.Has(name) }
 
-func (g *Graph) emit(o op.Op) { g.program.Ops = append(g.program.Ops, o) }
+func (g *Graph) emit(ops ...op.Op) { g.program.Ops = append(g.program.Ops, ops...) }
+
+// state returns the index of a new one.
+func (g *Graph) state(floats int) int {
+	g.program.States = append(g.program.States, floats)
+	return len(g.program.States) - 1
+}
 
 func (g *Graph) ranks() op.Range { return g.plan.Ranks(g.stage) }
 
@@ -123,15 +135,22 @@ func (g *Graph) norm(module string, width int, epsilon float32) op.Norm {
 	return op.Norm{Weight: weight, Epsilon: epsilon}
 }
 
+func plainNorm(width int, epsilon float32) op.Norm {
+	return op.Norm{Weight: slices.Repeat([]float32{1}, width), Epsilon: epsilon}
+}
+
 // RMSNorm puts a module's norm before whatever multiplies x next.
 func (g *Graph) RMSNorm(module string, x Tensor, epsilon float32) Tensor {
 	return Tensor{x.value, g.norm(module, x.value.Width, epsilon)}
 }
 
+// StageLayers returns those of this rank's stage.
+func (g *Graph) StageLayers() op.Range { return g.plan[g.stage].Layers }
+
 // Layers yields the index and module of each layer of this rank's stage.
 func (g *Graph) Layers(list string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		layers := g.plan[g.stage].Layers
+		layers := g.StageLayers()
 		for g.layer = layers.Start; g.layer < layers.End && g.err == nil; g.layer++ {
 			if !yield(g.layer, list+"."+strconv.Itoa(g.layer)) {
 				return
@@ -140,7 +159,7 @@ func (g *Graph) Layers(list string) iter.Seq2[int, string] {
 	}
 }
 
-// lastLayer reports whether only the head, on this rank, follows the layer being recorded.
-func (g *Graph) lastLayer() bool {
-	return !g.KeepsRows && g.stage == len(g.plan)-1 && g.layer == g.plan[g.stage].Layers.End-1
+// onlyDrawn reports whether no cache and no other stage follows the layer being recorded.
+func (g *Graph) onlyDrawn() bool {
+	return !g.KeepsRows && g.stage == len(g.plan)-1 && g.layer >= g.StageLayers().End-1-g.Trailing
 }

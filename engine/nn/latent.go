@@ -2,6 +2,7 @@ package nn
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -19,6 +20,15 @@ type LatentAttention struct {
 	Plain, Turned, ValueSize int
 	Rope                     RopeConfig
 	Epsilon                  float32
+	Indexer                  Indexer
+}
+
+// Relay implements Relayer.
+func (a LatentAttention) Relay(int) (r Relay, makes bool) {
+	if a.Indexer.Count > 0 {
+		r = a.Indexer.picks(1)
+	}
+	return r, !a.Indexer.Shared
 }
 
 // Check implements Block.
@@ -29,8 +39,11 @@ func (a LatentAttention) Check(int) error {
 		return fmt.Errorf("the config's kv_lora_rank, qk_nope_head_dim, v_head_dim and qk_rope_head_dim are %d, %d, %d and %d; "+
 			"exoc takes multiples of %d up to %d, and for the last, all turned, of 8 up to %d", a.Rank, a.Plain, a.ValueSize, a.Turned, op.StackUnit, op.MaxLatent, op.MaxLatentRope)
 	}
+	if a.Indexer.Count > 0 && a.QueryRank == 0 {
+		return errors.New("the config has an indexer, but no q_lora_rank for it to read")
+	}
 	_, err := a.Rope.Rope(a.Turned)
-	return err
+	return cmp.Or(err, a.Indexer.check(a.Turned))
 }
 
 // Apply implements Block.
@@ -52,9 +65,18 @@ func (a LatentAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 	if a.QueryRank > 0 {
 		down = append(down, projection{"query latent", []op.Linear{g.linear(module+".q_a_proj", a.QueryRank, hidden)}})
 	}
-	latents, last := g.whole(x, false, down...), ".q_proj"
+	n, indexes := a.Indexer, a.Indexer.Count > 0 && !a.Indexer.Shared
+	if indexes {
+		down = append(down, projection{"index key", []op.Linear{g.linear(module+".indexer.wk", n.Size, hidden)}}, n.weights(g, module, hidden))
+	}
+	latents, last, angles, picks := g.whole(x, false, down...), ".q_proj", g.anglesOf(a.Rope, a.Turned, 0), g.relayed(n.picks(1))
 	if a.QueryRank > 0 {
 		x, last = g.RMSNorm(module+".q_a_layernorm", Tensor{value: latents[1]}, a.Epsilon), ".q_b_proj"
+	}
+	if indexes {
+		key := n.turning(latents[2], g.norm(module+".indexer.k_norm", n.Size, a.Epsilon), angles, 0)
+		key.Bias = g.Vector(module+".indexer.k_norm.bias", n.Size)
+		picks = n.pickTokens(g, module, x, key, latents[3], angles, 0)
 	}
 	queries := g.multiply("qkv", x, outputs(g.linear(module+last, a.Heads*size, x.value.Width), mine.Times(size)))
 	absorbed := eachHead(".embed_q", "absorbed", queries, a.Rank, a.Plain)
@@ -63,10 +85,11 @@ func (a LatentAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 		absorbed, queries = a.allQueries(g, absorbed, queries, shares)
 	}
 	g.emit(op.RotateLatent{
-		In: latents[0], Queries: queries, Angles: g.anglesOf(a.Rope, a.Turned), Norm: g.norm(module+".kv_a_layernorm", a.Rank, a.Epsilon), Cache: cache,
+		In: latents[0], Queries: queries, Angles: angles, Norm: g.norm(module+".kv_a_layernorm", a.Rank, a.Epsilon), Cache: cache,
 	})
 	attend := op.AttendLatent{
-		Absorbed: absorbed, Queries: queries, Scale: a.scale(), Cache: cache, Out: g.value("attended", absorbed.Width, false), Masses: g.masses(deal, a.Heads),
+		Absorbed: absorbed, Queries: queries, Scale: a.scale(), Cache: cache, Picks: picks,
+		Out: g.value("attended", absorbed.Width, false), Masses: g.masses(deal, a.Heads),
 	}
 	g.emit(attend)
 	values := eachHead(".unembed_out", "absorbed", g.merged(attend.Out, attend.Masses, shares), a.ValueSize, a.Rank)

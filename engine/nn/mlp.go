@@ -10,6 +10,8 @@ import (
 type MLP struct {
 	Width      int
 	Activation op.Activation
+	// Squared makes it down(max(up(x), 0)²).
+	Squared bool
 }
 
 // Check implements Block.
@@ -25,16 +27,21 @@ func (m MLP) Apply(g *Graph, layer string, x Tensor) Partial { return m.apply(g,
 
 func (m MLP) apply(g *Graph, module string, x Tensor) Partial {
 	hidden := x.value.Width
-	gate, up := g.linear(module+".gate_proj", m.Width, hidden), g.linear(module+".up_proj", m.Width, hidden)
 	down := g.linear(module+".down_proj", hidden, m.Width)
-
 	mine := g.share(m.Width, innerUnit(down))
-	inner := g.value("inner", mine.Len(), x.value.Drawn)
-	g.emit(op.Product{
-		In: x.value, Norm: x.norm, Linears: []op.Linear{outputs(gate, mine), outputs(up, mine)},
-		Finish: op.Gated, Activation: m.Activation, Out: inner,
-	})
-	return g.partial("mlp", inner, g.inputs(down, mine))
+	in := m.in(x, g.value("inner", mine.Len(), x.value.Drawn), func(part string) op.Linear { return outputs(g.linear(module+part, m.Width, hidden), mine) })
+	g.emit(in.Product())
+	return g.partial("mlp", in.Out, g.inputs(down, mine))
+}
+
+// in returns the first half of the MLP, or with a Routing of a mixture of its like.
+func (m MLP) in(x Tensor, inner op.Value, linear func(part string) op.Linear) op.ExpertsIn {
+	in := op.ExpertsIn{In: x.value, Norm: x.norm, Activation: m.Activation, Out: inner}
+	if !m.Squared {
+		in.Gate = linear(".gate_proj")
+	}
+	in.Up = linear(".up_proj")
+	return in
 }
 
 // innerUnit returns the columns at whose multiples a down projection is cut.

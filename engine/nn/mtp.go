@@ -1,6 +1,10 @@
 package nn
 
-import "exoc/engine/op"
+import (
+	"slices"
+
+	"exoc/engine/op"
+)
 
 // Received returns the rows that the host has for a drafter.
 func (g *Graph) Received(width int) Tensor {
@@ -17,4 +21,14 @@ func (g *Graph) Fuse(module string, a, b Tensor) Tensor {
 	g.emit(op.Product{In: a.value, Norm: a.norm, Linears: []op.Linear{left}, Out: out})
 	g.emit(op.Product{In: b.value, Norm: b.norm, Linears: []op.Linear{right}, Finish: op.Add, Out: out})
 	return Tensor{value: out}
+}
+
+// FuseStreams returns each of the streams of a state, behind a norm, times one module, plus x times another.
+func (g *Graph) FuseStreams(norm, each, other string, state, x Tensor, epsilon float32) Tensor {
+	width, fused := x.value.Width, g.value("fused", state.value.Width, false)
+	stack := g.stack(each, op.Range{End: op.Streams}, func(int) op.Linear { return g.linear(each, width, width) })
+	g.emit(op.Turn{Value: state.value, Size: width, Norm: g.norm(norm, width, epsilon)},
+		op.HeadProduct{In: state.value, Heads: op.Streams, Stack: stack.Weight, Out: fused},
+		op.Product{In: x.value, Norm: x.norm, Linears: slices.Repeat([]op.Linear{g.linear(other, width, width)}, op.Streams), Finish: op.Add, Out: fused})
+	return Tensor{value: fused}
 }

@@ -20,7 +20,7 @@ func (g *Graph) partial(name string, in op.Value, l op.Linear) Partial {
 
 // mixed ends a block that mixes positions. After the last of those no op looks at other rows.
 func (g *Graph) mixed(in op.Value, l op.Linear) Partial {
-	if g.lastLayer() {
+	if g.onlyDrawn() {
 		in = g.drawn("input", in)
 	}
 	return g.partial("mixed", in, l)

@@ -42,6 +42,9 @@ type RopeConfig struct {
 	Divisors []float32 `json:"divisors"`
 }
 
+// NoRope turns nothing.
+var NoRope = RopeConfig{Type: "none"}
+
 // Kind returns the name of the scaling.
 func (c RopeConfig) Kind() string { return cmp.Or(c.Type, c.OldType, "default") }
 
@@ -61,6 +64,8 @@ func (c RopeConfig) Rope(size int) (*Rope, error) {
 	var kept func(pair int, frequency float64) float64
 	gain := 1.0
 	switch c.Kind() {
+	case NoRope.Type:
+		return new(Rope), nil
 	case "default", "dynamic": // dynamic scaling starts only beyond the model's context
 		c.Factor, kept = 1, func(int, float64) float64 { return 1 }
 	case "proportional":
@@ -121,18 +126,18 @@ func (c RopeConfig) yarnGain() float64 {
 
 func (c RopeConfig) mScale(x float64) float64 { return 1 + 0.1*x*math.Log(max(c.Factor, 1)) }
 
-// anglesOf computes a rope's angles once a step, for all layers that share it.
-func (g *Graph) anglesOf(c RopeConfig, size int) op.Value {
+// anglesOf computes a rope's angles once a step, for all layers that share it. The lag is op.Angles's.
+func (g *Graph) anglesOf(c RopeConfig, size, lag int) op.Value {
 	r, err := c.Rope(size)
 	if g.fail(err); err != nil {
 		return op.Value{}
 	}
 	for _, known := range g.angles {
-		if known.Gain == r.Gain && slices.Equal(known.Frequencies, r.Frequencies) {
+		if known.Gain == r.Gain && known.Lag == lag && slices.Equal(known.Frequencies, r.Frequencies) {
 			return known.Out
 		}
 	}
-	angles := op.Angles{Frequencies: r.Frequencies, Gain: r.Gain, Out: g.value(fmt.Sprint("angles ", len(g.angles)), 2*len(r.Frequencies), false)}
+	angles := op.Angles{Frequencies: r.Frequencies, Gain: r.Gain, Lag: lag, Out: g.value(fmt.Sprint("angles ", len(g.angles)), 2*len(r.Frequencies), false)}
 	g.angles = append(g.angles, angles)
 	g.emit(angles)
 	return angles.Out

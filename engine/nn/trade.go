@@ -1,6 +1,11 @@
 package nn
 
-import "exoc/engine/op"
+import (
+	"fmt"
+	"slices"
+
+	"exoc/engine/op"
+)
 
 // trade records an exchange of the pieces that go to each rank of the stage, and that come from it.
 func (g *Graph) trade(with func(seat int) (sends, receives []op.Piece)) {
@@ -48,7 +53,10 @@ func (g *Graph) whole(x Tensor, alike bool, projections ...projection) (results 
 		}
 		results = append(results, result)
 	}
-	share := []op.Piece{all(g.multiply("share", x, own...))}
+	var share []op.Piece
+	for some := range slices.Chunk(own, op.MaxLinears) {
+		share = append(share, all(g.multiply(fmt.Sprint("share ", len(share)), x, some...)))
+	}
 	g.trade(func(seat int) (sends, receives []op.Piece) { return share, pieces[seat] })
 	return results
 }

@@ -1,5 +1,7 @@
 package op
 
+import "slices"
+
 // Deal says which positions of a cache a rank keeps: of every Ranks in a row, the one at its Turn. They lie one after the
 // other, so a run of that many pages takes one page of its memory. The zero value keeps all.
 //
@@ -63,9 +65,8 @@ func (o Merge) check(*Program) error {
 		o.Out.Width == size*o.Heads(), size <= MaxHeadSize)
 }
 
-// SplitsContext reports whether any cache is dealt among ranks.
+// SplitsContext reports whether any attention's cache is dealt among ranks.
 func (p *Program) SplitsContext() bool {
-	dealt := false
-	p.kept(F32, func(paging Heads, _ int) { dealt = dealt || paging.Deal.Ranks > 1 })
-	return dealt
+	return slices.ContainsFunc(p.Caches, func(h Heads) bool { return h.Deal.Ranks > 1 }) ||
+		slices.ContainsFunc(p.Latents, func(l Latent) bool { return l.Deal.Ranks > 1 })
 }
