@@ -113,7 +113,9 @@ func EndsInAnswer(messages []Message) bool {
 }
 
 func (r *Request) conversation() chat.Conversation {
-	return chat.Conversation{Messages: r.Messages, Tools: r.Tools, Thinking: r.Thinking, Effort: r.Effort, Variables: r.Variables, Continue: r.Continue}
+	return chat.Conversation{
+		Messages: r.Messages, Tools: r.Tools, Thinking: r.Thinking, Effort: r.Effort, Variables: r.Variables, Continue: r.Continue, Format: r.Rules.Schema,
+	}
 }
 
 func (r *Request) check() error {

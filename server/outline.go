@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"exoc/cluster/store"
+	"exoc/engine"
 	"exoc/engine/chat"
 	"exoc/engine/dialect"
 	"exoc/engine/model"
@@ -56,7 +57,7 @@ func readOutline(path string) (outline, error) {
 	}
 	o := outline{format: "gguf", family: m.Type, context: m.Context, hidden: m.Hidden, layers: m.Layers, writes: !m.Headless}
 	if file.Metadata != nil {
-		o.template, _ = weights.Lookup[string](file.Metadata, "tokenizer.chat_template")
+		o.template = engine.GGUFTemplate(file.Metadata)
 	} else {
 		var files chat.Files
 		files, err = chat.ReadFolder(path)
