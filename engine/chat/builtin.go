@@ -2,6 +2,7 @@ package chat
 
 import (
 	_ "embed" // for the templates
+	"encoding/json"
 	"strings"
 )
 
@@ -30,6 +31,12 @@ func Builtin(family string) string {
 type modelConfig struct {
 	Type    string `json:"model_type"`
 	Drafted int    `json:"dspark_block_size"`
+}
+
+// parse leaves faults to the model's loader, which takes more than JSON, such as Nemotron-H's Infinity.
+func (c *modelConfig) parse(text []byte) error {
+	_ = json.Unmarshal(text, c)
+	return nil
 }
 
 // template keeps the folder's own, unless that is the stopgap in MLX's copies of V4, which knows no tools.

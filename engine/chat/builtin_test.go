@@ -1,6 +1,20 @@
 package chat
 
-import "testing"
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestAConfigBeyondJSONIsNoFaultOfTheTemplate(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"time_step_limit": [0.0, Infinity]}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if files, err := ReadFolder(dir); err != nil || files.Template != "" {
+		t.Errorf("got %q, %v", files.Template, err)
+	}
+}
 
 // Variables come unshaped from `exoc tokenize --chat`. The dialect's tests compare whole prompts with the makers'.
 func TestBuiltinTemplatesTakeRawVariables(t *testing.T) {

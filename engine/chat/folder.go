@@ -32,7 +32,7 @@ func ReadFolder(dir string) (Files, error) {
 		readFile(dir, "chat_template.json", processor.parse),
 		readFile(dir, "tokenizer_config.json", tokenizer.parse),
 		readFile(dir, "special_tokens_map.json", legacy.parse),
-		readFile(dir, "config.json", func(text []byte) error { return json.Unmarshal(text, &model) }),
+		readFile(dir, "config.json", model.parse),
 	)
 	if err != nil {
 		return Files{}, err
