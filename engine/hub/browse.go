@@ -51,12 +51,12 @@ func (h *Hub) Config(ctx context.Context, name string) ([]byte, error) {
 	}
 	defer h.client.transport.CloseIdleConnections()
 	config, err := s.read(ctx, configFile)
-	return modeldir.TrimMark(config), err
+	return modeldir.PlainJSON(config), err
 }
 
 func readConfig(path string) ([]byte, error) {
 	config, err := os.ReadFile(path)
-	return modeldir.TrimMark(config), err
+	return modeldir.PlainJSON(config), err
 }
 
 // visit returns a model's path if it is on this machine, and otherwise its repository's listing.

@@ -110,7 +110,7 @@ func safetensorsFiles(available []string, drafts tensorTest, read func(path stri
 		if err != nil {
 			return nil, err
 		}
-		drafting, part := drafts(modeldir.TrimMark(config)), maps.Clone(index.Files)
+		drafting, part := drafts(modeldir.PlainJSON(config)), maps.Clone(index.Files)
 		if maps.DeleteFunc(part, func(tensor, _ string) bool { return !drafting(tensor) }); len(part) > 0 {
 			index.Files = part
 		}

@@ -12,34 +12,6 @@ import (
 	"exoc/engine/weights"
 )
 
-// ggufFamily is one of llama.cpp's architectures.
-type ggufFamily struct {
-	modelType string
-	// partial is set if RoPE may turn only the start of a head.
-	partial bool
-	// adjust, if set, adds what llama.cpp knows of the architecture and the file does not say.
-	adjust func(*ggufConfig)
-}
-
-var ggufFamilies = map[string]ggufFamily{
-	"llama":      {"llama", false, nil},
-	"mistral3":   {"ministral3", false, nil},
-	"qwen2":      {"qwen2", false, nil},
-	"qwen3":      {"qwen3", false, nil},
-	"qwen3vl":    {"qwen3_vl_text", false, nil},
-	"qwen3moe":   {"qwen3_moe", false, nil},
-	"qwen3next":  {"qwen3_next", true, (*ggufConfig).qwenHybrid},
-	"qwen35":     {"qwen3_5_text", true, (*ggufConfig).qwenHybrid},
-	"qwen35moe":  {"qwen3_5_moe_text", true, (*ggufConfig).qwenHybrid},
-	"glm4moe":    {"glm4_moe", true, (*ggufConfig).glm4MoE},
-	"minimax-m2": {"minimax_m2", true, (*ggufConfig).untied},
-	"gpt-oss":    {"gpt_oss", false, (*ggufConfig).gptOSS},
-	"gemma3":     {"gemma3_text", false, (*ggufConfig).gemma3},
-	"gemma4":     {"gemma4_text", false, (*ggufConfig).gemma4},
-	"step35":     {"step3p5", false, (*ggufConfig).step35},
-	"deepseek2":  {"deepseek_v3", true, (*ggufConfig).deepSeek},
-}
-
 // ggufNumbers has the keys of a config.json that are one number in GGUF. What a file lacks is zero, never a family's default.
 var ggufNumbers = map[string]string{
 	"hidden_size":                     "embedding_length",
@@ -55,6 +27,9 @@ var ggufNumbers = map[string]string{
 	"hidden_size_per_layer_input":     "embedding_length_per_layer_input",
 	"q_lora_rank":                     "attention.q_lora_rank",
 	"kv_lora_rank":                    "attention.kv_lora_rank",
+	"index_n_heads":                   "attention.indexer.head_count",
+	"index_head_dim":                  "attention.indexer.key_length",
+	"index_topk":                      "attention.indexer.top_k",
 	"linear_num_key_heads":            "ssm.group_count",
 	"linear_num_value_heads":          "ssm.time_step_rank",
 	"linear_key_head_dim":             "ssm.state_size",
@@ -118,6 +93,13 @@ func fromGGUF(file *weights.Checkpoint) (*Model, error) {
 
 func (g *ggufConfig) number(key string) float64 { return g.file.Metadata.Number(key, 0) }
 
+// copy is ggufNumbers for one family.
+func (g *ggufConfig) copy(numbers map[string]string) {
+	for key, own := range numbers {
+		g.keys[key] = g.number(own)
+	}
+}
+
 func (g *ggufConfig) flag(key string, absent bool) bool {
 	value, ok := weights.Lookup[bool](g.file.Metadata, g.architecture+"."+key)
 	return value || !ok && absent
@@ -177,74 +159,4 @@ func (g *ggufConfig) windows(period float64) {
 	g.keys["per_layer_config"] = maps.Collect(slices.All(eachLayer(g, func(i int) heads {
 		return heads{Heads: int(g.file.Metadata.Number("attention.head_count", i)), KVHeads: int(g.file.Metadata.Number("attention.head_count_kv", i))}
 	})))
-}
-
-// untied is for families in which a file with no head is incomplete. In the others it uses its embedding.
-func (g *ggufConfig) untied() { g.keys["tie_word_embeddings"] = false }
-
-func (g *ggufConfig) qwenHybrid() {
-	g.alternate("linear_attention", "attention.recurrent_layers", cmp.Or(g.number("full_attention_interval"), 4))
-	g.keys["linear_value_head_dim"] = int(g.number("ssm.inner_size") / max(g.number("ssm.time_step_rank"), 1))
-	g.keys["cyclic_value_heads"] = g.architecture != "qwen3next"
-}
-
-func (g *ggufConfig) glm4MoE() {
-	g.keys["use_qk_norm"] = g.has(0, "self_attn.q_norm") || g.has(0, "self_attn.k_norm")
-}
-
-func (g *ggufConfig) gptOSS() {
-	g.untied()
-	g.windows(2)
-	g.rope.Truncate = new(g.flag("rope.scaling.yarn_truncate", false)) // older files do not say
-}
-
-func (g *ggufConfig) gemma3() {
-	g.windows(6)
-	if g.number("attention.sliding_window") == 0 { // rnj-1
-		g.keys["layer_types"] = eachLayer(g, func(int) string { return "full_attention" })
-	}
-	// rnj-1 has an attn_factor of 1, which multiplies YaRN's gain, and is stored as if it replaced it.
-	if g.rope.Gain == 1 {
-		g.rope.Gain = 0
-	}
-	g.keys["query_pre_attn_scalar"] = g.number("attention.key_length")
-	if g.layers == 62 { // the 27B, which nothing else tells from the others
-		g.keys["query_pre_attn_scalar"] = g.number("embedding_length") / max(g.number("attention.head_count"), 1)
-	}
-}
-
-func (g *ggufConfig) gemma4() {
-	g.windows(6)
-	g.keys["global_head_dim"], g.keys["head_dim"] = g.number("attention.key_length"), g.number("attention.key_length_swa")
-	g.keys["attention_k_eq_v"] = !g.has(g.layers-1, "self_attn.v_proj")
-	g.keys["enable_moe_block"] = g.number("expert_count") > 0
-}
-
-func (g *ggufConfig) step35() {
-	g.untied()
-	g.windows(1)
-	g.rope.Partial /= 2
-	for key, list := range map[string]string{"swiglu_limits": "swiglu_clamp_exp", "swiglu_limits_shared": "swiglu_clamp_shexp"} {
-		g.keys[key] = eachLayer(g, func(i int) float64 { return g.file.Metadata.Number(list, i) })
-	}
-}
-
-func (g *ggufConfig) deepSeek() {
-	turned := g.number("rope.dimension_count")
-	g.keys["head_dim"], g.keys["qk_rope_head_dim"], g.rope.Partial = turned, turned, 1
-	g.keys["qk_nope_head_dim"] = cmp.Or(g.number("attention.key_length_mla"), g.number("attention.key_length")) - turned
-	g.keys["v_head_dim"] = cmp.Or(g.number("attention.value_length_mla"), g.number("attention.value_length"))
-	g.keys["norm_topk_prob"] = g.flag("expert_weights_norm", false)
-	// The file has a tenth of mscale_all_dim, and no mscale, which is the same in every release.
-	g.rope.MScaleAll *= 10
-	g.rope.MScale = g.rope.MScaleAll
-	// GLM-4.7-Flash does not say how it scores experts. Nor does DeepSeek V2, which alone does not renormalize.
-	const sigmoid = 2
-	if scoring := g.number("expert_gating_func"); scoring != sigmoid && (scoring != 0 || !g.flag("expert_weights_norm", false)) {
-		g.keys["scoring_func"] = "softmax"
-	}
-	// Files of V3 and R1 from before GGUF had keys for groups.
-	if g.number("expert_group_count") == 0 && g.number("expert_count") == 256 && g.number("vocab_size") == 129280 {
-		g.keys["n_group"], g.keys["topk_group"] = 8, 4
-	}
 }

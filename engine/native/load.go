@@ -37,7 +37,7 @@ func NewHub() (*hub.Hub, error) {
 		return nil, err
 	}
 	h.Check = func(config []byte) error {
-		config = modeldir.TrimMark(config)
+		config = modeldir.PlainJSON(config)
 		_, err := model.FromJSON(config)
 		return cmp.Or(err, weights.CheckFormat(config))
 	}

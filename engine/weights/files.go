@@ -129,7 +129,7 @@ func readJSON(fsys fs.FS, path string, v any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data = modeldir.TrimMark(data)
+	data = modeldir.PlainJSON(data)
 	if err := json.Unmarshal(data, v); err != nil {
 		return nil, fmt.Errorf("%s: %w: %w", path, err, ErrDamaged)
 	}

@@ -276,6 +276,34 @@ func blocksJoined(t *tensor) bool {
 	return true
 }
 
+// stackJoined views a stack as one matrix.
+func stackJoined(t *tensor) bool {
+	if len(t.shape) == 3 {
+		t.shape = []int{t.shape[0] * t.shape[1], t.shape[2]}
+	}
+	return true
+}
+
+// spare marks modules or tensors that a file may have although the model does not use them.
+func spare(names ...string) (rules []rule) {
+	for _, name := range names {
+		rules = append(rules, rule{name, name, func(t *tensor) bool { t.used = true; return true }})
+	}
+	return rules
+}
+
+// sharedKV is for a layer of Gemma 4 that uses the keys and values of an earlier one.
+var sharedKV = spare("self_attn.k_proj.", "self_attn.v_proj.", "self_attn.k_norm.")
+
+// named returns a test for the names of tensors.
+func named(tensors []*tensor) func(name string) bool {
+	names := make(map[string]bool, len(tensors))
+	for _, t := range tensors {
+		names[t.name] = true
+	}
+	return func(name string) bool { return names[name] }
+}
+
 func negatedExp(t *tensor) bool {
 	t.logarithms = true
 	return true

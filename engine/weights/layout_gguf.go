@@ -8,9 +8,12 @@ import (
 	"exoc/engine/op"
 )
 
-var ggufEnds = []rule{
+var ggufEnds = append([]rule{
 	{"token_embd.", "model.embed_tokens.", nil}, {"output_norm.", "model.norm.", nil}, {"output.", "lm_head.", nil},
-}
+	{"per_layer_token_embd.", "model.embed_tokens_per_layer.", nil},
+	{"per_layer_model_proj.", "model.per_layer_model_projection.", nil},
+	{"per_layer_proj_norm.", "model.per_layer_projection_norm.", nil},
+}, streamMixes(".weight", "output_hc_", "model.hc_head.")...)
 
 // ggufNames are those that llama.cpp gives to the parts of a layer.
 var ggufNames = []rule{
@@ -22,6 +25,9 @@ var ggufNames = []rule{
 	{"post_ffw_norm_1.", "post_feedforward_layernorm_1.", nil},
 	{"post_ffw_norm_2.", "post_feedforward_layernorm_2.", nil},
 	{"layer_output_scale.weight", "layer_scalar", nil},
+	{"inp_gate.", "per_layer_input_gate.", nil},
+	{"proj.", "per_layer_projection.", nil},
+	{"post_norm.", "post_per_layer_input_norm.", nil},
 
 	{"attn_q.", "self_attn.q_proj.", nil},
 	{"attn_k.", "self_attn.k_proj.", nil},
@@ -39,6 +45,11 @@ var ggufNames = []rule{
 	{"attn_kv_a_norm.", "self_attn.kv_a_layernorm.", nil},
 	{"attn_k_b.", "self_attn.embed_q.", nil},
 	{"attn_v_b.", "self_attn.unembed_out.", nil},
+
+	{"indexer.attn_q_b.", "self_attn.indexer.wq_b.", nil},
+	{"indexer.attn_k.", "self_attn.indexer.wk.", nil},
+	{"indexer.proj.", "self_attn.indexer.weights_proj.", nil},
+	{"indexer.", "self_attn.indexer.", nil},
 
 	{"ssm_in.", "linear_attn.in_proj_qkvz.", nil},
 	{"ssm_ba.", "linear_attn.in_proj_ba.", nil},
@@ -67,6 +78,8 @@ var ggufNames = []rule{
 	{"ffn_gate_shexp.", "mlp.shared_experts.gate_proj.", nil},
 	{"ffn_up_shexp.", "mlp.shared_experts.up_proj.", nil},
 	{"ffn_down_shexp.", "mlp.shared_experts.down_proj.", nil},
+	{"ffn_latent_down.", "mlp.fc1_latent_proj.", nil},
+	{"ffn_latent_up.", "mlp.fc2_latent_proj.", nil},
 	{"ffn_gate_inp_shexp.", "mlp.shared_expert_gate.", nil},
 	{"mlp.shared_expert_gate.weight", "mlp.shared_expert_gate.weight", oneRow},
 
@@ -76,6 +89,35 @@ var ggufNames = []rule{
 	{"nextn.eh_proj.", "eh_proj.", nil},
 	{"nextn.shared_head_norm.", "shared_head.norm.", nil},
 }
+
+// ggufMamba comes before ggufNames, where the same names are those of a gated delta net.
+var ggufMamba = []rule{
+	{"ssm_in.", "mamba.in_proj.", nil},
+	{"ssm_conv1d.", "mamba.conv1d.", nil},
+	{"ssm_dt.bias", "mamba.dt_bias", nil},
+	{"ssm_a", "mamba.decay", nil},
+	{"ssm_d", "mamba.D", nil},
+	{"ssm_norm.", "mamba.norm.", nil},
+	{"ssm_out.", "mamba.out_proj.", nil},
+}
+
+// ggufV4 comes before them too.
+var ggufV4 = append([]rule{
+	{"attn_q_a_norm.", "self_attn.q_a_norm.", nil},
+	{"attn_kv.", "self_attn.kv_proj.", nil},
+	{"attn_kv_a_norm.", "self_attn.kv_norm.", nil},
+	{"attn_output_a.", "self_attn.o_a_proj.", stackJoined},
+	{"attn_output_b.", "self_attn.o_b_proj.", nil},
+	{"attn_compressor_kv.", "self_attn.compressor.kv_proj.", nil},
+	{"attn_compressor_gate.", "self_attn.compressor.gate_proj.", nil},
+	{"attn_compressor_ape.weight", "self_attn.compressor.position_bias", nil},
+	{"attn_compressor_norm.", "self_attn.compressor.kv_norm.", nil},
+	{"indexer_compressor_kv.", "self_attn.indexer.kv_proj.", nil},
+	{"indexer_compressor_gate.", "self_attn.indexer.gate_proj.", nil},
+	{"indexer_compressor_ape.weight", "self_attn.indexer.position_bias", nil},
+	{"indexer_compressor_norm.", "self_attn.indexer.kv_norm.", nil},
+	{"ffn_gate_tid2eid.", "mlp.gate.tid2eid.", nil},
+}, streamMixes(".weight", "hc_attn_", "attn_hc.", "hc_ffn_", "ffn_hc.")...)
 
 // Number returns a key of the file's architecture, or zero. Where it has a value for each layer, that of one layer, with 1 for true.
 func (m Metadata) Number(key string, layer int) float64 {
@@ -94,20 +136,21 @@ func (m Metadata) Number(key string, layer int) float64 {
 func ggufLayout(m Metadata, tensors []*tensor) layout {
 	architecture, _ := Lookup[string](m, "general.architecture")
 	size := func(key string) int { return int(m.Number(key, 0)) }
-	has := map[string]bool{}
-	for _, t := range tensors {
-		has[t.name] = true
-	}
+	has := named(tensors)
 	s := sizes{
 		Heads: size("attention.head_count"), KeySize: size("attention.key_length") - size("rope.dimension_count"), ValueSize: size("attention.value_length"),
 		LinearKeyHeads: size("ssm.group_count"), LinearValueHeads: size("ssm.time_step_rank"),
 		LinearKeySize: size("ssm.state_size"), LinearValueSize: size("ssm.inner_size") / max(size("ssm.time_step_rank"), 1),
 	}
 	// Early files have kv_b whole, and then the sizes above are its own. Some others have it beside its halves.
-	halved := has["blk.0.attn_k_b.weight"]
+	halved := has("blk.0.attn_k_b.weight")
+	mamba := strings.HasPrefix(architecture, "nemotron_h")
 	shared := slices.Concat(ggufNames, s.fused())
+	if architecture == "glm-dsa" { // some files repeat an indexer in the layers that share it
+		shared = append(shared, spare("self_attn.indexer.")...)
+	}
 	inside := func(layer int) (rules []rule) {
-		if block := fmt.Sprint("blk.", layer); has[block+".ssm_a"] || has[block+".ssm_norm.weight"] {
+		if block := fmt.Sprint("blk.", layer); has(block+".ssm_a") || has(block+".ssm_norm.weight") {
 			rules = []rule{
 				{"attn_qkv_gate.", "attn_qkv.", parts(1, s.deltaParts(), 0, 1, 2)},
 				{"attn_qkv_gate.", "attn_gate.", parts(1, s.deltaParts(), 3)},
@@ -120,7 +163,7 @@ func ggufLayout(m Metadata, tensors []*tensor) layout {
 			kvHeads = heads
 		}
 		qkv := []int{heads, kvHeads, kvHeads}
-		if s.LinearKeyHeads > 0 { // these have a gate beside each query
+		if s.LinearKeyHeads > 0 && !mamba { // these have a gate beside each query
 			qkv[0] *= 2
 		}
 		for i, to := range []string{"attn_q.", "attn_k.", "attn_v."} {
@@ -131,8 +174,15 @@ func ggufLayout(m Metadata, tensors []*tensor) layout {
 			rules = append(rules, rule{"attn_q.", "attn_q.", unpaired(heads)}, rule{"attn_k.", "attn_k.", unpaired(kvHeads)})
 		case strings.HasPrefix(architecture, "gemma"):
 			rules = append(rules, rule{"ffn_norm.", "pre_feedforward_layernorm.", nil})
+		case mamba:
+			rules = append(rules, ggufMamba...)
+		case architecture == "deepseek4":
+			rules = append(rules, ggufV4...)
 		case !halved:
 			rules = append(rules, rule{"attn_kv_b.", "self_attn.kv_b_proj.", nil})
+		}
+		if n := size("attention.shared_kv_layers"); n > 0 && layer >= size("block_count")-n {
+			return slices.Concat(rules, shared, sharedKV)
 		}
 		return append(rules, shared...)
 	}

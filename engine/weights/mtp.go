@@ -1,10 +1,6 @@
 package weights
 
-import (
-	"encoding/json"
-	"slices"
-	"strings"
-)
+import "strings"
 
 // A model's first layer for multi-token prediction follows its others. It also has enorm, hnorm, eh_proj, shared_head.norm
 // and perhaps an lm_head.
@@ -20,15 +16,24 @@ func qwenMTP(from, to string) []rule {
 	}
 }
 
+// nemotronMTP makes one layer of two, of which the first attends and the second has experts.
+func nemotronMTP(from, to string) []rule {
+	return []rule{
+		{from + "layers.0.", to, nil},
+		{from + "layers.1.mixer.", to + "mlp.", nil},
+		{from + "layers.1.norm.", to + "post_attention_layernorm.", nil},
+		{from + "layers.1.final_layernorm.", to + "shared_head.norm.", nil},
+	}
+}
+
+func v4MTP(from, to string) []rule {
+	return []rule{{from + "0.", to, nil}, {from + "0.norm.", to + "shared_head.norm.", nil}}
+}
+
 // MTPTensors returns a test for the names, in a folder with some config.json, of the tensors that its first MTP layer needs.
 // Its copies of the embedding and the head are not among them.
 func MTPTensors(config []byte) func(name string) bool {
-	var keys struct {
-		Layers int             `json:"num_hidden_layers"`
-		Text   json.RawMessage `json:"text_config"`
-	}
-	_ = json.Unmarshal(config, &keys) // package model says what is wrong with a config
-	_ = json.Unmarshal(slices.Clone(keys.Text), &keys)
+	keys := readHubKeys(config)
 	return func(name string) bool {
 		wrappers, module := unwrap(name)
 		layer, _, inside := cutLayer(name, wrappers+"layers.")

@@ -10,21 +10,29 @@ import (
 	"exoc/engine/op"
 )
 
-// transposition makes a module's rows of every step-th column of another module.
+// transposition makes a module's rows of some columns of another module.
 type transposition struct {
-	source      string
-	first, step int
+	source string
+	columnPart
+}
+
+// columnPart is one of some equal parts of the columns, which alternate or else follow each other.
+type columnPart struct {
+	part, of  int
+	alternate bool
 }
 
 // transposedModules are what layouts call the modules that have a row for each input, with those made of them.
 var transposedModules = []struct {
-	from, to    string
-	first, step int
+	from, to string
+	columnPart
 }{
-	{".embed_q_transposed.", ".embed_q.", 0, 1},
-	{".down_transposed.", ".down_proj.", 0, 1},
-	{".gate_up_transposed.", ".gate_proj.", 0, 2},
-	{".gate_up_transposed.", ".up_proj.", 1, 2},
+	{".embed_q_transposed.", ".embed_q.", columnPart{0, 1, false}},
+	{".down_transposed.", ".down_proj.", columnPart{0, 1, false}},
+	{".gate_up_transposed.", ".gate_proj.", columnPart{0, 2, true}},
+	{".gate_up_transposed.", ".up_proj.", columnPart{1, 2, true}},
+	{".gate_then_up_transposed.", ".gate_proj.", columnPart{0, 2, false}},
+	{".gate_then_up_transposed.", ".up_proj.", columnPart{1, 2, false}},
 }
 
 func (c *Checkpoint) noteTransposed(name string) {
@@ -34,7 +42,7 @@ func (c *Checkpoint) noteTransposed(name string) {
 	module := func(name string) string { return name[:strings.LastIndexByte(name, '.')] }
 	for _, t := range transposedModules {
 		if strings.Contains(name, t.from) {
-			c.transposed[module(strings.Replace(name, t.from, t.to, 1))] = transposition{module(name), t.first, t.step}
+			c.transposed[module(strings.Replace(name, t.from, t.to, 1))] = transposition{module(name), t.columnPart}
 		}
 	}
 }
@@ -57,20 +65,20 @@ func (c *Checkpoint) Matrix(module string, rows, columns int) (op.Matrix, error)
 	if !ok {
 		return c.storedMatrix(module, rows, columns)
 	}
-	source, err := c.storedMatrix(t.source, columns, rows*t.step)
-	return transposedMatrix{source, t.first, t.step, &c.recent}, err
+	source, err := c.storedMatrix(t.source, columns, rows*t.of)
+	return transposedMatrix{source, t.columnPart, &c.recent}, err
 }
 
 // transposedMatrix keeps the type of floats. Codes become f32, since their groups run the other way.
 type transposedMatrix struct {
-	source      op.Matrix
-	first, step int
-	recent      *recentMatrices
+	source op.Matrix
+	columnPart
+	recent *recentMatrices
 }
 
 func (m transposedMatrix) Shape() (rows, columns int) {
 	columns, rows = m.source.Shape()
-	return rows / m.step, columns
+	return rows / m.of, columns
 }
 
 func (m transposedMatrix) Format() op.Format {
@@ -87,10 +95,13 @@ func (m transposedMatrix) Read(dst *op.Slab, row, column int) error {
 	}
 	// The rows of a strip stay in the cache, and their misses overlap.
 	const strip = 64
-	size := dst.Format.Float.Size()
+	size, first, step := dst.Format.Float.Size(), m.part*whole.Columns/m.of, 1
+	if m.alternate {
+		first, step = m.part, m.of
+	}
 	for start := 0; start < dst.Columns; start += strip {
 		for r := range dst.Rows {
-			to, own := dst.Codes[(r*dst.Columns+start)*size:][:min(strip, dst.Columns-start)*size], m.first+(row+r)*m.step
+			to, own := dst.Codes[(r*dst.Columns+start)*size:][:min(strip, dst.Columns-start)*size], first+(row+r)*step
 			readColumn(to, whole, column+start, own)
 		}
 	}

@@ -14,13 +14,23 @@ import torch
 from compressed_tensors.compressors import pack_to_int32
 
 import reference
+import released_v4
 from tiny_cases import Config
 
 Tensors = dict[str, torch.Tensor]
 
-KEPT_IN_F32 = r"e_score_correction_bias|router_bias"
-KEPT_IN_F32_BY_QWEN3_5 = r"language_model.*(A_log|linear_attn\.norm\.weight)"
+KEPT_IN_F32 = {
+    "": r"e_score_correction_bias|router_bias",
+    "qwen3_5": r"language_model.*(A_log|linear_attn\.norm\.weight)",
+    "deepseek_v4": released_v4.KEPT_IN_F32,
+}
 RENAMED = {
+    "deepseek_v4": {
+        r"^model\.": "",
+        r"^embed_tokens": "embed",
+        r"^hc_head\.hc_": "hc_head_",
+        r"\.attn\.norm": ".attn.kv_norm",
+    },
     "gemma3": {r"^vision_tower\.(?!vision_model)": "vision_tower.vision_model."},
     "kimi_k25": {
         r"^language_model\.model\.blocks": "language_model.model.layers",
@@ -38,16 +48,20 @@ def draw(family: str, name: str, noise: torch.Tensor) -> torch.Tensor:
         return 0.5 * noise + 2
     if name.endswith("e_score_correction_bias"):
         return 0.125 * noise
+    if name.endswith("position_bias"):
+        return noise
     if name.endswith("bias"):
         return 0.3 * noise
     if noise.ndim > 1:
         if family == "gpt_oss" and ".experts." in name:
             # These are [experts, in, out]. GGUF and MLX fix the limit at 7, so make values pass it.
             return noise * math.pow(noise.shape[1], -0.5) * (4 if "gate_up" in name else 1 / 8)
+        if family == "minimax_m3_vl" and re.search(r"(gate_up|down)_proj", name):  # likewise
+            noise = noise * (4 if "gate_up" in name else 1 / 16)
         return noise * math.pow(noise.shape[-1], -0.5)
     if family == "gemma4" and re.search(r"[qk]_norm", name):
         return 0.15 * noise + 0.5  # its scores have no other scale
-    centred = family.startswith(("gemma3", "qwen3_next", "qwen3_5", "step3p5"))
+    centred = family.startswith(("gemma3", "qwen3_next", "qwen3_5", "step3p5", "minimax_m3"))
     return 0.3 * noise + (0 if centred and "linear_attn" not in name else 1)
 
 
@@ -60,6 +74,10 @@ def coarse(family: str, name: str, like: torch.Tensor, random: np.random.Generat
 
 def randomize(family: str, model: reference.Model, random: np.random.Generator) -> None:
     for name, tensor in sorted(model.state_dict().items()):
+        if name.endswith("tid2eid"):
+            order = random.random((len(tensor), model.config.n_routed_experts)).argsort()
+            tensor.copy_(torch.from_numpy(order[:, : tensor.shape[1]]))
+            continue
         tensor.copy_(coarse(family, name, tensor, random))
         if family == "gpt_oss" and name.endswith("_proj"):
             tensor.copy_(reference.unpack_mxfp4(*pack_mxfp4(tensor)))
@@ -109,14 +127,40 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
+def v4_draft(tensors: Tensors, layers: int) -> Tensors:
+    norm, last = tensors["norm.weight"], under(f"layers.{layers - 1}.", tensors)
+    draft = {k: v for k, v in last.items() if not re.search("compressor|indexer", k)}
+    draft |= {k: v for k, v in tensors.items() if k.startswith("hc_head")}
+    draft |= {f"{name}.weight": norm for name in ("enorm", "hnorm", "norm")}
+    draft |= {f"{name}.weight": torch.outer(norm, norm) for name in ("e_proj", "h_proj")}
+    return {f"mtp.0.{name}": tensor for name, tensor in draft.items()}
+
+
+def nemotron_draft(tensors: Tensors, pattern: str) -> Tensors:
+    norm = tensors["backbone.norm_f.weight"]
+    first, second = (under(f"backbone.layers.{pattern.index(kind)}.", tensors) for kind in "*E")
+    first |= {"enorm.weight": norm, "hnorm.weight": norm}
+    first["eh_proj.weight"] = torch.outer(norm, norm.repeat(2))
+    second["final_layernorm.weight"] = norm
+    return {
+        f"mtp.layers.{i}.{name}": tensor
+        for i, layer in enumerate([first, second])
+        for name, tensor in layer.items()
+    }
+
+
 def draft_tensors(config: Config, tensors: Tensors) -> Tensors:
     """Return the multi-token prediction layer. Only its copies of the model's ends have values."""
     family, inner = config["model_type"], config.get("text_config", config)
     root = "model.language_model." if "text_config" in config else "model."
     body, layers = under(root, tensors), inner["num_hidden_layers"]
     qwen = family.startswith(("qwen3_next", "qwen3_5"))
-    if not qwen and not inner.get("num_nextn_predict_layers"):
-        return {}
+    if not qwen and not inner.get("num_nextn_predict_layers") or family == "minimax_m3_vl":
+        return {}  # MiniMax's configs name layers that were not released
+    if family == "deepseek_v4":
+        return v4_draft(tensors, layers)
+    if family == "nemotron_h":
+        return nemotron_draft(tensors, config["hybrid_override_pattern"])
     norm, layer = body["norm.weight"], under(f"layers.{layers - 1}.", body)
     join = torch.outer(norm, norm.repeat(2))
     if qwen:
@@ -131,9 +175,22 @@ def draft_tensors(config: Config, tensors: Tensors) -> Tensors:
     else:
         ends = {"embed_tokens": body["embed_tokens.weight"], "shared_head.norm": norm}
         ends["shared_head.head"] = tensors["lm_head.weight"]
+    if "index_topk" in config:  # it has an indexer even if the last layer has none
+        layer |= {k: v for k, v in under("layers.0.", body).items() if ".indexer." in k}
     ends |= {"enorm": norm, "hnorm": norm, "eh_proj": join}
     layer |= {f"{name}.weight": tensor for name, tensor in ends.items()}
     return {f"model.layers.{layers}.{name}": tensor for name, tensor in layer.items()}
+
+
+def unused_keys_and_values(config: Config, tensors: Tensors) -> Tensors:
+    """Return what Gemma 4's files have for layers that use the keys and values of another."""
+    inner, root = config["text_config"], "model.language_model.layers"
+    kinds, unused = inner["layer_types"], {}
+    for i in range(len(kinds) - inner["num_kv_shared_layers"], len(kinds)):
+        for part in ("k_proj", "v_proj", "k_norm"):
+            like = tensors[f"{root}.{kinds.index(kinds[i])}.self_attn.{part}.weight"]
+            unused[f"{root}.{i}.self_attn.{part}.weight"] = like
+    return unused
 
 
 def saved(model: reference.Model) -> Tensors:
@@ -145,6 +202,8 @@ def saved(model: reference.Model) -> Tensors:
 def lay_out(config: Config, model: reference.Model, draft: bool) -> Tensors:
     """Return what save_pretrained writes, changed where the release differs."""
     family, tensors = config["model_type"], saved(model)
+    for pattern, name in RENAMED.get(family, {}).items():
+        tensors = {re.sub(pattern, name, k): v for k, v in tensors.items()}
     if draft:
         for name, like in draft_tensors(config, tensors).items():
             random = np.random.default_rng(zlib.crc32(name.encode()))
@@ -155,24 +214,38 @@ def lay_out(config: Config, model: reference.Model, draft: bool) -> Tensors:
         tensors |= {k: v for k, v in model.state_dict().items() if ".experts." in k}
     if family == "step3p5":
         tensors = {k: v for k, v in tensors.items() if k.startswith(("model.", "lm_head."))}
-    for pattern, name in RENAMED.get(family, {}).items():
-        tensors = {re.sub(pattern, name, k): v for k, v in tensors.items()}
-    wide = KEPT_IN_F32_BY_QWEN3_5 if family.startswith("qwen3_5") else KEPT_IN_F32
+    if family == "qwen3_vl_moe":  # its experts have a row for each input
+        tensors |= {k: v.mT for k, v in model.state_dict().items() if ".experts." in k}
+    if family == "gemma4":
+        tensors |= unused_keys_and_values(config, tensors)
+    if family == "deepseek_v4":
+        released_v4.round_like_release(tensors)
+    wide = KEPT_IN_F32.get(family.removesuffix("_moe"), KEPT_IN_F32[""])
     return {
         name: tensor.to(torch.float32 if re.search(wide, name) else torch.bfloat16, copy=True)
+        if tensor.is_floating_point()
+        else tensor
         for name, tensor in tensors.items()
     }
+
+
+PACKINGS = {
+    "mxfp4": quantize_mxfp4,
+    "int4": quantize_int4,
+    "v4": released_v4.pack,
+    "v4 experts": released_v4.pack_experts,
+}
 
 
 def write(
     config: Config, folder: Path, random: np.random.Generator, *, packing: str, draft: bool
 ) -> None:
-    """Write config.json and model.safetensors. Experts are packed as "mxfp4" or "int4", or not."""
+    """Write config.json and model.safetensors. The packing is one of PACKINGS, or empty."""
     model = reference.build(config)
     randomize(config["model_type"], model, random)
     tensors, config = lay_out(config, model, draft), json.loads(json.dumps(config))
     if packing:
-        {"mxfp4": quantize_mxfp4, "int4": quantize_int4}[packing](config, tensors)
+        PACKINGS[packing](config, tensors)
     tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
     safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")

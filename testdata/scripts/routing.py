@@ -1,13 +1,17 @@
-"""Choose tokens on which no router is near a tie, which rounding could decide either way."""
+"""Choose tokens on which no router or indexer is near a tie, which rounding could decide either way."""
 
-from collections.abc import Callable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 
 import reference
 
 SIGMOID_SLOPE = 0.25  # at its steepest
+PICK_SCALE = 10  # an indexer has so many candidates that it gets a tenth of the margin
 
 
 def gap(scores: torch.Tensor, chosen: int) -> torch.Tensor:
@@ -24,6 +28,8 @@ def gaps(router: Any, inputs: tuple[torch.Tensor, ...], outputs: Any) -> torch.T
     bias = inputs[1] if len(inputs) > 1 else getattr(router, "e_score_correction_bias", None)
     if bias is None:
         return gap(logits, chosen)
+    if hasattr(router, "score_fn"):  # DeepSeek V4's, whose slope stays under a half
+        return gap(2 * (router.score_fn(logits) + bias), chosen)
     scores = (logits.sigmoid() + bias) / SIGMOID_SLOPE
     if getattr(router, "num_group", 1) == 1:
         return gap(scores, chosen)
@@ -34,21 +40,36 @@ def gaps(router: Any, inputs: tuple[torch.Tensor, ...], outputs: Any) -> torch.T
     return torch.minimum(gap(ranks, router.topk_group), gap(scores, chosen))
 
 
+@contextlib.contextmanager
+def watching(model: reference.Model) -> Iterator[list[torch.Tensor]]:
+    """Collect each token's gap, from every call of a router or an indexer."""
+    seen: list[torch.Tensor] = []
+    code = sys.modules[type(model).__module__]
+    select: Any = getattr(code, "select_topk_indices", None)
+
+    def pick(scores: torch.Tensor, budget: int) -> Any:
+        if scores.shape[-1] > budget:
+            apart = gap(scores.flatten(0, -2), budget).nan_to_num(torch.inf)
+            seen.append(PICK_SCALE * apart.view(-1, scores.shape[-2]).amin(0))
+        return select(scores, budget)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(code, "select_topk_indices", pick, create=True))
+        for module in model.modules():
+            if type(module).__name__.endswith("Router") and not hasattr(module, "tid2eid"):
+                hook = module.register_forward_hook(lambda *call: seen.append(gaps(*call)))
+                stack.enter_context(hook)
+        yield seen
+
+
 def clear_tokens(
     model: reference.Model, draw: Callable[[], torch.Tensor], margin: float
 ) -> torch.Tensor:
     """Draw tokens, and draw again those at which a gap is under the margin."""
-    seen: list[torch.Tensor] = []
-    routers = [module for module in model.modules() if type(module).__name__.endswith("Router")]
-    hooks = [r.register_forward_hook(lambda *call: seen.append(gaps(*call))) for r in routers]
     tokens = draw()
-    while routers:
-        seen.clear()
-        reference.logits(model, tokens)
-        close = torch.stack(seen).amin(0) < margin
-        if not close.any():
-            break
+    while True:
+        with watching(model) as seen:
+            reference.logits(model, tokens)
+        if not seen or not (close := torch.stack(seen).amin(0) < margin).any():
+            return tokens
         tokens = torch.where(close, draw(), tokens)
-    for hook in hooks:
-        hook.remove()
-    return tokens

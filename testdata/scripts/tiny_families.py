@@ -84,6 +84,13 @@ QWEN3_MOE = (
     | {"attention_bias": False, "moe_intermediate_size": 96}
 )
 
+QWEN3_VL_MOE = qwen_vision(
+    "Qwen3VLMoe",
+    "qwen3_vl_moe",
+    QWEN3_VL["text_config"] | UNTIED | QWEN_EXPERTS | {"moe_intermediate_size": 64},
+    deepstack=[0],
+)
+
 DELTA_NET = {
     "full_attention_interval": 2,
     "linear_conv_kernel_dim": 4,
@@ -409,6 +416,19 @@ GEMMA4_MOE = gemma4(
     shape(32, 4, 4, 2, 32, head=16)
     | {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32}
 )
+# Two stages part the last window layer with its own keys from the one that shares them.
+GEMMA4_SMALL = gemma4(
+    shape(32, 6, 6, 2, 32, head=16)
+    | {
+        "attention_k_eq_v": False,
+        "hidden_size_per_layer_input": 32,
+        "layer_types": [SLIDING, FULL] * 3,
+        "num_global_key_value_heads": None,
+        "num_kv_shared_layers": 2,
+        "use_bidirectional_attention": None,
+        "use_double_wide_mlp": True,
+    }
+)
 
 
 def case(name: str, config: Config) -> Case:
@@ -428,6 +448,7 @@ WIDE_LATENT = {"hidden_size": 64, "kv_lora_rank": 64}
 
 CASES = [
     *twins("qwen3_vl", QWEN3_VL),
+    *twins("qwen3_vl_moe", QWEN3_VL_MOE),
     *twins("qwen3_moe", QWEN3_MOE),
     *twins("glm4_moe", GLM4_MOE),
     *twins("minimax_m2", MINIMAX_M2),
@@ -438,6 +459,7 @@ CASES = [
     *twins("rnj1", RNJ1),
     *twins("gemma4", GEMMA4),
     *twins("gemma4_moe", GEMMA4_MOE),
+    *twins("gemma4_small", GEMMA4_SMALL),
     *twins("step3p5", STEP3P5),
     *twins("qwen3_next", QWEN3_NEXT),
     *twins("qwen3_5", QWEN3_5),

@@ -23,14 +23,21 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "bench" / "peers"))
 import llama_cpp
 import reference
 import released
+import released_v4
 import routing
 import tiny_cases
 import tiny_families
+import tiny_indexed
+import tiny_nemotron
 import tiny_tokenizers
 from tiny_cases import Case
 
 TESTDATA = Path(__file__).resolve().parents[1]
-CASES = {case.name: case for case in tiny_cases.CASES + tiny_families.CASES}
+CASES = {
+    case.name: case
+    for module in (tiny_cases, tiny_families, tiny_indexed, tiny_nemotron)
+    for case in module.CASES
+}
 
 # How far apart, in logits, a router's last chosen and first rejected expert must be. Engines round
 # the activations of quantized models, so those need more.
@@ -38,12 +45,16 @@ MARGIN, QUANTIZED_MARGIN = 0.04, 0.12
 
 # For some families llama.cpp's converter expects the release's own vocabulary.
 TINY_VOCABULARY = "import conversion.{0}; conversion.{0}.{1}.set_vocab = TextModel._set_vocab_gpt2"
+# Some need the keys that transformers drops. Without AutoConfig they read config.json themselves.
+RAW_CONFIG = "import conversion.base; conversion.base.AutoConfig = None"
 CONVERTER_PRELUDES = {
+    "deepseek_v32": TINY_VOCABULARY.format("deepseek", "DeepseekV32Model"),
+    "glm_moe_dsa": TINY_VOCABULARY.format("glm", "GlmMoeDsaModel"),
+    "nemotron_h": TINY_VOCABULARY.format("nemotron", "NemotronHModel") + "\n" + RAW_CONFIG,
     "gemma4": TINY_VOCABULARY.format("gemma", "Gemma4Model"),
     "glm4_moe": TINY_VOCABULARY.format("glm", "Glm4MoeModel"),
     "glm4_moe_lite": TINY_VOCABULARY.format("glm", "Glm4MoeLiteModel"),
-    # It needs the keys that transformers drops. Without AutoConfig it reads config.json itself.
-    "step3p5": "import conversion.base; conversion.base.AutoConfig = None",
+    "step3p5": RAW_CONFIG,
     "kimi_k2": "import transformers as t; t.CONFIG_MAPPING.register('kimi_k2', t.DeepseekV3Config)",
 }
 
@@ -63,6 +74,8 @@ def randomize(model: reference.Model, random: np.random.Generator) -> None:
 
 def packing(case: Case) -> str:
     """Return how the Hugging Face form of a case packs its experts."""
+    if case.name.startswith("deepseek_v4") and "mxfp4" in case.name:
+        return "v4 experts" if "-gguf-" in case.name else "v4"  # the converter would round FP8
     if "mxfp4" in case.name or case.name == "gpt_oss-mlx-bf16":  # mlx-lm reads no other GPT-OSS
         return "mxfp4"
     return "int4" if "int4" in case.name else ""
@@ -119,6 +132,11 @@ def write_mlx(case: Case, origin: Path, folder: Path) -> None:
     if config["model_type"] in ("gemma3", "gemma4"):  # mlx-lm looks for the size only here
         config["vocab_size"] = config["text_config"]["vocab_size"]
         (origin / "config.json").write_text(json.dumps(config))
+    if config["model_type"] == "deepseek_v4":
+        file = shutil.copytree(origin, folder) / "model.safetensors"
+        tensors = released_v4.as_mlx(safetensors.torch.load(file.read_bytes()))
+        safetensors.torch.save_file(tensors, file, {"format": "mlx"})
+        return
     if case.twin:
         mlx_lm.convert(str(origin), str(folder), dequantize=bool(packing(case)))
     elif packing(case):
@@ -168,7 +186,7 @@ def write_case(case: Case) -> None:
         else:
             shutil.copytree(origin, partial)
         if case.twin:
-            shutil.copy(folder.with_name(case.twin) / "expected.safetensors", partial)
+            (partial / "expected.safetensors").symlink_to(f"../{case.twin}/expected.safetensors")
         else:
             write_expected(case, origin, partial, random)
         if folder.exists():
@@ -180,9 +198,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="the models to write (default: all)")
     names = parser.parse_args().names or list(CASES)
     if unknown := set(names) - set(CASES):
-        parser.error(
-            f"no such model in tiny_cases.py or tiny_families.py: {', '.join(sorted(unknown))}"
-        )
+        parser.error(f"no such model: {', '.join(sorted(unknown))}")
     for name in names:
         print(name, file=sys.stderr)
         write_case(CASES[name])

@@ -3,7 +3,9 @@ package modeldir
 
 import (
 	"bytes"
+	"encoding/json"
 	"maps"
+	"regexp"
 	"slices"
 )
 
@@ -28,6 +30,22 @@ func (x Index) Shards(found []string, exists func(name string) bool) []string {
 		return names
 	}
 	return found
+}
+
+// stringOrInfinity matches the strings of JSON, and outside them what Python writes for a number that JSON lacks.
+var stringOrInfinity = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity`)
+
+// PlainJSON drops a byte-order mark, and puts null for an Infinity such as the one in Nemotron-H's config.
+func PlainJSON(text []byte) []byte {
+	if text = TrimMark(text); !bytes.Contains(text, []byte("Infinity")) || json.Valid(text) {
+		return text
+	}
+	return stringOrInfinity.ReplaceAllFunc(text, func(match []byte) []byte {
+		if match[0] == '"' {
+			return match
+		}
+		return []byte("null")
+	})
 }
 
 // TrimMark drops the byte-order mark that some editors put before a text.
