@@ -83,7 +83,7 @@ func loadRanks(t *testing.T, device op.Device, path string, plan func(layers int
 	return closing(t, engine.NewEngine(engine.Lead(ranks[0], ranks[0], p), limits, m.Tokens), nil), programs
 }
 
-var tinyLimits = op.Limits{Rows: 50, Draws: 50, Context: 96, Slots: 8, KV: op.F32}
+var tinyLimits = op.Limits{Rows: 50, Draws: 50, Context: 288, Slots: 8, KV: op.F32}
 
 func uneven(ranks int, context bool) func(int) nn.Plan {
 	return func(layers int) nn.Plan {
