@@ -24,6 +24,11 @@ enum {
     LATENT_GROUP = 64,     // of those, under one scale
     TAPS = 4,
     MAX_DELTA_HEAD = 128,
+    SCAN_UNIT = 16,  // divides a head of a scan
+    MAX_INDEX = 128, // numbers in an index's key
+    MAX_INDEX_HEADS = 64,
+    MAX_PICKS = 4096,
+    STREAMS = 4, // of a residual with hyper-connections
 };
 
 typedef struct {
@@ -133,13 +138,16 @@ struct Scratch {
 // then its values as [ceil(size / PANEL)][PAGE][PANEL]. With TYPE_Q8 those are codes, and the
 // float scales of its keys and then of its values follow, as [2][PAGE].
 //
-// A latent cache is one with a `rope`. Its page is [PAGE][size + rope, up to whole panels], and with TYPE_Q8 then float
-// scales [PAGE][group]. Its "heads" are only panels of queries, and all lie at the same place.
+// A page of latents has `head_bytes` for each position: size + rope numbers, up to whole panels, and with TYPE_Q8 then
+// a float scale for each group. Its "heads" are only panels of queries, and all lie at the same place. A pool's is the
+// same.
+//
+// A page of an index is [size][PAGE], or with TYPE_Q8 codes [size / 4][PAGE][4] and then float scales [PAGE].
 typedef struct {
     uint8_t *data;
     size_t page_bytes, head_bytes;
     int32_t type, size, queries, group, phase, heads, window, gates, rope;
-    int32_t others, turn; // it keeps one position in `others` + 1; see op.Deal
+    int32_t others, turn; // of every `others` + 1 positions it keeps the one at `turn`; see op.Deal
     bool windowed;        // it goes by the window pages
 } Cache;
 
@@ -196,8 +204,9 @@ typedef struct {
 typedef struct {
     Value logits, out;
     const float *bias, *gains; // padded to whole panels; the first may be NULL
+    Value given;
     int32_t groups, kept_groups;
-    bool sigmoid, renormalize;
+    bool sigmoid, rooted, renormalize;
 } RouteOp;
 
 typedef struct {
@@ -218,6 +227,31 @@ typedef struct {
     float factors[2];
 } SquaresOp;
 
+typedef struct {
+    Value value, angles;
+    int32_t size, first;
+    const float *bias; // NULL for none
+    Norm norm;
+    bool own_weights; // each head has its own in the norm
+    bool neighbours, back, mixed;
+} TurnOp;
+
+typedef struct {
+    Value value, ups; // `ups` starts at its first column
+    Activation activation;
+} GateOp;
+
+typedef struct {
+    Value in, logits, out, mixes;
+    const float *gains, *biases;
+    float epsilon;
+    int32_t rounds;
+} BlendOp;
+
+typedef struct {
+    Value in, mixes, out;
+} SpreadOp;
+
 // One op's part of every slot.
 typedef struct {
     float *data;
@@ -226,8 +260,8 @@ typedef struct {
 
 typedef struct {
     Value in, out;
-    const float *weights;
-    State state; // [TAPS - 1][channel]
+    const float *weights, *bias; // the latter may be NULL
+    State state;                 // [TAPS - 1][channel]
 } ConvolveOp;
 
 typedef struct {
@@ -240,8 +274,16 @@ typedef struct {
 } DeltaOp;
 
 typedef struct {
+    Value in, gates, out; // `gates` starts at z
+    int32_t groups, group, head_size, state_width;
+    const float *decays, *step_biases, *skips;
+    State state; // [channel / SCAN_UNIT][state_width][SCAN_UNIT]
+} ScanOp;
+
+typedef struct {
     const float *frequencies;
     float gain;
+    int32_t lag;
     Value out;
 } AnglesOp;
 
@@ -251,6 +293,7 @@ typedef struct {
     Norm query_norm, key_norm, value_norm;
     float scale, growth;
     int32_t growth_period;
+    bool no_keys;
 } RotateOp;
 
 typedef struct {
@@ -259,6 +302,43 @@ typedef struct {
     Norm norm;
 } RotateLatentOp;
 
+typedef struct {
+    Value in;
+    Cache cache;
+} KeepOp;
+
+typedef struct {
+    Value in, out;
+    Cache cache;
+    const float *biases;
+    int32_t ratio;
+} PoolOp;
+
+// One row's queries to an index of TYPE_Q8, rounded as its keys are.
+typedef struct {
+    union {
+        int8_t codes[MAX_INDEX_HEADS][MAX_INDEX];
+        int16_t words[MAX_INDEX_HEADS][MAX_INDEX]; // in the order of Words
+    };
+    float scales[MAX_INDEX_HEADS];
+    int32_t starts[MAX_INDEX_HEADS]; // what takes the keys' zero point out of a sum
+} IndexQueries;
+
+typedef struct {
+    Value queries, weights, out, scores;
+    Cache cache;
+    int32_t lists, block, recent;
+    // These are for up to BUNDLE_ROWS rows at a time.
+    IndexQueries *rounded;
+    int32_t *ranks;     // [row][list][candidate]: scores, as integers in the same order
+    int32_t candidates; // as many kept positions, or their blocks, as the context has in whole sections
+} PickOp;
+
+typedef struct {
+    Value in, scores, out;
+    int32_t lists;
+} RepickOp;
+
 // What one query has gathered from some positions, before the division by `mass`.
 typedef struct {
     float max, mass;
@@ -266,11 +346,13 @@ typedef struct {
 
 typedef struct {
     Value qkv, out, masses; // the last has no width unless the cache is dealt
-    Cache cache;
+    Cache cache, near;      // the latter has no size unless it is seen too
+    Value picks;            // if it has a width, entry i of a list that leaves nothing out is (i + 1) * ratio - 1
+    int32_t block, ratio;
     const float *sinks; // NULL for none
     Value absorbed;     // with a latent cache, which also leaves the scale to this op
     float scale;
-    bool ahead;
+    bool latent, ahead, only_drawn;
     Softmax *section_softmaxes; // [section][row][query head], for steps of up to SHARED_ROWS rows
     float *section_outputs;     // the same, times the head size
 } AttendOp;
@@ -316,7 +398,18 @@ typedef enum {
     KERNEL_ROTATE_LATENT,
     KERNEL_CONVOLVE,
     KERNEL_DELTA,
+    KERNEL_SCAN,
+    KERNEL_TURN,
+    KERNEL_GATE,
+    KERNEL_BLEND,
+    KERNEL_SPREAD,
+    KERNEL_KEEP_LATENT,
+    KERNEL_KEEP_INDEX,
+    KERNEL_POOL,
+    KERNEL_PICK,
+    KERNEL_REPICK,
     KERNEL_SELECT,
+    KERNEL_PLACE,
     KERNEL_REMEMBER,
     KERNEL_SURVEY,
     KERNEL_RACE,

@@ -28,6 +28,12 @@ var (
 	_ = [1]int{}[C.LATENT_GROUP-op.LatentGroup]
 	_ = [1]int{}[C.TAPS-op.Taps]
 	_ = [1]int{}[C.MAX_DELTA_HEAD-op.MaxDeltaHead]
+	_ = [1]int{}[C.SCAN_UNIT-op.ScanUnit]
+	_ = [1]int{}[C.MAX_INDEX-op.MaxIndexSize]
+	_ = [1]int{}[C.MAX_INDEX_HEADS-op.MaxIndexHeads]
+	_ = [1]int{}[C.MAX_PICKS-op.MaxPicks]
+	_ = [1]int{}[C.SECTION-op.MaxBlock]
+	_ = [1]int{}[C.STREAMS-op.Streams]
 	_ = [1]int{}[C.sizeof_Activation-unsafe.Sizeof(op.Activation{})]
 	_ = [1]int{}[C.sizeof_Row-unsafe.Sizeof(op.Row{})]
 	_ = [1]int{}[C.sizeof_Bias-unsafe.Sizeof(op.Candidate{})]
@@ -54,6 +60,17 @@ func (l *lowering) value(v op.Value) C.Value {
 	return C.Value{data: l.buffers[v.Buffer], width: C.int32_t(v.Width), drawn: C.bool(v.Drawn)}
 }
 
+// from returns a value whose rows start at a column.
+func (l *lowering) from(v op.Value, column int) C.Value {
+	value := l.value(v)
+	value.data = (*C.float)(unsafe.Add(unsafe.Pointer(value.data), 4*column))
+	return value
+}
+
+func activation(a op.Activation) C.Activation {
+	return *(*C.Activation)(unsafe.Pointer(new(a.Filled())))
+}
+
 func (l *lowering) floats(values []float32, pad int) *C.float {
 	return (*C.float)(keep(l.memory, values, pad))
 }
@@ -70,8 +87,7 @@ func call[T any](set isa, memory *arena, kernel C.KernelName, arguments T) C.Cal
 func (l *lowering) product(o op.Product) C.ProductOp {
 	p := C.ProductOp{
 		in: l.value(o.In), out: l.value(o.Out), norm: l.norm(o.Norm),
-		count: C.int32_t(len(o.Linears)), finish: C.int32_t(o.Finish), shared: l.inputs,
-		activation: *(*C.Activation)(unsafe.Pointer(new(o.Activation.Filled()))),
+		count: C.int32_t(len(o.Linears)), finish: C.int32_t(o.Finish), shared: l.inputs, activation: activation(o.Activation),
 	}
 	for i, linear := range o.Linears {
 		p.matrices[i], p.biases[i] = l.weights[linear.Weight], l.floats(linear.Bias, C.PANEL)
@@ -84,13 +100,46 @@ func (l *lowering) stack(r op.Routing, o op.Product) C.StackOp {
 }
 
 func (l *lowering) delta(o op.Delta) C.DeltaOp {
-	gates := l.value(o.Gates)
-	gates.data = (*C.float)(unsafe.Add(unsafe.Pointer(gates.data), 4*o.GatesStart()))
 	return C.DeltaOp{
-		qkv: l.value(o.QKV), gates: gates, out: l.value(o.Out), norm: l.norm(o.Norm), state: l.states[o.State],
+		qkv: l.value(o.QKV), gates: l.from(o.Gates, o.GatesStart()), out: l.value(o.Out), norm: l.norm(o.Norm), state: l.states[o.State],
 		key_heads: C.int32_t(o.KeyHeads), value_heads: C.int32_t(o.ValueHeads()), key_size: C.int32_t(o.KeySize), value_size: C.int32_t(o.ValueSize),
 		cyclic: C.bool(o.Cyclic), decays: l.floats(o.Decays, 1), step_biases: l.floats(o.StepBiases, 1),
 	}
+}
+
+func (l *lowering) scan(o op.Scan) C.ScanOp {
+	return C.ScanOp{
+		in: l.value(o.In), gates: l.from(o.Gates, o.GatesStart()), out: l.value(o.Out), state: l.states[o.State],
+		groups: C.int32_t(o.Groups), group: C.int32_t(o.Group), head_size: C.int32_t(o.HeadSize), state_width: C.int32_t(o.StateWidth),
+		decays: l.floats(o.Decays, 1), step_biases: l.floats(o.StepBiases, 1), skips: l.floats(o.Skips, 1),
+	}
+}
+
+func (l *lowering) attend(o op.Attend) C.AttendOp {
+	a := l.sections
+	a.qkv, a.out, a.masses, a.picks = l.value(o.QKV), l.value(o.Out), l.value(o.Masses), l.value(o.Picks)
+	a.cache, a.sinks, a.block, a.ratio = l.caches[o.Cache], l.floats(o.Sinks, 1), C.int32_t(o.Block), 1
+	a.ahead, a.only_drawn = C.bool(o.Ahead), C.bool(o.OnlyDrawn)
+	return a
+}
+
+func (l *lowering) attendLatent(o op.AttendLatent) C.AttendOp {
+	a := l.sections
+	a.qkv, a.out, a.masses, a.picks = l.value(o.Queries), l.value(o.Out), l.value(o.Masses), l.value(o.Picks)
+	a.cache, a.sinks, a.block, a.ratio = l.latents[o.Cache], l.floats(o.Sinks, 1), 1, C.int32_t(max(l.program.Latents[o.Cache].Deal.Ratio, 1))
+	a.latent, a.absorbed, a.scale = true, l.value(o.Absorbed), C.float(o.Scale)
+	if o.Near {
+		a.near = l.latents[o.Cache-1]
+	}
+	return a
+}
+
+func (l *lowering) pick(o op.Pick) C.PickOp {
+	p, index := l.picking, l.program.Indexes[o.Cache]
+	p.queries, p.weights, p.out, p.scores = l.value(o.Queries), l.value(o.Weights), l.value(o.Out), l.value(o.Scores)
+	p.cache, p.candidates = l.indexes[o.Cache], C.int32_t(l.candidates(o))
+	p.lists, p.block, p.recent = C.int32_t(o.Lists(index)), C.int32_t(o.Block), C.int32_t(o.Recent)
+	return p
 }
 
 func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
@@ -116,6 +165,7 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 		c = call(set, memory, C.KERNEL_ROUTE, C.RouteOp{
 			logits: l.value(o.Logits), out: l.value(o.Out), bias: l.floats(o.Bias, C.PANEL), gains: l.floats(o.Gains, C.PANEL),
 			groups: C.int32_t(o.Groups), kept_groups: C.int32_t(o.KeptGroups), sigmoid: C.bool(o.Sigmoid), renormalize: C.bool(o.Renormalize),
+			rooted: C.bool(o.Rooted), given: l.value(o.Given),
 		})
 	case op.ExpertsIn:
 		c = call(set, memory, C.KERNEL_EXPERTS_IN, l.stack(o.Routing, o.Product()))
@@ -125,7 +175,9 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 		c = call(set, memory, C.KERNEL_HEAD_PRODUCT,
 			l.stack(op.Routing{Own: op.Range{End: o.Heads}}, op.Product{In: o.In, Linears: []op.Linear{{Weight: o.Stack}}, Out: o.Out}))
 	case op.Angles:
-		c = call(set, memory, C.KERNEL_ANGLES, C.AnglesOp{frequencies: l.floats(o.Frequencies, 1), gain: C.float(o.Gain), out: l.value(o.Out)})
+		c = call(set, memory, C.KERNEL_ANGLES, C.AnglesOp{
+			frequencies: l.floats(o.Frequencies, 1), gain: C.float(o.Gain), lag: C.int32_t(o.Lag), out: l.value(o.Out),
+		})
 	case op.Rotate:
 		cache := l.caches[o.Cache]
 		if o.NoQueries {
@@ -134,30 +186,57 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 		c = call(set, memory, C.KERNEL_ROTATE, C.RotateOp{
 			qkv: l.value(o.QKV), angles: l.value(o.Angles), mean_squares: l.value(o.MeanSquares), cache: cache,
 			query_norm: l.norm(o.QueryNorm), key_norm: l.norm(o.KeyNorm), value_norm: l.norm(o.ValueNorm),
-			scale: C.float(o.Scale), growth: C.float(o.Growth), growth_period: C.int32_t(o.GrowthPeriod),
+			scale: C.float(o.Scale), growth: C.float(o.Growth), growth_period: C.int32_t(o.GrowthPeriod), no_keys: C.bool(o.NoKeys),
 		})
 	case op.Attend:
-		a := l.sections
-		a.qkv, a.out, a.cache, a.sinks = l.value(o.QKV), l.value(o.Out), l.caches[o.Cache], l.floats(o.Sinks, 1)
-		a.masses, a.ahead = l.value(o.Masses), C.bool(o.Ahead)
-		c = call(set, memory, C.KERNEL_ATTEND, a)
+		c = call(set, memory, C.KERNEL_ATTEND, l.attend(o))
 	case op.RotateLatent:
 		c = call(set, memory, C.KERNEL_ROTATE_LATENT, C.RotateLatentOp{
 			in: l.value(o.In), queries: l.value(o.Queries), angles: l.value(o.Angles), cache: l.latents[o.Cache], norm: l.norm(o.Norm),
 		})
 	case op.AttendLatent:
-		a := l.sections
-		a.qkv, a.absorbed, a.out, a.cache, a.scale = l.value(o.Queries), l.value(o.Absorbed), l.value(o.Out), l.latents[o.Cache], C.float(o.Scale)
-		a.masses = l.value(o.Masses)
-		c = call(set, memory, C.KERNEL_ATTEND, a)
+		c = call(set, memory, C.KERNEL_ATTEND, l.attendLatent(o))
 	case op.Merge:
 		c = call(set, memory, C.KERNEL_MERGE, C.MergeOp{in: l.value(o.In), masses: l.value(o.Masses), out: l.value(o.Out), heads: C.int32_t(o.Heads())})
 	case op.Convolve:
 		c = call(set, memory, C.KERNEL_CONVOLVE, C.ConvolveOp{
-			in: l.value(o.In), out: l.value(o.Out), weights: l.floats(o.Weights, 1), state: l.states[o.State],
+			in: l.value(o.In), out: l.value(o.Out), weights: l.floats(o.Weights, 1), bias: l.floats(o.Bias, 1), state: l.states[o.State],
 		})
 	case op.Delta:
 		c = call(set, memory, C.KERNEL_DELTA, l.delta(o))
+	case op.Scan:
+		c = call(set, memory, C.KERNEL_SCAN, l.scan(o))
+	case op.Turn:
+		c = call(set, memory, C.KERNEL_TURN, C.TurnOp{
+			value: l.value(o.Value), angles: l.value(o.Angles), size: C.int32_t(o.Size), first: C.int32_t(o.First),
+			bias: l.floats(o.Bias, 1), norm: l.norm(o.Norm), own_weights: len(o.Norm.Weight) > o.Size,
+			neighbours: C.bool(o.Neighbours), back: C.bool(o.Back), mixed: C.bool(o.Mixed),
+		})
+	case op.Gate:
+		c = call(set, memory, C.KERNEL_GATE, C.GateOp{
+			value: l.value(o.Value), ups: l.from(o.Ups.Value, o.Ups.Columns.Start), activation: activation(o.Activation),
+		})
+	case op.Blend:
+		c = call(set, memory, C.KERNEL_BLEND, C.BlendOp{
+			in: l.value(o.In), logits: l.value(o.Logits), out: l.value(o.Out), mixes: l.value(o.Mixes),
+			gains: l.floats(o.Gains, 1), biases: l.floats(o.Biases, 1), epsilon: C.float(o.Epsilon), rounds: C.int32_t(o.Rounds),
+		})
+	case op.Spread:
+		c = call(set, memory, C.KERNEL_SPREAD, C.SpreadOp{in: l.value(o.In), mixes: l.value(o.Mixes), out: l.value(o.Out)})
+	case op.KeepLatent:
+		c = call(set, memory, C.KERNEL_KEEP_LATENT, C.KeepOp{in: l.value(o.In), cache: l.latents[o.Cache]})
+	case op.KeepIndex:
+		c = call(set, memory, C.KERNEL_KEEP_INDEX, C.KeepOp{in: l.value(o.In), cache: l.indexes[o.Cache]})
+	case op.Pool:
+		c = call(set, memory, C.KERNEL_POOL, C.PoolOp{
+			in: l.value(o.In), out: l.value(o.Out), cache: l.pools[o.Cache], biases: l.floats(o.Biases, 1), ratio: C.int32_t(l.program.Pools[o.Cache].Ratio),
+		})
+	case op.Pick:
+		c = call(set, memory, C.KERNEL_PICK, l.pick(o))
+	case op.Repick:
+		c = call(set, memory, C.KERNEL_REPICK, C.RepickOp{in: l.value(o.In), scores: l.value(o.Scores), out: l.value(o.Out), lists: C.int32_t(o.Lists)})
+	case op.Place:
+		c = call(set, memory, C.KERNEL_PLACE, C.SelectOp{in: l.value(o.In), out: l.value(o.Out)})
 	case op.Select:
 		c = call(set, memory, C.KERNEL_SELECT, C.SelectOp{in: l.value(o.In), out: l.value(o.Out)})
 	default:

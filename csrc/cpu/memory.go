@@ -4,6 +4,7 @@ package cpu
 import "C"
 
 import (
+	"cmp"
 	"errors"
 
 	"exoc/engine/op"
@@ -23,14 +24,16 @@ func WorkBytes(p *op.Program, limits op.Limits, threads int) int64 {
 
 // layout is the memory of a program's values, caches and states, and what its kernels share.
 type layout struct {
-	limits op.Limits
-	memory *arena
+	program *op.Program
+	limits  op.Limits
+	memory  *arena
 	// halfBuffers are for the first half of a step, under Limits.Overlap.
 	buffers, halfBuffers map[int]*C.float
 
-	caches, latents []C.Cache
-	states          []C.State
-	sections        C.AttendOp // only the memory that all attention ops share
+	caches, latents, indexes, pools []C.Cache
+	states                          []C.State
+	sections                        C.AttendOp // only the memory that all attention ops share
+	picking                         C.PickOp   // the same for picks
 
 	inputs                 C.Inputs
 	results                *C.float
@@ -38,13 +41,13 @@ type layout struct {
 }
 
 func newLayout(p *op.Program, limits op.Limits, memory *arena) *layout {
-	l := &layout{limits: limits, memory: memory, buffers: newBuffers(p, limits, memory)}
+	l := &layout{program: p, limits: limits, memory: memory, buffers: newBuffers(p, limits, memory)}
 	if limits.Overlap {
 		l.halfBuffers = newBuffers(p, limits, memory)
 	}
-	results, queries, channels := 0, 0, 0
-	attend := func(deal op.Deal, heads int, out op.Value) {
-		slots := op.CeilDiv(limits.Context, C.SECTION*deal.Stride()) * min(limits.Rows, C.SHARED_ROWS)
+	results, queries, channels, ranks := 0, 0, 0, 0
+	attend := func(sections, heads int, out op.Value) {
+		slots := sections * min(limits.Rows, C.SHARED_ROWS)
 		queries, channels = max(queries, slots*heads), max(channels, slots*out.Width)
 	}
 	for _, o := range p.Ops {
@@ -52,9 +55,16 @@ func newLayout(p *op.Program, limits op.Limits, memory *arena) *layout {
 		case op.Product:
 			l.inputWidth = max(l.inputWidth, o.In.Width)
 		case op.Attend:
-			attend(p.Caches[o.Cache].Deal, p.Caches[o.Cache].Queries, o.Out)
+			h := p.Caches[o.Cache]
+			attend(cmp.Or(o.Picks.Width/max(h.KV(), 1), l.sectionsSeen(h)), h.Queries, o.Out)
 		case op.AttendLatent:
-			attend(p.Latents[o.Cache].Deal, p.Latents[o.Cache].Heads, o.Out)
+			sections := cmp.Or(op.CeilDiv(o.Picks.Width, C.SECTION), l.sectionsSeen(p.Latents[o.Cache].Paging()))
+			if o.Near {
+				sections += l.sectionsSeen(p.Latents[o.Cache-1].Paging())
+			}
+			attend(sections, p.Latents[o.Cache].Heads, o.Out)
+		case op.Pick:
+			ranks = max(ranks, o.Lists(p.Indexes[o.Cache])*l.candidates(o))
 		case op.ExpertsIn, op.HeadProduct:
 			l.stackWidth = max(l.stackWidth, op.Uses(o)[0].Columns.Len())
 		case op.ExpertsOut:
@@ -63,7 +73,29 @@ func newLayout(p *op.Program, limits op.Limits, memory *arena) *layout {
 	}
 	l.inputs, l.results = l.newInputs(l.rows(), l.inputWidth), allocate[C.float](memory, results)
 	l.sections.section_softmaxes, l.sections.section_outputs = allocate[C.Softmax](memory, queries), allocate[C.float](memory, channels)
+	if rows := min(limits.Rows, C.BUNDLE_ROWS); ranks > 0 {
+		l.picking.rounded, l.picking.ranks = allocate[C.IndexQueries](memory, rows), allocate[C.int32_t](memory, rows*ranks)
+	}
 	return l
+}
+
+// sectionsSeen returns the most sections of a cache that a bundle sees.
+func (l *layout) sectionsSeen(paging op.Heads) int {
+	all := op.CeilDiv(l.limits.Context, C.SECTION*paging.Deal.Stride())
+	if paging.Window == 0 {
+		return all
+	}
+	return min(all, op.CeilDiv(paging.Window+C.BUNDLE_ROWS, C.SECTION)+1)
+}
+
+// candidates returns how many ranks one of a pick's lists needs room for.
+func (l *layout) candidates(o op.Pick) int {
+	deal := l.program.Indexes[o.Cache].Deal
+	kept := l.sectionsSeen(op.Heads{Deal: deal}) * C.SECTION
+	if o.Block > 0 {
+		return kept * deal.Stride() / o.Block
+	}
+	return kept
 }
 
 func newBuffers(p *op.Program, limits op.Limits, memory *arena) map[int]*C.float {
@@ -105,27 +137,37 @@ type pagePart struct {
 
 func (l *layout) layOutCaches(p *op.Program) {
 	kv, groups := l.limits.KV, map[int][]pagePart{} // by their number of pages
-	deal := func(c *C.Cache, d op.Deal, pages, bytes int) {
-		c.others, c.turn = C.int32_t(d.Stride()-1), C.int32_t(d.Turn)
+	page := func(c *C.Cache, paging op.Heads, bytes int) {
+		c.others, c.turn = C.int32_t(paging.Deal.Stride()-1), C.int32_t(paging.Deal.First())
+		c.window, c.windowed = C.int32_t(paging.Window), C.bool(l.limits.Windowed(paging))
+		pages := l.limits.PagesOf(paging)
 		groups[pages] = append(groups[pages], pagePart{c, bytes})
 	}
 	l.caches, l.latents = make([]C.Cache, len(p.Caches)), make([]C.Cache, len(p.Latents))
+	l.indexes, l.pools = make([]C.Cache, len(p.Indexes)), make([]C.Cache, len(p.Pools))
 	for i, h := range p.Caches {
-		headBytes, windowed := (kv.HeadBytes(h.Size)+kv.HeadBytes(roundUp(h.Size, C.PANEL)))*op.PageSize, l.limits.Windowed(h)
+		headBytes := (kv.HeadBytes(h.Size) + kv.HeadBytes(roundUp(h.Size, C.PANEL))) * op.PageSize
 		l.caches[i] = C.Cache{
-			head_bytes: C.size_t(headBytes), _type: C.int32_t(kv), size: C.int32_t(h.Size),
+			head_bytes: C.size_t(headBytes), _type: C.int32_t(kv), size: C.int32_t(h.Size), gates: C.int32_t(h.Gates),
 			queries: C.int32_t(h.Queries), group: C.int32_t(h.Group), phase: C.int32_t(h.Phase), heads: C.int32_t(h.KV()),
-			window: C.int32_t(h.Window), gates: C.int32_t(h.Gates), windowed: C.bool(windowed),
 		}
-		deal(&l.caches[i], h.Deal, l.limits.PagesOf(h), h.KV()*headBytes)
+		page(&l.caches[i], h, h.KV()*headBytes)
 	}
 	for i, latent := range p.Latents {
+		padded := op.Latent{Size: latent.Size, Rope: roundUp(latent.Rope, C.PANEL)}.Bytes(kv)
 		l.latents[i] = C.Cache{
-			_type: C.int32_t(kv), size: C.int32_t(latent.Size), rope: C.int32_t(latent.Rope),
+			head_bytes: C.size_t(padded), _type: C.int32_t(kv), size: C.int32_t(latent.Size), rope: C.int32_t(latent.Rope),
 			queries: C.int32_t(latent.Heads), group: C.PANEL, heads: C.int32_t(op.CeilDiv(latent.Heads, C.PANEL)),
 		}
-		latent.Rope = roundUp(latent.Rope, C.PANEL)
-		deal(&l.latents[i], latent.Deal, l.limits.Pages/latent.Deal.Stride(), latent.Bytes(kv)*op.PageSize)
+		page(&l.latents[i], latent.Paging(), padded*op.PageSize)
+	}
+	for i, index := range p.Indexes {
+		l.indexes[i] = C.Cache{_type: C.int32_t(op.IndexForm(kv)), size: C.int32_t(index.Size)}
+		page(&l.indexes[i], op.Heads{Deal: index.Deal}, index.Bytes(kv)*op.PageSize)
+	}
+	for i, pooling := range p.Pools {
+		l.pools[i] = C.Cache{head_bytes: C.size_t(pooling.Bytes())}
+		page(&l.pools[i], pooling.Paging(), pooling.Bytes()*op.PageSize)
 	}
 	for pages, parts := range groups {
 		l.layOutPages(parts, pages)

@@ -13,14 +13,17 @@
 
 #include "attend.h"
 #include "elements.h"
+#include "keep.h"
 #include "lookup.h"
 #include "machine.h"
+#include "pick.h"
 #include "product.h"
 #include "recurrent.h"
 #include "rotate.h"
 #include "route.h"
 #include "sample.h"
 #include "stack.h"
+#include "streams.h"
 
 const ISA ISA_NAME = {
     .lanes = LANES,
@@ -42,7 +45,18 @@ const ISA ISA_NAME = {
             [KERNEL_ROTATE_LATENT] = rotate_latent,
             [KERNEL_CONVOLVE] = convolve,
             [KERNEL_DELTA] = delta,
+            [KERNEL_SCAN] = scan,
+            [KERNEL_TURN] = turn_heads,
+            [KERNEL_GATE] = gate_rows,
+            [KERNEL_BLEND] = blend,
+            [KERNEL_SPREAD] = spread,
+            [KERNEL_KEEP_LATENT] = keep_latent,
+            [KERNEL_KEEP_INDEX] = keep_index,
+            [KERNEL_POOL] = pool_positions,
+            [KERNEL_PICK] = pick_positions,
+            [KERNEL_REPICK] = repick,
             [KERNEL_SELECT] = select_rows,
+            [KERNEL_PLACE] = place_rows,
             [KERNEL_REMEMBER] = remember,
             [KERNEL_SURVEY] = survey,
             [KERNEL_RACE] = race,

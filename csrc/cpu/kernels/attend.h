@@ -4,43 +4,76 @@
 // is read from memory once. Positions go by fixed sections: each has its own softmax, and they are
 // merged in order. That gives the same bits whether one thread takes them all or, as in decoding,
 // they are shared out. Decoding is bound by memory, and prefill by the multiply-add.
+//
+// A row with picks attends by itself. Its sections are its blocks, or runs of SECTION picked latents.
 #pragma once
 
 #include "elements.h"
 #include "latent.h"
 #include "section.h"
 
-// The queries of one bundle and KV head, row after row.
+// The queries of one KV head and some rows of a bundle, row after row.
 typedef struct {
     const AttendOp *op;
-    const int32_t *table;
-    int head, row, position; // the KV head, and the first row and its position
+    const Step *step;
+    int head, row, rows, position; // the KV head, and the first row and its position
     int query, per_row, count;
-    int end; // of their span if they look ahead, and otherwise 0
+    int end;            // of their span if they look ahead, and otherwise 0
+    const float *picks; // NULL, or the list of their only row
+    int sections, far;  // how many they see, and how many of those are not the near cache's
 } Queries;
 
-static Queries queries_of(const AttendOp *op, const Step *step, int task) {
-    const int head = task / step->bundle_count, query = first_query(&op->cache, head);
-    const int per_row = first_query(&op->cache, head + 1) - query;
-    const Bundle bundle = step->bundles[task % step->bundle_count];
-    const Row *row = &step->rows[bundle.row];
-    return (Queries){op,
-                     table_of(&op->cache, step, row),
-                     head,
-                     bundle.row,
-                     row->position,
-                     query,
-                     per_row,
-                     per_row * bundle.rows,
-                     op->ahead ? row->end : 0};
+// Query i sees a cache's kept positions [seen_from, seen_until).
+INLINE int after(const Queries *q, int i) { return q->position + i / q->per_row + 1; }
+INLINE int seen_until(const Queries *q, const Cache *c, int i) { return kept_of(c, MAX(after(q, i), q->end)); }
+INLINE int seen_from(const Queries *q, const Cache *c, int i) {
+    return c->window ? MAX(after(q, i) - c->window, 0) : 0;
 }
 
-// Query i sees the kept positions [seen_from, seen_until).
-INLINE int after(const Queries *q, int i) { return q->position + i / q->per_row + 1; }
-INLINE int seen_until(const Queries *q, int i) { return kept_of(&q->op->cache, MAX(after(q, i), q->end)); }
-INLINE int seen_from(const Queries *q, int i) {
-    return q->op->cache.window ? MAX(after(q, i) - q->op->cache.window, 0) : 0;
+static int sections_seen(const Queries *q, const Cache *c) {
+    return CEIL_DIV(seen_until(q, c, q->count - 1), SECTION) - seen_from(q, c, 0) / SECTION;
 }
+
+INLINE int list_length(const AttendOp *op) { return op->picks.width / (op->latent ? 1 : op->cache.heads); }
+
+// A row's list, or NULL if that leaves nothing out. Such rows attend together, as if they had none.
+static const float *picks_of(const AttendOp *op, const Step *step, int row, int head) {
+    if (!op->picks.width) return NULL;
+    const float *list = row_of(&op->picks, row) + (op->latent ? 0 : head * list_length(op));
+    const int all = (step->rows[row].position / op->block + 1) / op->ratio;
+    if (all > list_length(op)) return list;
+    int others = 0;
+    for (int i = 0; i < all; i++) others |= list[i] != (float)((i + 1) * op->ratio - 1);
+    return others ? list : NULL;
+}
+
+INLINE bool is_wanted(const AttendOp *op, const Step *step, int row) {
+    return !op->only_drawn || draw_of(step, row) >= 0;
+}
+
+// The rows of a task that attend together, after the `done` first. There are none at its end.
+static Queries queries_of(const AttendOp *op, const Step *step, int task, int done) {
+    const Bundle bundle = step->bundles[task % step->bundle_count];
+    Queries q = {.op = op, .step = step, .head = task / step->bundle_count, .row = bundle.row + done};
+    if (done == bundle.rows) return q;
+    const bool wanted = is_wanted(op, step, q.row);
+    q.picks = picks_of(op, step, q.row, q.head), q.rows = 1;
+    while (!q.picks && done + q.rows < bundle.rows && is_wanted(op, step, q.row + q.rows) == wanted &&
+           !picks_of(op, step, q.row + q.rows, q.head))
+        q.rows++;
+    q.position = step->rows[q.row].position, q.end = op->ahead ? step->rows[q.row].end : 0;
+    q.query = first_query(&op->cache, q.head), q.per_row = first_query(&op->cache, q.head + 1) - q.query;
+    q.count = q.per_row * q.rows;
+    if (!wanted) return q;
+    q.far = !q.picks ? sections_seen(&q, &op->cache) : CEIL_DIV(list_length(op), op->latent ? SECTION : 1);
+    q.sections = q.far + (op->near.size ? sections_seen(&q, &op->near) : 0);
+    return q;
+}
+
+// Loops over the Queries of a task.
+#define EACH_QUERIES(q, op, step, task)                                                                                \
+    for (Queries q = queries_of(op, step, task, 0); q.rows;                                                            \
+         q = queries_of(op, step, task, q.row + q.rows - step->bundles[(task) % step->bundle_count].row))
 
 // Where query i stands among all [row][query head] of the step.
 INLINE size_t query_index(const Queries *q, int i) {
@@ -58,35 +91,72 @@ INLINE const float *output_of(const Tile *t, int i) {
     return t->latent ? t->latent->outputs[i] : t->section.outputs[i];
 }
 
-static void attend_latents(const Queries *q, int query, int count, int first, int until, Tile *tile) {
+typedef struct {
+    int from, until;
+} Range;
+
+// The kept positions in one of a cache's sections, or in one of the picked blocks, that some queries see.
+static Range range_of(const Queries *q, const Cache *c, int query, int count, int section) {
+    const int last = seen_until(q, c, query + count - 1);
+    if (q->picks && !q->op->latent) {
+        const int size = q->op->block, block = section < q->far ? entry_of(q->picks[section], q->position / size) : -1;
+        return block < 0 ? (Range){0} : (Range){kept_of(c, block * size), MIN(kept_of(c, (block + 1) * size), last)};
+    }
+    const int start = (seen_from(q, c, 0) / SECTION + section) * SECTION;
+    return (Range){MAX(seen_from(q, c, query), start), MIN(last, start + SECTION)};
+}
+
+static void find_latents(Latents *l, const Queries *q, int query, int count, int section) {
+    const bool near = section >= q->far;
+    const Cache *c = near ? &q->op->near : &q->op->cache;
+    const int32_t *table = table_of(c, q->step, &q->step->rows[q->row]);
+    l->count = 0;
+    if (q->picks && !near) {
+        for (int i = section * SECTION; i < MIN((section + 1) * SECTION, list_length(q->op)); i++) {
+            const int position = entry_of(q->picks[i], q->position);
+            if (position >= 0 && keeps(c, position)) l->at[l->count++] = latent_at(c, table, position);
+        }
+        for (int i = 0; i < PANEL; i++) l->from[i] = 0, l->until[i] = SECTION;
+        return;
+    }
+    const Range range = range_of(q, c, query, count, near ? section - q->far : section);
+    for (int kept = range.from; kept < range.until; kept++)
+        l->at[l->count++] = latent_at(c, table, position_of(c, kept));
+    for (int i = 0; i < PANEL; i++) {
+        const int at = query + MIN(i, count - 1);
+        l->from[i] = seen_from(q, c, at) - range.from, l->until[i] = seen_until(q, c, at) - range.from;
+    }
+}
+
+static bool attend_latents(const Queries *q, int query, int count, int section, Tile *tile) {
     const AttendOp *op = q->op;
     const Cache *c = &op->cache;
     LatentWork *w = tile->latent;
-    int32_t seen[PANEL];
+    Latents latents;
+    find_latents(&latents, q, query, count, section);
+    if (!latents.count) return false;
     for (int i = 0; i < PANEL; i++) { // spare lanes repeat the last query
-        const int at = query + MIN(i, count - 1);
-        const size_t index = query_index(q, at);
+        const size_t index = query_index(q, query + MIN(i, count - 1));
         const float *absorbed = op->absorbed.data + index * c->size;
-        const float *turned = op->qkv.data + (index + 1) * (op->qkv.width / c->queries) - c->rope;
+        const size_t turned = (index + 1) * (op->qkv.width / c->queries) - c->rope;
         for (int k = 0; k < c->size; k++) w->queries[k][i] = absorbed[k] * op->scale;
-        for (int k = 0; k < c->rope; k++) w->queries[c->size + k][i] = turned[k] * op->scale;
-        seen[i] = seen_until(q, at) - first;
+        for (int k = 0; k < c->rope; k++) w->queries[c->size + k][i] = op->qkv.data[turned + k] * op->scale;
     }
-    latent_section(w, c, table_from(c, q->table, first), until - first, seen, count, tile->softmaxes);
+    latent_section(w, c, &latents, count, tile->softmaxes);
+    return true;
 }
 
-// Attends queries [query, query + count) to one section. Returns false if they see none of it.
+// Attends queries [query, query + count) to one of their sections. Returns false if they see none of it.
 static bool attend_section(const Queries *q, int query, int count, int section, Tile *tile) {
+    if (section >= q->sections) return false;
+    if (tile->latent) return attend_latents(q, query, count, section, tile);
     const Cache *c = &q->op->cache;
-    const int last = seen_until(q, query + count - 1), until = MIN(last, (section + 1) * SECTION);
-    const int from = MAX(seen_from(q, query), section * SECTION), first = from / PAGE * PAGE;
-    if (from >= until) return false;
-    if (tile->latent) {
-        attend_latents(q, query, count, first, until, tile);
-        return true;
-    }
+    const Range range = range_of(q, c, query, count, section), next = range_of(q, c, query, count, section + 1);
+    if (range.from >= range.until) return false;
+    const int first = range.from / PAGE * PAGE;
     Section *s = &tile->section;
-    find_pages(s, c, q->table, q->head, first, until - first, last);
+    find_pages(s, c, table_of(c, q->step, &q->step->rows[q->row]), q->head, first, range.until - first,
+               next.from / PAGE * PAGE, next.until);
     for (int i = 0; i < count; i++) {
         const int at = query + i;
         const float *row = q->op->qkv.data + (size_t)(q->row + at / q->per_row) * q->op->qkv.width;
@@ -95,8 +165,8 @@ static bool attend_section(const Queries *q, int query, int count, int section, 
     section_tiles[c->type].score(count, s);
     if (c->type == TYPE_Q8) apply_scales(count, s, 0);
     for (int i = 0; i < count; i++)
-        tile->softmaxes[i] =
-            soften(s->scores[i], s->positions, seen_from(q, query + i) - first, seen_until(q, query + i) - first);
+        tile->softmaxes[i] = soften(s->scores[i], s->positions, MAX(seen_from(q, c, query + i), range.from) - first,
+                                    MIN(seen_until(q, c, query + i), range.until) - first);
     if (c->type == TYPE_Q8) apply_scales(count, s, PAGE);
     section_tiles[c->type].weigh(count, s);
     return true;
@@ -149,7 +219,7 @@ static void attend_alone(const Queries *q, Tile *tile) {
         const int count = MIN(BATCH, q->count - first);
         Softmax so_far[BATCH];
         memset(so_far, 0, count * sizeof *so_far);
-        for (int s = seen_from(q, first) / SECTION; s * SECTION < seen_until(q, first + count - 1); s++)
+        for (int s = 0; s < q->sections; s++)
             for (int at = 0, height; at < count; at += height) {
                 height = next_height(count - at, tallest_tile(tile));
                 if (!attend_section(q, first + at, height, s, tile)) continue;
@@ -166,17 +236,17 @@ static void attend_shared(Worker *worker, const Step *step, const AttendOp *op, 
     const int size = op->cache.size, bundles = op->cache.heads * step->bundle_count;
     const size_t all_queries = (size_t)step->row_count * op->cache.queries;
     TASKS (task, worker, bundles * sections) {
-        const Queries q = queries_of(op, step, task / sections);
         const int s = task % sections;
-        for (int at = 0, height; at < q.count; at += height) {
-            height = next_height(q.count - at, tallest_tile(tile));
-            const bool seen = attend_section(&q, at, height, s, tile);
-            for (int i = 0; i < height; i++) {
-                const size_t slot = s * all_queries + query_index(&q, at + i);
-                op->section_softmaxes[slot] = seen ? tile->softmaxes[i] : (Softmax){0};
-                if (seen) memcpy(op->section_outputs + slot * size, output_of(tile, i), size * sizeof(float));
+        EACH_QUERIES (q, op, step, task / sections)
+            for (int at = 0, height; at < q.count; at += height) {
+                height = next_height(q.count - at, tallest_tile(tile));
+                const bool seen = attend_section(&q, at, height, s, tile);
+                for (int i = 0; i < height; i++) {
+                    const size_t slot = s * all_queries + query_index(&q, at + i);
+                    op->section_softmaxes[slot] = seen ? tile->softmaxes[i] : (Softmax){0};
+                    if (seen) memcpy(op->section_outputs + slot * size, output_of(tile, i), size * sizeof(float));
+                }
             }
-        }
     }
     exoc_barrier(worker);
     TASKS (query, worker, (int32_t)all_queries) {
@@ -192,20 +262,18 @@ static void attend(Worker *worker, const Step *step, const void *arguments) {
     const AttendOp *op = arguments;
     const int bundles = op->cache.heads * step->bundle_count;
     Tile tile;
-    tile.latent = op->cache.rope ? worker->scratch->latent : NULL;
+    tile.latent = op->latent ? worker->scratch->latent : NULL;
     if (step->row_count <= SHARED_ROWS && worker->count > 1 && bundles < 8 * worker->count) {
         int sections = 1;
-        for (int r = 0; r < step->row_count; r++)
-            sections = MAX(sections, CEIL_DIV(kept_of(&op->cache, step->rows[r].position + 1), SECTION));
+        for (int task = 0; task < bundles; task++)
+            EACH_QUERIES (q, op, step, task) sections = MAX(sections, q.sections);
         if (sections > 1) {
             attend_shared(worker, step, op, sections, &tile);
             return;
         }
     }
-    TASKS (task, worker, bundles) {
-        const Queries q = queries_of(op, step, task);
-        attend_alone(&q, &tile);
-    }
+    TASKS (task, worker, bundles)
+        EACH_QUERIES (q, op, step, task) attend_alone(&q, &tile);
 }
 
 static void merge(Worker *worker, const Step *step, const void *arguments) {

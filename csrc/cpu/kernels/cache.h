@@ -14,14 +14,11 @@ INLINE int kept_of(const Cache *c, int positions) {
 
 INLINE bool keeps(const Cache *c, int position) { return kept_of(c, position + 1) > kept_of(c, position); }
 
-// The table from the page that holds a kept position on.
-INLINE const int32_t *table_from(const Cache *c, const int32_t *table, int kept) {
-    return table + kept / PAGE * (c->others + 1);
-}
+INLINE int position_of(const Cache *c, int kept) { return kept * (c->others + 1) + c->turn; }
 
-// The keys of one head in that page.
+// The keys of one head in the page that holds a kept position.
 INLINE uint8_t *keys_at(const Cache *c, const int32_t *table, int head, int kept) {
-    const int32_t page = *table_from(c, table, kept);
+    const int32_t page = table[kept / PAGE * (c->others + 1)];
     return c->data + (c->others ? page / (c->others + 1) : page) * c->page_bytes + head * c->head_bytes;
 }
 
@@ -39,10 +36,14 @@ INLINE int first_query(const Cache *c, int head) { return MIN(MAX(head * c->grou
 // The numbers of a latent cache's position, with its padding.
 INLINE int latent_width(const Cache *c) { return CEIL_DIV(c->size + c->rope, PANEL) * PANEL; }
 
-INLINE uint8_t *latent_at(const Cache *c, uint8_t *page, int slot) {
-    return page + slot * latent_width(c) * type_size(c->type);
+// What a cache of latents, or a pool's, has of a position that it keeps.
+INLINE uint8_t *latent_at(const Cache *c, const int32_t *table, int position) {
+    size_t slot = (size_t)table[position / PAGE] * PAGE + position % PAGE;
+    if (c->others) slot /= c->others + 1;
+    return c->data + slot / PAGE * c->page_bytes + slot % PAGE * c->head_bytes;
 }
 
-INLINE float *latent_scales(const Cache *c, uint8_t *page, int slot) {
-    return (float *)latent_at(c, page, PAGE) + slot * CEIL_DIV(c->size + c->rope, LATENT_GROUP);
+// An entry of a list of picks, or -1 unless it is from 0 to `last`.
+INLINE int entry_of(float number, int last) {
+    return number >= 0 && number < 0x1p31f && (int)number <= last ? (int)number : -1;
 }

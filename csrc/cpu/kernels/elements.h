@@ -1,14 +1,29 @@
-// op.Normalize, op.Cap and op.Squares, and the activations: all that goes number by number.
+// op.Normalize, op.Cap, op.Gate and op.Squares, and the activations: all that goes number by number.
 #pragma once
 
 static int rows_of(const Value *v, const Step *step) { return v->drawn ? step->draw_count : step->row_count; }
 
 INLINE float *row_of(const Value *v, size_t row) { return v->data + row * v->width; }
 
+// The last draw that names a row, or -1.
+static int draw_of(const Step *step, int row) {
+    int d = step->draw_count - 1;
+    while (d >= 0 && step->draws[d].row != row) d--;
+    return d;
+}
+
 // Unlike vmin, it keeps a NaN.
 INLINE vf at_most(vf x, float limit) { return choose(x > limit, splat(limit), x); }
 
 INLINE vf sigmoid(vf x) { return 1 / (1 + vexp(at_most(-x, 88))); }
+
+// log(1 + e) is 2 atanh(z), whose series is short since z is at most a third.
+INLINE vf softplus(vf x) {
+    const vf e = vexp(-magnitude(x)), z = e / (2 + e);
+    vf series = splat(0);
+    UNROLLED (i, 7) series = madd(series, z * z, splat(2.0f / (13 - 2 * i)));
+    return madd(series, z, vmax(x, splat(0)));
+}
 
 // One row of a panel. `to` may be `gates`.
 INLINE void activate(const Activation *a, float *to, const float *gates, const float *ups) {
@@ -51,6 +66,17 @@ static void cap(Worker *worker, const Step *step, const void *arguments) {
             const vf x = load_some(row + i, end - i, 0);
             store_some(row + i, end - i, (2 * sigmoid(2 * x / op->limit) - 1) * op->limit + 0 * x);
         }
+    }
+}
+
+static void gate_rows(Worker *worker, const Step *step, const void *arguments) {
+    enum { RUN = 2048 };
+    const GateOp *op = arguments;
+    const int width = op->value.width, runs = CEIL_DIV(width, RUN);
+    TASKS (task, worker, rows_of(&op->value, step) * runs) {
+        float *row = row_of(&op->value, task / runs);
+        for (int i = task % runs * RUN, end = MIN(i + RUN, width); i < end; i += PANEL)
+            activate(&op->activation, row + i, row + i, row_of(&op->ups, task / runs) + i);
     }
 }
 

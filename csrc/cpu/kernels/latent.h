@@ -8,27 +8,32 @@
 
 enum { LATENT_STRIDE = sizeof((LatentWork *)0)->page[0] / sizeof(float) };
 
-INLINE void widen_page_of(const int type, LatentWork *w, const Cache *c, uint8_t *page, uintptr_t next, int slots) {
+// The positions of a section, wherever they lie. Lane i sees those in [from[i], until[i]).
+typedef struct {
+    const uint8_t *at[SECTION];
+    int count;
+    int32_t from[PANEL], until[PANEL];
+} Latents;
+
+INLINE void widen_page_of(const int type, LatentWork *w, const Cache *c, const Latents *l, int first, int slots) {
+    const int width = latent_width(c);
     for (int slot = 0; slot < slots; slot++) {
-        const uint8_t *from = latent_at(c, page, slot);
-        const int width = latent_width(c);
+        const uint8_t *from = l->at[first + slot], *next = l->at[MIN(first + slot + PAGE, l->count - 1)];
         for (int k = 0; k < width; k += PANEL) {
-            const float scale = type == TYPE_Q8 ? latent_scales(c, page, slot)[k / LATENT_GROUP] : 1;
-            prefetch_far(next + (from - page) + k * type_size(type));
+            const float scale = type == TYPE_Q8 ? ((const float *)(from + width))[k / LATENT_GROUP] : 1;
+            prefetch_far((uintptr_t)next + k * type_size(type));
             UNROLLED (v, PANEL_VECTORS)
                 store(w->page[slot] + k + v * LANES, load_typed(type, from, k + v * LANES) * scale);
         }
     }
 }
 
-// Turns the page that holds a position of the section into floats, and returns how many of its slots count.
-static int widen_page(LatentWork *w, const Cache *c, const int32_t *table, int position, int positions) {
-    const int slots = MIN(PAGE, positions - position);
-    uint8_t *page = keys_at(c, table, 0, position);
-    const uintptr_t next = (uintptr_t)keys_at(c, table, 0, MIN(position + PAGE, positions - 1));
-    if (c->type == TYPE_F16) widen_page_of(TYPE_F16, w, c, page, next, slots);
-    if (c->type == TYPE_F32) widen_page_of(TYPE_F32, w, c, page, next, slots);
-    if (c->type == TYPE_Q8) widen_page_of(TYPE_Q8, w, c, page, next, slots);
+// Turns up to a page of positions into floats, and returns how many.
+static int widen_page(LatentWork *w, const Cache *c, const Latents *l, int first) {
+    const int slots = MIN(PAGE, l->count - first);
+    if (c->type == TYPE_F16) widen_page_of(TYPE_F16, w, c, l, first, slots);
+    if (c->type == TYPE_F32) widen_page_of(TYPE_F32, w, c, l, first, slots);
+    if (c->type == TYPE_Q8) widen_page_of(TYPE_Q8, w, c, l, first, slots);
     return slots;
 }
 
@@ -56,14 +61,15 @@ INLINE void lane_product(int rows, const int row_stride, const int input_stride,
     }
 }
 
-// Turns scores into exp(score - max), with zeros from each lane's `seen` on.
-static void soften_lanes(LatentWork *w, int positions, const int32_t *seen, Softmax *softmaxes) {
+// Turns scores into exp(score - max), with zeros where a lane does not see.
+static void soften_lanes(LatentWork *w, const Latents *l, Softmax *softmaxes) {
     for (int lane = 0; lane < PANEL; lane += LANES) {
-        const vi until = (vi)load(seen + lane);
+        const vi from = (vi)load(l->from + lane), until = (vi)load(l->until + lane);
         vf max = splat(-FLT_MAX), mass = splat(0);
-        for (int p = 0; p < positions; p++) max = vmax(max, choose(until > p, load(w->scores[p] + lane), max));
-        for (int p = 0; p < positions; p++) {
-            const vf weight = choose(until > p, vexp(load(w->scores[p] + lane) - max), splat(0));
+        for (int p = 0; p < l->count; p++)
+            max = vmax(max, choose((from <= p) & (until > p), load(w->scores[p] + lane), max));
+        for (int p = 0; p < l->count; p++) {
+            const vf weight = choose((from <= p) & (until > p), vexp(load(w->scores[p] + lane) - max), splat(0));
             store(w->scores[p] + lane, weight);
             mass += weight;
         }
@@ -71,18 +77,20 @@ static void soften_lanes(LatentWork *w, int positions, const int32_t *seen, Soft
     }
 }
 
-// Fills the outputs of some queries. The table starts with the section, and lane i sees its first seen[i] positions.
-NOINLINE void latent_section(LatentWork *w, const Cache *c, const int32_t *table, int positions, const int32_t *seen,
-                             int queries, Softmax *softmaxes) {
-    memset(w->scores, 0, positions * sizeof *w->scores);
+// Fills the outputs of some queries.
+NOINLINE void latent_section(LatentWork *w, const Cache *c, const Latents *l, int queries, Softmax *softmaxes) {
+    memset(w->scores, 0, l->count * sizeof *w->scores);
     memset(w->sums, 0, c->size * sizeof *w->sums);
-    for (int p = 0; p < positions; p += PAGE) {
-        const int slots = widen_page(w, c, table, p, positions);
+    for (int p = 0; p < l->count; p += PAGE) {
+        const int slots = widen_page(w, c, l, p);
         lane_product(slots, LATENT_STRIDE, 1, w->scores[p], w->page[0], w->queries[0], c->size + c->rope, queries);
     }
-    soften_lanes(w, positions, seen, softmaxes);
-    for (int p = 0; p < positions; p += PAGE) {
-        const int slots = widen_page(w, c, table, p, positions);
+    soften_lanes(w, l, softmaxes);
+    for (int p = 0; p < l->count; p += PAGE) {
+        const int slots = widen_page(w, c, l, p);
+        // A damaged position has spoiled the weights of the lanes that see it, and must leave the others alone.
+        for (int slot = 0; slot < slots; slot++)
+            if (isnan(w->page[slot][0])) memset(w->page[slot], 0, sizeof w->page[slot]);
         lane_product(c->size, 1, LATENT_STRIDE, w->sums[0], w->page[0], w->scores[p], slots, queries);
     }
     for (int first = 0; first < c->size; first += PANEL)

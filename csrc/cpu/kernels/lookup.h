@@ -1,4 +1,4 @@
-// op.Embed and op.Select: ops that only fetch rows.
+// op.Embed, op.Select and op.Place: ops that only fetch rows.
 #pragma once
 
 // Decodes one row of a packed matrix, so that a tied head and embedding share their memory.
@@ -45,4 +45,16 @@ static void select_rows(Worker *worker, const Step *step, const void *arguments)
     const size_t width = op->in.width;
     TASKS (d, worker, step->draw_count)
         memcpy(op->out.data + d * width, op->in.data + step->draws[d].row * width, width * sizeof(float));
+}
+
+static void place_rows(Worker *worker, const Step *step, const void *arguments) {
+    const SelectOp *op = arguments;
+    const size_t width = op->in.width;
+    TASKS (r, worker, step->row_count) {
+        const int d = draw_of(step, r);
+        if (d < 0)
+            memset(op->out.data + r * width, 0, width * sizeof(float));
+        else
+            memcpy(op->out.data + r * width, op->in.data + d * width, width * sizeof(float));
+    }
 }

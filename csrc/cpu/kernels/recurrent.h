@@ -1,4 +1,4 @@
-// op.Convolve and op.Delta. Both go through a sequence's rows in order, so chunks change no bit.
+// op.Convolve, op.Delta and op.Scan. They go through a sequence's rows in order, so chunks change no bit.
 #pragma once
 
 #include "elements.h"
@@ -29,7 +29,7 @@ static void convolve(Worker *worker, const Step *step, const void *arguments) {
             inputs[TAPS - 1] = row_of(&op->in, r) + first;
             float *out = row_of(&op->out, r) + first;
             for (size_t c = 0; c < count; c += LANES) {
-                vf sum = splat(0);
+                vf sum = op->bias ? load(op->bias + first + c) : splat(0);
                 UNROLLED (i, TAPS) sum = madd(load(inputs[i] + c), load(op->weights + i * width + first + c), sum);
                 store(out + c, sum * sigmoid(sum));
             }
@@ -56,7 +56,7 @@ static void prepare_delta(DeltaRow *to, const DeltaOp *op, int row, int head) {
     for (int i = 0; i < size; i += LANES)
         store(to->q + i, load(q + i) * q_factor), store(to->k + i, load(k + i) * k_factor);
     const float a = gates[heads + head] + op->step_biases[head];
-    to->decay = expf(op->decays[head] * (MAX(a, 0) + log1pf(expf(-fabsf(a))))), to->rate = 1 / (1 + expf(-gates[head]));
+    to->decay = expf(op->decays[head] * softplus(splat(a))[0]), to->rate = 1 / (1 + expf(-gates[head]));
 }
 
 // One row, on PANEL columns of a state, which stay in the first cache. Even and odd keys have their own sums, to hide
@@ -110,6 +110,62 @@ static void delta(Worker *worker, const Step *step, const void *arguments) {
                 for (int c = 0; c < size; c += PANEL)
                     activate(&silu, out + c, row_of(&op->gates, r) + column + c, out + c);
             }
+        }
+    }
+}
+
+// One row, on SCAN_UNIT channels of a state. It has several sums, and fetches ahead, for the same reasons as
+// delta_panel.
+INLINE void scan_unit(const ScanOp *op, int row, int head, int channel, float time, float decay, const float *from,
+                      float *to) {
+    enum { VECTORS = SCAN_UNIT / LANES, WAYS = 4 };
+    const int width = op->state_width;
+    const float *in = row_of(&op->in, row), *b = in + op->out.width + head / op->group * width;
+    const float *c = b + op->groups * width;
+    vf x[VECTORS], sums[WAYS][VECTORS] = {0};
+    UNROLLED (v, VECTORS) x[v] = load(in + channel + v * LANES) * time;
+    for (int i = 0; i < width; i += WAYS, from += WAYS * SCAN_UNIT, to += WAYS * SCAN_UNIT)
+        UNROLLED (way, WAYS) {
+            const vf b_i = splat(b[i + way]), c_i = splat(c[i + way]);
+            prefetch_far((uintptr_t)from + (width + way) * SCAN_UNIT * sizeof(float));
+            UNROLLED (v, VECTORS) {
+                const vf state = madd(x[v], b_i, load(from + way * SCAN_UNIT + v * LANES) * decay);
+                store(to + way * SCAN_UNIT + v * LANES, state);
+                sums[way][v] = madd(state, c_i, sums[way][v]);
+            }
+        }
+    UNROLLED (v, VECTORS) {
+        const int at = channel + v * LANES;
+        const vf y = (sums[0][v] + sums[1][v]) + (sums[2][v] + sums[3][v]), z = load(row_of(&op->gates, row) + at);
+        store(row_of(&op->out, row) + at, (y + load(in + at) * op->skips[head]) * z * sigmoid(z));
+    }
+}
+
+// A task is one head of one span.
+static void scan(Worker *worker, const Step *step, const void *arguments) {
+    enum { ROWS = 16 };
+    const ScanOp *op = arguments;
+    const int size = op->head_size, width = op->state_width;
+    TASKS (task, worker, op->groups * op->group * step->span_count) {
+        const Span *span = &step->spans[task % step->span_count];
+        const int head = task / step->span_count;
+        const size_t offset = (size_t)head * size * width;
+        const float *states[1 + ROWS] = {state_before(&op->state, span, offset, size * width)};
+        for (int first = span->row, end = first + span->rows; first < end; first += ROWS, states[0] = states[ROWS]) {
+            const int count = MIN(ROWS, end - first);
+            float times[ROWS] = {0}, decays[ROWS];
+            for (int r = 0; r < count; r++) {
+                times[r] = row_of(&op->gates, first + r)[op->out.width + head] + op->step_biases[head];
+                states[1 + r] = state_after(&op->state, span, first + r, offset);
+            }
+            for (int r = 0; r < count; r += LANES) {
+                store(times + r, softplus(load(times + r)));
+                store(decays + r, vexp(at_most(load(times + r) * op->decays[head], 88)));
+            }
+            for (int c = 0; c < size; c += SCAN_UNIT)
+                for (int r = 0; r < count; r++)
+                    scan_unit(op, first + r, head, head * size + c, times[r], decays[r], states[r] + c * width,
+                              (float *)states[1 + r] + c * width);
         }
     }
 }

@@ -1,4 +1,4 @@
-// op.Angles, op.Rotate and op.RotateLatent.
+// op.Angles, op.Rotate and op.Turn.
 #pragma once
 
 #include "cache.h"
@@ -9,7 +9,7 @@ static void angles(Worker *worker, const Step *step, const void *arguments) {
     TASKS (r, worker, step->row_count) {
         float *out = op->out.data + (size_t)r * op->out.width;
         for (int i = 0; i < pairs; i++) {
-            const float angle = (float)step->rows[r].position * op->frequencies[i];
+            const float angle = (float)MAX(step->rows[r].position - op->lag, 0) * op->frequencies[i];
             out[i] = op->gain * cosf(angle), out[pairs + i] = op->gain * sinf(angle);
         }
     }
@@ -25,10 +25,11 @@ static void norm_head(float *x, int size, const Norm *norm, const float *mean_sq
     for (int i = 0; i < size; i++) x[i] *= factor * norm->weight[head * size + i];
 }
 
-static void turn_head(float *x, const float *turns, int pairs) {
+// A `direction` of -1 turns back.
+static void turn_head(float *x, const float *turns, int pairs, float direction) {
     for (int i = 0, n = pairs; n > 0; i += LANES, n -= LANES) {
         const vf a = load_some(x + i, n, 0), b = load_some(x + pairs + i, n, 0);
-        const vf cosine = load_some(turns + i, n, 0), sine = load_some(turns + pairs + i, n, 0);
+        const vf cosine = load_some(turns + i, n, 0), sine = load_some(turns + pairs + i, n, 0) * direction;
         store_some(x + i, n, a * cosine - b * sine);
         store_some(x + pairs + i, n, b * cosine + a * sine);
     }
@@ -110,17 +111,17 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
             if (op->growth) scale *= 1 + op->growth * logf((float)(1 + row->position / op->growth_period));
             for (int q = first_query(c, head); q < first_query(c, head + 1); q++) {
                 norm_head(qkv + q * size, size, &op->query_norm, means, q);
-                turn_head(qkv + q * size, turns, pairs);
+                turn_head(qkv + q * size, turns, pairs, 1);
                 if (c->type == TYPE_Q8)
                     mix_head(qkv + q * size, size, scale);
                 else
                     for (int i = 0; i < size; i++) qkv[q * size + i] *= scale;
             }
-            if (!keeps(c, row->position)) continue;
+            if (op->no_keys || !keeps(c, row->position)) continue;
             const int kept = kept_of(c, row->position), slot = kept % PAGE;
             float *key = qkv + (c->queries + head) * size;
             norm_head(key, size, &op->key_norm, means ? means + 1 : NULL, head);
-            turn_head(key, turns, pairs);
+            turn_head(key, turns, pairs, 1);
             if (c->type == TYPE_Q8) mix_head(key, size, 1.0f / mixed_run(size));
             uint8_t *keys = keys_at(c, table_of(c, step, row), head, kept);
             float *value = key + c->heads * size;
@@ -133,45 +134,33 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
     }
 }
 
-static void turn_neighbours(float *x, const float *turns, int pairs) {
+static void turn_neighbours(float *restrict x, const float *restrict turns, int pairs, float direction) {
     for (int i = 0; i < pairs; i++) {
-        const float a = x[2 * i], b = x[2 * i + 1];
-        x[2 * i] = a * turns[i] - b * turns[pairs + i], x[2 * i + 1] = b * turns[i] + a * turns[pairs + i];
+        const float a = x[2 * i], b = x[2 * i + 1], sine = turns[pairs + i] * direction;
+        x[2 * i] = a * turns[i] - b * sine, x[2 * i + 1] = b * turns[i] + a * sine;
     }
 }
 
-// Returns whether the position was finite.
-static bool write_latent(const RotateLatentOp *op, const int32_t *table, int kept, const float *in,
-                         const float *turns) {
-    const Cache *c = &op->cache;
-    const int width = c->size + c->rope, slot = kept % PAGE;
-    float position[MAX_LATENT];
-    normalize(position, in, c->size, &op->norm);
-    memcpy(position + c->size, in + c->size, c->rope * sizeof *in);
-    turn_neighbours(position + c->size, turns, c->rope / 2);
-    uint8_t *page = keys_at(c, table, 0, kept);
-    bool finite = true;
-    for (int at = 0; at < width; at += LATENT_GROUP)
-        finite &=
-            narrow_head(c->type, latent_at(c, page, slot) + at * type_size(c->type),
-                        latent_scales(c, page, slot) + at / LATENT_GROUP, position + at, MIN(LATENT_GROUP, width - at));
-    return finite;
+static void center_head(float *x, int size) {
+    vf sums = splat(0);
+    for (int i = 0; i < size; i += LANES) sums += load(x + i);
+    const float mean = total(sums) / (float)size;
+    for (int i = 0; i < size; i += LANES) store(x + i, load(x + i) - mean);
 }
 
-static void rotate_latent(Worker *worker, const Step *step, const void *arguments) {
-    const RotateLatentOp *op = arguments;
-    const Cache *c = &op->cache;
-    const int head_size = op->queries.width / MAX(c->queries, 1);
-    TASKS (r, worker, step->row_count) {
-        const Row *row = &step->rows[r];
-        const float *turns = row_of(&op->angles, r);
-        float *queries = row_of(&op->queries, r);
-        const bool finite =
-            !keeps(c, row->position) ||
-            write_latent(op, table_of(c, step, row), kept_of(c, row->position), row_of(&op->in, r), turns);
-        for (int head = 1; head <= c->queries; head++) {
-            turn_neighbours(queries + head * head_size - c->rope, turns, c->rope / 2);
-            if (!finite) queries[head * head_size - 1] = NAN;
-        }
+static void turn_heads(Worker *worker, const Step *step, const void *arguments) {
+    const TurnOp *op = arguments;
+    const int size = op->size, heads = op->value.width / size;
+    TASKS (task, worker, step->row_count * heads) {
+        float *x = op->value.data + (size_t)task * size;
+        Norm norm = op->norm;
+        if (op->own_weights) norm.weight += task % heads * size;
+        if (op->bias) center_head(x, size);
+        if (norm.weight) normalize(x, x, size, &norm);
+        for (int i = 0; i < size && op->bias; i += LANES) store(x + i, load(x + i) + load(op->bias + i));
+        if (op->angles.width)
+            (op->neighbours ? turn_neighbours : turn_head)(x + op->first, row_of(&op->angles, task / heads),
+                                                           op->angles.width / 2, op->back ? -1 : 1);
+        if (op->mixed) mix_head(x, size, 1);
     }
 }

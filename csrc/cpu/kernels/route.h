@@ -1,6 +1,7 @@
 // op.Route. A task is a row.
 #pragma once
 
+#include "cache.h"
 #include "elements.h"
 
 // Lists the `count` best of n merits, best first. Among equals the earlier comes first.
@@ -36,7 +37,9 @@ static float score_experts(const RouteOp *op, const float *logits, float *scores
     }
     const float peak = largest(peaks);
     for (int e = 0; e < n; e += LANES) {
-        const vf x = load_some(logits + e, n - e, -INFINITY), score = op->sigmoid ? sigmoid(x) : vexp(x - peak);
+        const vf x = load_some(logits + e, n - e, -INFINITY);
+        vf score = op->rooted ? softplus(x) : op->sigmoid ? sigmoid(x) : vexp(x - peak);
+        for (int i = 0; i < LANES && op->rooted; i++) score[i] = sqrtf(score[i]);
         store(scores + e, score);
         store(merits + e, !op->sigmoid ? x : op->bias ? score + load(op->bias + e) : score);
         mass += score;
@@ -50,10 +53,15 @@ static void route(Worker *worker, const Step *step, const void *arguments) {
     TASKS (r, worker, rows_of(&op->logits, step)) {
         float scores[MAX_EXPERTS], merits[MAX_EXPERTS], *out = row_of(&op->out, r), sum = 1e-20f;
         const float divisor = score_experts(op, row_of(&op->logits, r), scores, merits);
-        if (isnan(divisor))
+        if (isnan(divisor) || op->given.width)
             memset(merits, 0, sizeof merits);
         else if (op->groups)
             drop_groups(op, merits);
+        for (int i = 0; i < op->given.width && !isnan(divisor); i++) {
+            const float given = row_of(&op->given, r)[i];
+            const int expert = entry_of(given, op->logits.width - 1);
+            if (expert >= 0 && (float)expert == given) merits[expert] = 1;
+        }
         int best[MAX_CHOSEN];
         find_best(best, chosen, merits, op->logits.width);
         for (int i = 0; i < chosen; i++) sum += out[chosen + i] = scores[best[i]] / divisor;

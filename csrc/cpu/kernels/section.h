@@ -118,10 +118,9 @@ static Softmax soften(float *scores, int n, int from, int until) {
     return (Softmax){max, total(mass)};
 }
 
-// Points a section at `positions` from `first`, the start of a page, of a sequence that has `known` in all.
-static void find_pages(Section *s, const Cache *c, const int32_t *table, int head, int first, int positions,
+// Points a section at `positions` from `first`, the start of a page. Those in [next, known) will follow.
+static void find_pages(Section *s, const Cache *c, const int32_t *table, int head, int first, int positions, int next,
                        int known) {
-    const int next = (first / SECTION + 1) * SECTION;
     s->size = c->size, s->positions = positions;
     for (int i = 0; i < SECTION_PAGES; i++) {
         uint8_t *keys = keys_at(c, table, head, first + MIN(i * PAGE, positions - 1));
