@@ -196,17 +196,18 @@ func TestBadGGUFMetadata(t *testing.T) {
 	}
 }
 
-var smallLimits = op.Limits{Rows: 1, Draws: 1, Context: 1, Pages: 1, WindowPages: 1, Slots: 1}
-
 // A config that is accepted gives a program that a device accepts.
 func FuzzConfig(f *testing.F) {
 	for _, name := range []string{"llama-llama3-f32", "mistral3-f32", "qwen3-layer-types-yarn-bf16"} {
 		f.Add(must(os.ReadFile(tinyModels + name + "/config.json")))
 	}
+	for family := range sparing {
+		f.Add(sparingConfig(family))
+	}
 	f.Add([]byte(`{"model_type": "mistral3", "text_config": {"text_config": {"a": "an object within"}, "b": [1, 2]}}`))
 	f.Fuzz(func(t *testing.T, config []byte) {
 		if m, err := FromJSON(config); err == nil && m.Layers*m.Hidden < 1<<20 {
-			must(0, whole(m, weights.Random{}).Check(smallLimits))
+			must(0, checkAlone(whole(m, weights.Random{})))
 		}
 	})
 }
@@ -241,7 +242,7 @@ func FuzzOpen(f *testing.F) {
 			return
 		}
 		program, slab := whole(m, c), new(op.Slab)
-		must(0, program.Check(smallLimits))
+		must(0, checkAlone(program))
 		for _, w := range program.Weights() {
 			slab.Resize(w.Matrix.Format(), w.Rows.Len(), w.Columns.Len())
 			must(0, w.Matrix.Read(slab, 0, 0))

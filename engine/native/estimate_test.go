@@ -17,7 +17,13 @@ func TestBlocksFollowTheRecordings(t *testing.T) {
 		"intermediate_size": 18432, "moe_intermediate_size": 2048, "num_attention_heads": 128, "n_shared_experts": 1, "num_experts_per_tok": 8,
 		"first_k_dense_replace": 3, "n_group": 8, "topk_group": 4, "kv_lora_rank": 512, "q_lora_rank": 1536, "qk_nope_head_dim": 128,
 		"qk_rope_head_dim": 64, "v_head_dim": 128}`
-	for _, config := range []string{oneKVHead, experts, latent} {
+	const indexed = `{"model_type": "glm_moe_dsa", "num_hidden_layers": 5, "n_routed_experts": 32, "vocab_size": 32000, "hidden_size": 6144,
+		"intermediate_size": 12288, "num_attention_heads": 64, "index_topk_freq": 2}`
+	const compressed = `{"model_type": "deepseek_v4", "num_hidden_layers": 4, "n_routed_experts": 32, "vocab_size": 32000, "hidden_size": 4096,
+		"num_attention_heads": 64, "compress_ratios": [0, 4, 128, 4]}`
+	const mamba = `{"model_type": "nemotron_h", "hybrid_override_pattern": "M-M*-", "vocab_size": 32000, "hidden_size": 4096,
+		"intermediate_size": 21504, "num_attention_heads": 32}`
+	for _, config := range []string{oneKVHead, experts, latent, indexed, compressed, mamba} {
 		for _, format := range []op.Format{{Bits: 4, Float: op.F16, Group: 32}, op.Q3K} {
 			s, err := SketchOf(Shape{Config: []byte(config), Format: format}, Options{Context: 4096, Draft: draftOff})
 			if err != nil {
