@@ -109,15 +109,6 @@ func (g *ggufConfig) has(layer int, module string) bool {
 	return g.file.Has(fmt.Sprintf("model.layers.%d.%s.weight", layer, module))
 }
 
-// eachLayer returns a list for a config. One for too many layers is cut short, and the config is then refused.
-func eachLayer[T any](g *ggufConfig, of func(layer int) T) []T {
-	list := make([]T, min(max(g.layers, 0), maxLayers))
-	for i := range list {
-		list[i] = of(i)
-	}
-	return list
-}
-
 func (g *ggufConfig) readRope(partial bool) (err error) {
 	g.rope = nn.RopeConfig{
 		Theta:  cmp.Or(g.number("rope.freq_base"), 1e4),
@@ -144,7 +135,7 @@ func (g *ggufConfig) readRope(partial bool) (err error) {
 func (g *ggufConfig) alternate(other, list string, period float64) {
 	_, single := weights.Lookup[float64](g.file.Metadata, g.architecture+"."+list)
 	listed := !single && g.file.Metadata[g.architecture+"."+list] != nil
-	g.keys["layer_types"] = eachLayer(g, func(i int) string {
+	g.keys["layer_types"] = listOf(g.layers, func(i int) string {
 		if listed && g.file.Metadata.Number(list, i) != 0 || !listed && math.Mod(float64(i+1), period) != 0 {
 			return other
 		}
@@ -156,7 +147,7 @@ func (g *ggufConfig) alternate(other, list string, period float64) {
 func (g *ggufConfig) windows(period float64) {
 	const pattern = "attention.sliding_window_pattern"
 	g.alternate("sliding_attention", pattern, cmp.Or(g.number(pattern), period))
-	g.keys["per_layer_config"] = maps.Collect(slices.All(eachLayer(g, func(i int) heads {
+	g.keys["per_layer_config"] = maps.Collect(slices.All(listOf(g.layers, func(i int) heads {
 		return heads{Heads: int(g.file.Metadata.Number("attention.head_count", i)), KVHeads: int(g.file.Metadata.Number("attention.head_count_kv", i))}
 	})))
 }

@@ -59,7 +59,7 @@ func (g *ggufConfig) gptOSS() {
 func (g *ggufConfig) gemma3() {
 	g.windows(6)
 	if g.number("attention.sliding_window") == 0 { // rnj-1
-		g.keys["layer_types"] = eachLayer(g, func(int) string { return "full_attention" })
+		g.keys["layer_types"] = listOf(g.layers, func(int) string { return "full_attention" })
 	}
 	// rnj-1 has an attn_factor of 1, which multiplies YaRN's gain, and is stored as if it replaced it.
 	if g.rope.Gain == 1 {
@@ -84,7 +84,7 @@ func (g *ggufConfig) step35() {
 	g.windows(1)
 	g.rope.Partial /= 2
 	for key, list := range map[string]string{"swiglu_limits": "swiglu_clamp_exp", "swiglu_limits_shared": "swiglu_clamp_shexp"} {
-		g.keys[key] = eachLayer(g, func(i int) float64 { return g.file.Metadata.Number(list, i) })
+		g.keys[key] = listOf(g.layers, func(i int) float64 { return g.file.Metadata.Number(list, i) })
 	}
 }
 
@@ -111,7 +111,7 @@ func (g *ggufConfig) deepSeek() {
 func (g *ggufConfig) glm5() {
 	g.deepSeek()
 	if indexed, listed := g.indexers(); listed {
-		g.keys["indexer_types"] = eachLayer(g, func(i int) string { return map[bool]string{true: "full", false: "shared"}[indexed(i)] })
+		g.keys["indexer_types"] = listOf(g.layers, func(i int) string { return map[bool]string{true: "full", false: "shared"}[indexed(i)] })
 	} else if g.number("context_length") >= 1<<20 { // an early file of GLM-5.2
 		g.keys["index_topk_freq"], g.keys["index_skip_topk_offset"] = 4, 3
 	}
@@ -126,7 +126,7 @@ func (g *ggufConfig) indexers() (indexed func(layer int) bool, listed bool) {
 func (g *ggufConfig) deepSeekV4() {
 	g.untied()
 	g.keys["qk_rope_head_dim"] = g.number("rope.dimension_count")
-	g.keys["compress_ratios"] = eachLayer(g, func(i int) float64 { return g.file.Metadata.Number("attention.compress_ratios", i) })
+	g.keys["compress_ratios"] = listOf(g.layers, func(i int) float64 { return g.file.Metadata.Number("attention.compress_ratios", i) })
 	g.copy(map[string]string{
 		"compress_rope_theta": "attention.compress_rope_freq_base", "o_groups": "attention.output_group_count", "o_lora_rank": "attention.output_lora_rank",
 		"hc_mult": "hyper_connection.count", "hc_sinkhorn_iters": "hyper_connection.sinkhorn_iterations", "hc_eps": "hyper_connection.epsilon",
@@ -142,10 +142,10 @@ func (g *ggufConfig) miniMaxM3() {
 	if !listed {
 		indexed = sparse
 	}
-	g.keys["layer_types"] = eachLayer(g, func(i int) string {
+	g.keys["layer_types"] = listOf(g.layers, func(i int) string {
 		return map[bool]string{true: "indexed_attention", false: "full_attention"}[indexed(i)]
 	})
-	g.keys["mlp_layer_types"] = eachLayer(g, func(i int) string { return map[bool]string{true: "sparse", false: "dense"}[sparse(i)] })
+	g.keys["mlp_layer_types"] = listOf(g.layers, func(i int) string { return map[bool]string{true: "sparse", false: "dense"}[sparse(i)] })
 	g.copy(map[string]string{
 		"dense_intermediate_size": "feed_forward_length", "intermediate_size": "expert_feed_forward_length",
 		"index_topk_blocks": "attention.indexer.top_k", "index_block_size": "attention.indexer.block_size", "index_local_blocks": "attention.indexer.local_blocks",
@@ -157,7 +157,7 @@ func (g *ggufConfig) miniMaxM3() {
 func (g *ggufConfig) nemotronH() {
 	g.untied()
 	heads, width := 0.0, 0.0
-	g.keys["hybrid_override_pattern"] = string(eachLayer(g, func(i int) byte {
+	g.keys["hybrid_override_pattern"] = string(listOf(g.layers, func(i int) byte {
 		ownHeads, ownWidth := g.file.Metadata.Number("attention.head_count_kv", i), g.file.Metadata.Number("feed_forward_length", i)
 		switch heads, width = max(heads, ownHeads), max(width, ownWidth); {
 		case ownHeads > 0:

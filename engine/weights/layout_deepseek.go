@@ -60,11 +60,12 @@ func streamMixes(suffix string, pairs ...string) (rules []rule) {
 
 // v4Ends are the tensors of no layer: as released, as MLX has them, or as transformers saves them.
 func v4Ends(body string, has func(name string) bool) []rule {
-	rules, mix := []rule{{"head.", "lm_head.", nil}}, body+"hc_head."
-	if has("lm_head.weight") {
-		rules = nil
+	var rules []rule
+	mix := body + "hc_head."
+	if has("head.weight") || body == "" && !has("lm_head.weight") {
+		rules = append(rules, rule{"head.", "lm_head.", nil})
 	}
-	if !has(body+"embed_tokens.weight") && body == "" {
+	if body == "" && !has("embed_tokens.weight") {
 		rules = append(rules, rule{"embed.", "model.embed_tokens.", nil})
 	}
 	for _, other := range []string{"hc_head_", mix + "hc_"} {

@@ -83,9 +83,13 @@ def unpacked(folder: Path) -> Tensors:
 def load(folder: Path) -> Model:
     """Load a Hugging Face folder. It must use all its tensors but those of a draft layer."""
     config = json.loads((folder / "config.json").read_text())
-    settings = configuration(config)
-    draft = f"model.layers.{settings.get_text_config().num_hidden_layers}."
+    draft = f"model.layers.{configuration(config).get_text_config().num_hidden_layers}."
     tensors = {k: v for k, v in unpacked(folder).items() if not k.startswith(("mtp.", draft))}
+    return filled(config, tensors)
+
+
+def filled(config: dict[str, Any], tensors: Tensors) -> Model:
+    settings = configuration(config)
     model, report = (
         auto_class(settings)
         ._model_mapping[type(settings)]
@@ -103,7 +107,7 @@ def load(folder: Path) -> Model:
         tower = ("model.vision_model.", "model.multi_modal_projector.")
         report["missing_keys"] = [k for k in report["missing_keys"] if not k.startswith(tower)]
     if any(report.values()):
-        raise ValueError(f"{folder} does not fit its config: {report}")
+        raise ValueError(f"the tensors do not fit the config: {report}")
     return model.eval().requires_grad_(False)
 
 

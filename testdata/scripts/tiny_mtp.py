@@ -1,4 +1,4 @@
-"""Write testdata/mtp, which has what transformers' MtpModel drafts for some tiny models.
+"""Write testdata/mtp, which has what transformers drafts for some tiny models.
 
 A file holds a `prompt`, the model's greedy `reply` [R] and `logits` [R, depth, vocab]: those of
 each greedy guess, once the reply has 1, 2, ... tokens.
@@ -7,6 +7,7 @@ each greedy guess, once the reply has 1, 2, ... tokens.
 import copy
 import sys
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 
 import safetensors.torch
@@ -14,6 +15,7 @@ import torch
 from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 from transformers.modeling_layers import MtpModel
 
+import mtp_layers
 import reference
 import released
 from tiny_models import TESTDATA
@@ -26,8 +28,16 @@ FAMILIES = [
     "qwen3_5",
     "qwen3_5_moe",
     "step3p5",
+    "deepseek_v32",
+    "glm5",
+    "glm5_2",
+    "deepseek_v4",
+    "nemotron_h_latent",
 ]
 PROMPT, REPLY, DEPTH = 93, 6, 3  # so that the reply crosses into another page
+
+# From tokens and the state before each, to the next states and the logits of each position.
+Layer = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 
 def follow_llama_cpp(model: reference.Model, mtp: reference.Model) -> None:
@@ -42,7 +52,7 @@ def follow_llama_cpp(model: reference.Model, mtp: reference.Model) -> None:
     mtp.shared_head.load_state_dict(own)
 
 
-def load_mtp(model: reference.Model, family: str) -> reference.Model:
+def load_mtp(model: reference.Model, family: str) -> Layer:
     """Tell transformers what it knows only of the released sizes, and have it read the layer."""
     config = model.config.get_text_config()
     config.num_mtp_layers = 1
@@ -60,19 +70,26 @@ def load_mtp(model: reference.Model, family: str) -> reference.Model:
     mtp = MtpModel.from_pretrained(model).eval()
     if family == "step3p5":
         follow_llama_cpp(model, mtp)
-    return mtp
+
+    def run(tokens: torch.Tensor, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        positions = torch.arange(1, tokens.shape[1] + 1)[None]
+        after = mtp.forward_layer(0, states, positions, None, input_ids=tokens)
+        logits = mtp.shared_head(after)[0]
+        torch.testing.assert_close(logits[-1], mtp(tokens, states, None, positions, None)[1][0, 0])
+        return after, logits
+
+    return run
 
 
-def guess(mtp: reference.Model, tokens: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
+def guess(layer: Layer, tokens: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
     """Return the logits of each guess. The layer goes deeper on its own output."""
-    logits = []
+    guesses = []
     for _ in range(DEPTH):
-        positions = torch.arange(1, tokens.shape[1])[None]
-        last = mtp.forward_layer(0, states, positions, None, input_ids=tokens[:, 1:])[:, -1:]
-        logits.append(mtp.shared_head(last)[0, 0])
-        states = torch.cat([states, last], 1)
+        after, logits = layer(tokens[:, 1:], states)
+        guesses.append(logits[-1])
+        states = torch.cat([states, after[:, -1:]], 1)
         tokens = torch.cat([tokens, logits[-1].argmax()[None, None]], 1)
-    return torch.stack(logits)
+    return torch.stack(guesses)
 
 
 @torch.no_grad()
@@ -80,18 +97,17 @@ def write(family: str) -> None:
     folder = TESTDATA / "models" / f"{family}-bf16"
     model = reference.load(folder)
     model.config.name_or_path = str(folder)
-    mtp = load_mtp(model, family)
+    joined = model.config.model_type in mtp_layers.KINDS
+    layer = mtp_layers.Layer(folder) if joined else load_mtp(model, family)
     known = safetensors.torch.load_file(folder / "expected.safetensors")["tokens"]
-    prompt = torch.cat([known, known.flip(0)])[:PROMPT]
+    length = PROMPT + 32 * (family == "deepseek_v4")  # and there completes a pool of 128
+    prompt = torch.cat([known, known.flip(0)])[:length]
     tokens, logits = prompt.long()[None], []
     for _ in range(REPLY):
-        states = model.get_decoder()(input_ids=tokens, use_cache=False).last_hidden_state
-        tokens = torch.cat([tokens, model.lm_head(states[:, -1:]).argmax(2)], 1)
-        logits.append(guess(mtp, tokens, states))
-        positions = torch.arange(1, tokens.shape[1])[None]
-        first = mtp(tokens[:, 1:], states, None, positions, None)[1]
-        torch.testing.assert_close(logits[-1][0], first[0, 0])
-    expected = {"prompt": prompt, "reply": tokens[0, PROMPT:].int(), "logits": torch.stack(logits)}
+        states, own = mtp_layers.hidden_states(model, tokens)
+        tokens = torch.cat([tokens, own[-1].argmax()[None, None]], 1)
+        logits.append(guess(layer, tokens, states))
+    expected = {"prompt": prompt, "reply": tokens[0, length:].int(), "logits": torch.stack(logits)}
     safetensors.torch.save_file(expected, TESTDATA / "mtp" / f"{family}.safetensors")
 
 
