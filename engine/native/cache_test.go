@@ -31,3 +31,19 @@ func TestTinyModelsWithAQ8Cache(t *testing.T) {
 		}
 	})
 }
+
+// Rounded keys may change a pick or an expert, so single positions say nothing.
+func TestIntricateModelsWithAQ8Cache(t *testing.T) {
+	for _, name := range intricate[:5] {
+		t.Run(name, func(t *testing.T) {
+			m, o := readTiny(name), native.Options{Device: "cpu", Threads: 1, KV: "q8"}
+			whole := logitsOf(t, loadTokens(t, m.path, o), m.tokens, len(m.tokens))
+			sameBits(t, "token by token", logitsOf(t, loadTokens(t, m.path, o), m.tokens, 1), whole)
+			o.Shares, o.Split = []float64{3, 1, 2}, "context"
+			split := logitsOf(t, loadTokens(t, m.path, o), m.tokens, len(m.tokens)-4)
+			if miss := max(m.typicalError(whole), m.typicalError(split)); !(miss <= q8RMS) {
+				t.Errorf("logits are typically off by %.2g; the bound is %v", miss, q8RMS)
+			}
+		})
+	}
+}

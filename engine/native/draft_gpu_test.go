@@ -25,6 +25,7 @@ func TestGuessesChangeNoReplyOnGPU(t *testing.T) {
 			{"llama-f32", "lookup", 1}, {"qwen3_next-bf16", "self", 1},
 			{"deepseek_v3-bf16", "auto", 2}, {"qwen3_next-bf16", "auto", 1}, // these have MTP
 			{"qwen3-f32", blockDrafters + "deepspec-dspark", 1},
+			{"glm5_2-bf16", "auto", 2}, {"deepseek_v4-bf16", "auto", 1}, {"nemotron_h_latent-bf16", "auto", 1}, {"minimax_m3-bf16", "lookup", 1},
 		} {
 			t.Run(tc.model+" by "+filepath.Base(tc.draft), func(t *testing.T) {
 				if testing.Short() && (i >= 4 || i%2 != slices.Index(gpus.Kinds, kind)) {

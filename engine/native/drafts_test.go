@@ -112,6 +112,7 @@ func TestDraftsChangeOnlySpeed(t *testing.T) {
 		{pairing{"gemma3_text-bf16", "self", "self"}, "alone"},
 		{pairing{"qwen3_5-bf16", tiny("qwen3-f32"), "model"}, "alone"},
 		{pairing{"qwen3_5-bf16", "auto", "mtp"}, "pipeline"},
+		{pairing{"deepseek_v4-bf16", "auto", "mtp"}, "alone"},
 		{pairing{"qwen3-f32", tinyDrafters + "deepspec-dspark", "dspark"}, "alone"},
 	} {
 		t.Run(tc.model+" by "+tc.kind, func(t *testing.T) { tc.changesOnlySpeed(t, draftSplits[tc.split]) })

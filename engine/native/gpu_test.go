@@ -46,7 +46,7 @@ func loadOnGPU(t *testing.T, path string, o native.Options) *engine.Engine {
 // bound of float weights.
 func (m tinyModel) checkOnGPU(t *testing.T, o native.Options, generated int) {
 	t.Helper()
-	o.Context, o.KV = 96, "f32"
+	o.Context, o.KV = max(96, len(m.tokens)), "f32"
 	m.check(t, "in floats", logitsOf(t, loadOnGPU(t, m.path, o), m.tokens, len(m.tokens)-generated), 1e-3, 1e-3)
 	o.KV = "f16"
 	m.check(t, "in halves", logitsOf(t, loadOnGPU(t, m.path, o), m.tokens, len(m.tokens)-generated), 0.05, 0.01) // within a near-tie
@@ -66,9 +66,10 @@ func TestTinyModelsOnGPU(t *testing.T) {
 	})
 }
 
-// largeFamilies are those with more than plain attention and one MLP. The first four have every op among them.
+// largeFamilies are those with more than plain attention and one MLP. The first eight have every op among them.
 var largeFamilies = []string{
-	"deepseek_v3", "qwen3_next", "gemma4_moe", "minimax_m2", "gpt_oss", "step3p5", "gemma3", "gemma4", "rnj1", "qwen3_vl", "qwen3_moe",
+	"deepseek_v3", "qwen3_next", "gemma4_moe", "minimax_m2", "glm5_2", "nemotron_h_latent", "minimax_m3", "deepseek_v4",
+	"gemma4_small", "deepseek_v32", "glm5", "nemotron_h", "nemotron_h_moe", "qwen3_vl_moe", "gpt_oss", "step3p5", "gemma3", "gemma4", "rnj1", "qwen3_vl", "qwen3_moe",
 	"glm4_moe", "glm4_moe_lite", "kimi_k2", "kimi_k25", "qwen3_5", "qwen3_5_moe",
 }
 
@@ -77,7 +78,7 @@ func TestLargeFamiliesOnGPUs(t *testing.T) {
 		for i, family := range largeFamilies {
 			for j, o := range []native.Options{{Shares: []float64{3, 1, 2}}, {Shards: 2, Split: "pipeline"}} {
 				t.Run(family+" "+[]string{"on 3 uneven ranks", "in 2 stages"}[j], func(t *testing.T) {
-					if testing.Short() && (i >= 4 || (i+j)%2 != slices.Index(gpus.Kinds, kind)) {
+					if testing.Short() && (i >= 8 || (i+j)%2 != slices.Index(gpus.Kinds, kind) || i >= 4 && j == 0) {
 						t.Skip("-short runs only some")
 					}
 					o.Device = kind
@@ -108,10 +109,10 @@ func TestPlansOnGPUs(t *testing.T) {
 	})
 }
 
-// Three ranks would repeat the cache of each of these. The last has sinks, and windows that stay whole.
+// Three ranks would repeat the cache of each of these. The third has sinks, and windows that stay whole.
 func TestContextSplitOnGPUs(t *testing.T) {
 	eachGPU(t, func(t *testing.T, kind string) {
-		for i, name := range []string{"deepseek_v3-bf16", "llama-f32", "gpt_oss-bf16"} {
+		for i, name := range append([]string{"deepseek_v3-bf16", "llama-f32", "gpt_oss-bf16"}, intricate...) {
 			for j, devices := range []string{kind, kind + ",cpu," + kind} {
 				t.Run(name+" on "+devices, func(t *testing.T) {
 					if testing.Short() && (i >= 2 || (i+j)%2 != slices.Index(gpus.Kinds, kind)) {
@@ -127,7 +128,7 @@ func TestContextSplitOnGPUs(t *testing.T) {
 // A row's kind picks its arithmetic, so here every way has the same prompt.
 func TestLogitsAreBitIdenticalOnGPU(t *testing.T) {
 	eachGPU(t, func(t *testing.T, kind string) {
-		for i, name := range []string{"mistral-window-f32", "llama-gguf-q4_k_m", "deepseek_v3-bf16", "qwen3_next-bf16", "gpt_oss-bf16"} {
+		for i, name := range append([]string{"mistral-window-f32", "llama-gguf-q4_k_m", "deepseek_v3-bf16", "qwen3_next-bf16", "gpt_oss-bf16"}, intricate...) {
 			t.Run(name, func(t *testing.T) {
 				if testing.Short() && i >= 2 {
 					t.Skip("-short runs only some")

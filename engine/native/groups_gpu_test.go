@@ -15,8 +15,11 @@ import (
 // Both replies cross the border of a page while the GPU works ahead.
 func TestSnapshotsOnGPU(t *testing.T) {
 	eachGPU(t, func(t *testing.T, kind string) {
-		for _, name := range []string{"qwen3_5-bf16", "gemma3_text-bf16"} {
+		for i, name := range append([]string{"qwen3_5-bf16", "gemma3_text-bf16"}, intricate...) {
 			t.Run(name, func(t *testing.T) {
+				if testing.Short() && i >= 2 {
+					t.Skip("-short runs only some")
+				}
 				tiny := readTiny(name)
 				m := loadText(t, tiny.path, native.Options{Device: kind, Context: 512, Sequences: 1, Chunk: 64})
 				r := engine.Request{Tokens: slices.Repeat(tiny.tokens, 3)[:94], MaxTokens: 6, Endless: true, Sampling: &engine.Sampling{Seed: 1, Temperature: 1}}

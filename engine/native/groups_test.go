@@ -12,6 +12,7 @@ import (
 
 	"exoc/engine"
 	"exoc/engine/native"
+	"exoc/engine/op"
 )
 
 // forgetful opens the reasoning of the turn to come, and drops that of earlier ones, as Qwen's templates do.
@@ -73,5 +74,39 @@ func TestGroupsChangeNoBit(t *testing.T) {
 			sameBits(t, "among neighbours", crowded(t, e, tokens[:150]), want[:150])
 			sameBits(t, "after a rollback", rolledBack(t, e, tokens[:150]), want[:150])
 		})
+	}
+}
+
+// forks reads a text after others that part from it at some positions: once by a rollback, and once through the prefix cache.
+func forks(t *testing.T, m tinyModel, o native.Options, partings ...int) {
+	o.Device, o.Threads, o.Sequences, o.Chunk, o.Context, o.Draft = "cpu", 1, 1, 48, 320, "off"
+	text, e := loadText(t, m.path, o), loadTokens(t, m.path, o)
+	tokens := slices.Repeat(m.tokens, 4)[:slices.Max(partings)+20]
+	r := engine.Request{Tokens: tokens, MaxTokens: 3, Endless: true, Fresh: true, Logprobs: 5, Sampling: new(engine.Sampling)}
+	want, cold := logitsOf(t, e, tokens, len(tokens)), must(loadText(t, m.path, o).Generate(t.Context(), r))
+	sameBits(t, "among neighbours", crowded(t, e, tokens[:70]), want[:70])
+	for i, at := range partings {
+		other := slices.Concat(tokens[:at], tokens[i+1:][:9])
+		l := newLogitTable(e, other, len(tokens))
+		compute(t, e, l.take, &l.Sequence)
+		e.Keep(&l.Sequence, at)
+		l.Tokens = append(l.Tokens, tokens[at:]...)
+		compute(t, e, l.take, &l.Sequence)
+		e.Keep(&l.Sequence, 0)
+		sameBits(t, fmt.Sprint("after a rollback to ", at), l.rows, want)
+
+		r.Tokens, r.Fresh = other[:at+1], false
+		must(text.Generate(t.Context(), r))
+		r.Tokens = tokens
+		got := must(text.Generate(t.Context(), r))
+		if diff := cmp.Diff(cold.Logprobs, got.Logprobs); diff != "" || got.CachedTokens < at/op.PageSize*op.PageSize-op.PageSize {
+			t.Errorf("with %d tokens cached, of %d in common (-cold +cached):\n%s", got.CachedTokens, at, diff)
+		}
+	}
+}
+
+func TestForksChangeNoBit(t *testing.T) {
+	for _, name := range intricate[:5] {
+		t.Run(name, func(t *testing.T) { forks(t, readTiny(name), native.Options{}, 126) })
 	}
 }

@@ -218,7 +218,7 @@ func TestTinyModelsOnCPU(t *testing.T) {
 			plans["3 stages"] = native.Options{Shards: 3, Split: "pipeline", Transport: "tcp"}
 		}
 		if m.name == "llama-tied-mha-f32" || m.name == "llama-gguf-q4_k" ||
-			slices.Contains([]string{"minimax_m2-bf16", "qwen3_5_moe-gguf-f16", "deepseek_v3-bf16", "gpt_oss-bf16"}, m.name) {
+			slices.Contains([]string{"minimax_m2-bf16", "qwen3_5_moe-gguf-f16", "deepseek_v3-bf16", "gpt_oss-bf16"}, m.name) || slices.Contains(intricate, m.name) {
 			plans["more ranks than heads"] = native.Options{Shards: 7}
 			plans["more stages than layers"] = native.Options{Shards: 5, Split: "pipeline"}
 		}

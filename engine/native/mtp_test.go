@@ -54,7 +54,7 @@ func (s mtpSetup) load(t *testing.T) (*engine.Model, *mtpSpy) {
 	m.Taps = recipe.Taps
 	plan := nn.PipelinePlan(m.Layers, slices.Repeat([]float64{1}, max(s.stages, 1)))
 	limits := op.Limits{Rows: 24, Draws: 16, Context: 160, Pages: 16, KV: op.F32}
-	if strings.HasPrefix(s.name, "qwen") {
+	if strings.HasPrefix(s.name, "qwen") || strings.HasPrefix(s.name, "nemotron") || strings.HasPrefix(s.name, "deepseek_v4") {
 		limits.Slots = 16
 	}
 	groups := conformance.NewGroups(len(plan))
@@ -70,7 +70,7 @@ func (s mtpSetup) load(t *testing.T) (*engine.Model, *mtpSpy) {
 	spy.Reader = must(recipe.Load(t.Context(), mtpHost{runner.(op.Host), spy}, recipe.Limits(limits))).(draft.Reader)
 	e := engine.NewEngine(engine.Lead(runner, mailbox, plan), limits, m.Tokens)
 	e.Speculation = &engine.Speculation{
-		Drafter: spy, Failed: func(err error) { t.Error(err) }, Depth: mtpDepth, Group: mailbox, Taps: []int{plan.Tapper(m.Layers - 1)}, Width: m.Hidden,
+		Drafter: spy, Failed: func(err error) { t.Error(err) }, Depth: mtpDepth, Group: mailbox, Taps: []int{plan.Tapper(m.Layers - 1)}, Width: m.Residual(),
 	}
 	text := must(engine.TextOf(file))
 	text.EndTokens = nil
@@ -145,7 +145,7 @@ func (s mtpSetup) check(t *testing.T, family string, largest float64) {
 }
 
 func TestMTPLogits(t *testing.T) {
-	for _, family := range strings.Fields("deepseek_v3 glm4_moe glm4_moe_lite qwen3_next qwen3_5 qwen3_5_moe step3p5") {
+	for _, family := range strings.Fields("deepseek_v3 glm4_moe glm4_moe_lite qwen3_next qwen3_5 qwen3_5_moe step3p5 deepseek_v32 glm5 glm5_2 deepseek_v4 nemotron_h_latent") {
 		original, gguf, processor := family+"-bf16", family+"-gguf-f16", must(cpu.New(1, ""))
 		setups := map[string]mtpSetup{
 			"reference":                          {device: reference.Device{}, name: original},
@@ -153,8 +153,16 @@ func TestMTPLogits(t *testing.T) {
 			"gguf on two stages":                 {device: processor, name: gguf, stages: 2},
 			"mlx with the layer of the original": {device: processor, name: family + "-mlx-bf16", layer: tinyFile(original)},
 		}
-		if family == "deepseek_v3" { // llama.cpp's converter drops it too
+		switch family {
+		case "deepseek_v3": // llama.cpp's converter drops it too
 			setups["gguf on two stages"] = mtpSetup{device: processor, name: gguf, stages: 2, layer: tinyFile(original)}
+		case "deepseek_v4": // these are packed, and only the reference leaves their inputs unrounded
+			setups["gguf on two stages"] = mtpSetup{device: reference.Device{}, name: family + "-gguf-mxfp4", stages: 2, layer: tinyFile(family + "-mxfp4")}
+			delete(setups, "reference")
+		case "glm5":
+			delete(setups, "gguf on two stages")
+		case "glm5_2":
+			delete(setups, "mlx with the layer of the original")
 		}
 		for how, s := range setups {
 			t.Run(family+"/"+how, func(t *testing.T) { s.check(t, family, 1e-3) })
@@ -243,7 +251,7 @@ func TestMTPLayersThatAreAbsentOrDamaged(t *testing.T) {
 		_, err := draft.MTP(must(model.Open(file)), file, file)
 		return err
 	}
-	for _, name := range []string{"llama-f32", "qwen3_5-mlx-bf16", "deepseek_v3-gguf-f16", "kimi_k2-bf16"} {
+	for _, name := range []string{"llama-f32", "qwen3_5-mlx-bf16", "deepseek_v3-gguf-f16", "kimi_k2-bf16", "minimax_m3-bf16"} {
 		if err := open(tinyFile(name)); !errors.Is(err, draft.ErrNoMTP) {
 			t.Errorf("%s: got %v", name, err)
 		}

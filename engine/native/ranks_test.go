@@ -91,10 +91,13 @@ func uneven(ranks int, context bool) func(int) nn.Plan {
 	}
 }
 
+// intricate has the models that pick or pool positions, have Mamba2, or pass more than the residual from stage to stage.
+var intricate = strings.Fields("glm5_2-bf16 deepseek_v4-bf16 nemotron_h_latent-bf16 minimax_m3-bf16 gemma4_small-bf16 deepseek_v32-bf16 nemotron_h-bf16")
+
 // families has one float model of each.
-var families = strings.Fields(`llama-f32 mistral-window-f32 ministral3-f32 qwen2-bf16 qwen3-f32 qwen3_vl-bf16 qwen3_moe-bf16 qwen3_next-bf16
+var families = append(strings.Fields(`llama-f32 mistral-window-f32 ministral3-f32 qwen2-bf16 qwen3-f32 qwen3_vl-bf16 qwen3_moe-bf16 qwen3_next-bf16
 	qwen3_5-bf16 qwen3_5_moe-bf16 glm4_moe-bf16 glm4_moe_lite-bf16 deepseek_v3-bf16 deepseek_v3-no-q-rank-bf16 kimi_k2-bf16 minimax_m2-bf16
-	gpt_oss-bf16 gemma3_text-bf16 gemma4-bf16 gemma4_moe-bf16 step3p5-bf16`)
+	gpt_oss-bf16 gemma3_text-bf16 gemma4-bf16 gemma4_moe-bf16 step3p5-bf16 qwen3_vl_moe-bf16 glm5-bf16 nemotron_h_moe-bf16`), intricate...)
 
 func TestEveryFamilyOnAnyRanks(t *testing.T) {
 	device := must(cpu.New(1, ""))
@@ -115,7 +118,7 @@ func TestEveryFamilyOnAnyRanks(t *testing.T) {
 }
 
 func TestContextParallelRepeatsNothing(t *testing.T) {
-	for _, name := range []string{"deepseek_v3-bf16", "llama-f32", "qwen3_moe-bf16"} {
+	for _, name := range []string{"deepseek_v3-bf16", "llama-f32", "qwen3_moe-bf16", "deepseek_v32-bf16"} {
 		path, device := readTiny(name).path, must(cpu.New(1, ""))
 		limits := op.Limits{Rows: 1, Draws: 1, Context: 30 * op.PageSize, KV: op.F16}
 		e, whole := loadRanks(t, device, path, oneRank, limits)
@@ -151,7 +154,10 @@ func TestOverlapChangesNoBit(t *testing.T) {
 			{Layers: op.Range{Start: layers - 1, End: layers}, Shares: []float64{1, 2}},
 		}
 	}
-	for name, plan := range map[string]func(int) nn.Plan{"deepseek_v3-mlx4": stages, "qwen3_5_moe-bf16": uneven(3, true), "gpt_oss-bf16": uneven(2, false)} {
+	for name, plan := range map[string]func(int) nn.Plan{
+		"deepseek_v3-mlx4": stages, "qwen3_5_moe-bf16": uneven(3, true), "gpt_oss-bf16": uneven(2, false), "glm5_2-bf16": stages, "deepseek_v4-bf16": stages,
+		"nemotron_h_latent-bf16": uneven(2, false), "minimax_m3-bf16": uneven(2, true), "gemma4_small-bf16": stages,
+	} {
 		t.Run(name, func(t *testing.T) {
 			m, device, limits := readTiny(name), must(cpu.New(1, "")), op.Limits{Rows: 150, Draws: 1, Context: 400, Slots: 8, KV: op.F16}
 			tokens := slices.Repeat(m.tokens, 10)[:limits.Context]
