@@ -10,7 +10,7 @@ Matrix exoc_lay_out(Format format, int32_t rows, int32_t columns) {
     Matrix m = {.format = format, .rows = rows, .columns = columns};
     if (format.bits) {
         m.panel_bytes = (size_t)columns / GROUP * STRIP;
-        m.header_bytes = columns / BLOCK * block_header_bytes(&format, BLOCK) +
+        m.header_bytes = row_scale_bytes(&format) + columns / BLOCK * block_header_bytes(&format, BLOCK) +
                          (columns % BLOCK ? block_header_bytes(&format, columns % BLOCK) : 0);
     } else {
         m.panel_bytes = (size_t)(columns + FLOAT_STREAMS - 1) / FLOAT_STREAMS * PANEL * type_size(format.type);
@@ -82,6 +82,17 @@ INLINE void pack_codes(const Matrix *m, uint8_t *to, const uint8_t *codes, int r
             pack_group(to + g * STRIP + 4 * r, stream_bytes, codes + r * columns + g * GROUP, bits);
 }
 
+static void pack_f8(const Matrix *m, uint8_t *to, const uint8_t *codes, int rows, int inputs) {
+    const size_t stream_bytes = m->stream_bytes, columns = m->columns;
+    for (int r = 0; r < rows; r++)
+        for (int g = 0; g < inputs / GROUP; g++)
+            for (int q = 0; q < QUADS; q++) {
+                uint8_t *lane = to + q * stream_bytes + g * STRIP + 2 * r;
+                const uint8_t *quad = codes + r * columns + g * GROUP + 4 * q;
+                memcpy(lane, quad, 2), memcpy(lane + 2 * PANEL, quad + 2, 2);
+            }
+}
+
 // Lets the kernels, which cannot divide by a block scale of zero, put another in its place.
 static void clear_under_zeros(const Format *f, const uint8_t *upper, uint8_t *lower) {
     const int run = 1 + has_pairs(f);
@@ -93,7 +104,8 @@ static void clear_under_zeros(const Format *f, const uint8_t *upper, uint8_t *lo
 }
 
 void exoc_pack(Matrix matrix, int32_t panel, int32_t rows, const uint8_t *codes, const uint8_t *scales,
-               const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets) {
+               const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets,
+               const uint8_t *row_scales) {
     const Format *f = &matrix.format;
     uint8_t *to = panel_data(&matrix, panel);
     if (!f->bits) {
@@ -105,6 +117,7 @@ void exoc_pack(Matrix matrix, int32_t panel, int32_t rows, const uint8_t *codes,
     const size_t sizes[] = {has_pairs(f) ? 2 : scale_size(f), offset_size(f)};
     const uint8_t *upper[] = {block_scales, block_offsets}, *lower[] = {scales, offsets};
     uint8_t *header = panel_headers(&matrix, panel);
+    if (f->row_scales) memcpy(panel_row_scales(&matrix, panel), row_scales, rows * sizeof(float));
     for (size_t first = 0; first < columns; first += BLOCK, to += BLOCK / GROUP * STRIP) {
         const int inputs = columns - first < BLOCK ? columns - first : BLOCK, groups = inputs / group;
         const uint8_t *start = header;
@@ -114,7 +127,8 @@ void exoc_pack(Matrix matrix, int32_t panel, int32_t rows, const uint8_t *codes,
             transpose(header, lower[i] + first / group * sizes[i], rows, columns / group, groups, 1, sizes[i]);
             if (f->two_level && !i) clear_under_zeros(f, start, header);
         }
-        switch (f->bits) {
+        switch (f->table == TABLE_E4M3 ? 0 : f->bits) {
+        case 0: pack_f8(&matrix, to, codes + first, rows, inputs); break;
         case 2: pack_codes(&matrix, to, codes + first, rows, inputs, 2); break;
         case 3: pack_codes(&matrix, to, codes + first, rows, inputs, 3); break;
         case 4: pack_codes(&matrix, to, codes + first, rows, inputs, 4); break;

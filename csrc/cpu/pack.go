@@ -17,6 +17,7 @@ func layOut(w op.Weight) C.Matrix {
 	return C.exoc_lay_out(C.Format{
 		bits: C.int32_t(f.Bits), _type: C.int32_t(f.Float), group: C.int32_t(f.Group), table: C.int32_t(f.Table),
 		offsets: C.bool(f.Offsets), two_level: C.bool(f.TwoLevel), nibbles: C.bool(f.Nibbles), zero_points: C.bool(f.ZeroPoints),
+		row_scales: f.RowScale != op.NoRowScale,
 	}, C.int32_t(w.Rows.Len()), C.int32_t(w.Columns.Len()))
 }
 
@@ -49,11 +50,11 @@ func (h *house) pack(ctx context.Context, weights []op.Weight) error {
 }
 
 func packPanel(m C.Matrix, w op.Weight, panel int, slab *op.Slab) error {
-	if err := w.ReadPanel(slab, panel, C.PANEL); err != nil {
+	if err := w.ReadPacking(slab, panel, C.PANEL); err != nil {
 		return err
 	}
 	first := func(b []byte) *C.uint8_t { return (*C.uint8_t)(unsafe.SliceData(b)) }
 	C.exoc_pack(m, C.int32_t(panel), C.int32_t(slab.Rows), first(slab.Codes), first(slab.Scales), first(slab.Offsets),
-		first(slab.BlockScales), first(slab.BlockOffsets))
+		first(slab.BlockScales), first(slab.BlockOffsets), first(slab.RowScales))
 	return nil
 }

@@ -22,7 +22,7 @@ bool exoc_warm(void *state) {
         for (int s = 0; s < (m->format.bits ? m->format.bits : FLOAT_STREAMS); s++)
             fetch(panel_data(m, place.panel) + s * m->stream_bytes + at, STRIDE);
         if (m->format.bits)
-            fetch(panel_headers(m, place.panel) + at * m->header_bytes / m->panel_bytes,
+            fetch(panel_row_scales(m, place.panel) + at * m->header_bytes / m->panel_bytes,
                   STRIDE * m->header_bytes / m->panel_bytes);
     }
     return true;

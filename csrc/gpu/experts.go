@@ -106,7 +106,7 @@ func (l *lowering) lowerExpertsOut(o op.ExpertsOut) (launcher, error) {
 	a := p.arguments
 	a.finish, a.simds = C.uint(o.Finish), C.uint(p.splits())
 	lone := []launch{{
-		kernel: p.narrowKernel(loneExpertsKernel, C.ROUTES_LONE, 1), groups: [3]int{int(a.panels), 1, 1}, simds: o.Chosen() * p.splits(),
+		kernel: p.narrowKernel(loneExpertsKernel, C.ROUTES_LONE, 1), groups: [3]int{int(a.panels), 1, 1}, simds: min(o.Chosen()*p.splits(), C.LONE_SIMDS),
 		arguments: arguments(a), regions: regions(l.step.header, p.stacks[0], p.bias, routes, l.buffers[o.In.Buffer], out), madds: p.madds(1),
 	}}
 	return unlessLone(o.In, inTurn(l.sort(o.Routing), p.launcher(), join), lone), p.check()

@@ -14,7 +14,8 @@ typedef struct {
 // Writes one panel, whose memory holds zeros, in the layout of kernels/weights.h.
 // Arrays that the format lacks are NULL.
 void exoc_gpu_pack(uint32_t *panel, Matrix m, SlabShape s, const uint8_t *codes, const uint8_t *scales,
-                   const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets);
+                   const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets,
+                   const uint8_t *row_scales);
 
 // Stores a word that a running kernel polls, after all that this thread wrote before.
 static inline void exoc_gpu_signal(unsigned *word, unsigned value) {

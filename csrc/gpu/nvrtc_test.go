@@ -113,7 +113,8 @@ func TestNVRTCSpillsNothing(t *testing.T) {
 	if !testing.Short() {
 		formats = append(formats, op.Format{}, op.Format{Float: op.F16}, op.Format{Bits: 4, Float: op.F16, Group: 32},
 			op.Format{Bits: 4, Float: op.BF16, Group: 64, Offsets: true}, op.Format{Bits: 5, Float: op.F16, Group: 32, Offsets: true, TwoLevel: true},
-			op.Format{Bits: 8, Float: op.F16, Group: 32}, op.Format{Bits: 8, Group: 128, Offsets: true}, op.MXFP4, op.IQ4XS, op.Q2K, op.Q3K)
+			op.Format{Bits: 8, Float: op.F16, Group: 32}, op.Format{Bits: 8, Group: 128, Offsets: true}, op.MXFP4, op.IQ4XS, op.Q2K, op.Q3K,
+			op.FP8, op.MXFP8, op.Format{Bits: 4, Float: op.F8, Group: 16, Table: op.E2M1, RowScale: op.Times})
 		heads = append(heads, op.Heads{Queries: 1, Group: 1, Size: 80}, op.Heads{Queries: 8, Group: 8, Size: 128}, op.Heads{Queries: 8, Group: 8, Size: 512},
 			op.Heads{Queries: 16, Group: 16, Size: 256, Deal: threeWays})
 	}

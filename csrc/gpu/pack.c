@@ -53,7 +53,8 @@ static void interleave(uint32_t *to, const uint8_t *from, uint32_t rows, size_t 
 }
 
 void exoc_gpu_pack(uint32_t *panel, Matrix m, SlabShape s, const uint8_t *codes, const uint8_t *scales,
-                   const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets) {
+                   const uint8_t *offsets, const uint8_t *block_scales, const uint8_t *block_offsets,
+                   const uint8_t *row_scales) {
     const size_t row_bytes = (size_t)s.columns * (s.bits ? 1 : s.float_size);
     for (uint32_t row = 0; row < s.rows; row++, codes += row_bytes) {
         switch (s.bits ? s.bits : 8 * s.float_size) {
@@ -72,4 +73,5 @@ void exoc_gpu_pack(uint32_t *panel, Matrix m, SlabShape s, const uint8_t *codes,
     interleave(panel + m.offsets, offsets, s.rows, s.columns / s.group, s.offset_size);
     interleave(panel + m.block_scales, block_scales, s.rows, s.columns / SCALE_BLOCK, s.float_size);
     interleave(panel + m.block_offsets, block_offsets, s.rows, s.columns / SCALE_BLOCK, s.float_size);
+    interleave(panel + m.row_scales, row_scales, s.rows, 1, sizeof(float));
 }

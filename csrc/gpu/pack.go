@@ -33,7 +33,7 @@ func layOut(w op.Weight) C.Matrix {
 	}
 	m := C.Matrix{
 		rows: C.uint(w.Rows.Len()), scales: place(scales), block_scales: place(blockScales),
-		offsets: place(offsets), block_offsets: place(blockOffsets),
+		offsets: place(offsets), block_offsets: place(blockOffsets), row_scales: place(C.PANEL * f.RowScaleSize()),
 	}
 	m.panel_words = C.uint(roundUp(size, cacheLine) / 4)
 	return m
@@ -50,7 +50,7 @@ func packWeights(ctx context.Context, weights []op.Weight, packed map[op.Weight]
 			staged = op.Sized(staged, panels.Len()*words)
 			clear(staged)
 			for i := range panels.Len() {
-				if err := w.ReadPanel(&slab, panels.Start+i, C.PANEL); err != nil {
+				if err := w.ReadPacking(&slab, panels.Start+i, C.PANEL); err != nil {
 					return err
 				}
 				packPanel(staged[i*words:], m.layout, &slab)
@@ -71,5 +71,5 @@ func packPanel(to []uint32, layout C.Matrix, slab *op.Slab) {
 	C.exoc_gpu_pack((*C.uint32_t)(unsafe.SliceData(to)), layout, C.SlabShape{
 		rows: C.uint32_t(slab.Rows), columns: C.uint32_t(slab.Columns), bits: C.uint32_t(f.Bits), group: C.uint32_t(f.Group),
 		float_size: C.uint32_t(f.Float.Size()), scale_size: C.uint32_t(f.ScaleSize()), offset_size: C.uint32_t(f.OffsetSize()),
-	}, first(slab.Codes), first(slab.Scales), first(slab.Offsets), first(slab.BlockScales), first(slab.BlockOffsets))
+	}, first(slab.Codes), first(slab.Scales), first(slab.Offsets), first(slab.BlockScales), first(slab.BlockOffsets), first(slab.RowScales))
 }

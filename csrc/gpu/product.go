@@ -35,11 +35,10 @@ func (l *lowering) newProduct(o op.Product) *product {
 		lowering: l, op: o, stacks: slices.Repeat(regions(l.nothing), op.MaxLinears), norm: l.floats(o.Norm.Weight),
 		out: l.buffers[o.Out.Buffer], parts: 1,
 	}
-	f := o.Activation.Filled()
 	p.arguments = C.ProductArguments{
 		width: C.uint(o.Linears[0].Weight.Columns.Len()), in_stride: C.uint(stride(o.In)), out_stride: C.uint(stride(o.Out)),
 		finish: C.uint(o.Finish), epsilon: C.float(o.Norm.Epsilon), in_parts: 1, count: countOf(o.In, C.COUNT_NARROW),
-		activation: C.Activation{C.float(f.GateLimit), C.float(f.Slope), C.float(f.Cubic), C.float(f.Ceiling), C.float(f.UpLimit), C.float(f.UpBias)},
+		activation: activationArgument(o.Activation),
 	}
 	var formats []op.Format
 	column := 0
@@ -59,6 +58,11 @@ func (l *lowering) newProduct(o op.Product) *product {
 	biases := p.biases()
 	p.arguments.biased, p.bias = flag(biases != nil), l.floats(biases)
 	return p
+}
+
+func activationArgument(a op.Activation) C.Activation {
+	f := a.Filled()
+	return C.Activation{C.float(f.GateLimit), C.float(f.Slope), C.float(f.Cubic), C.float(f.Ceiling), C.float(f.UpLimit), C.float(f.UpBias)}
 }
 
 // check holds what the kernels count in 32 bits, or along a grid's shorter sides.
@@ -121,7 +125,7 @@ func (p *product) splits() int {
 	const enoughSIMDs, strideInputs = 8192, C.LANES / 4 * C.PIECE // to fill the largest GPU twice
 	splits, most := 1, C.NARROW_SIMDS/p.together()
 	if p.routes == C.ROUTES_SORTED && p.op.Finish == op.Store {
-		most = min(most, C.MAX_CHOSEN/p.parts) // so that lone_experts can do the same
+		most = min(most, C.LONE_SIMDS/p.parts) // so that lone_experts can do the same
 	}
 	for 2*splits <= most && splits*p.parts*int(p.arguments.panels) < enoughSIMDs && splits*strideInputs < int(p.arguments.width) {
 		splits *= 2

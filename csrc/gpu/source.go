@@ -39,7 +39,7 @@ var (
 	routeKernel         = entry{"route", C.LANES, ""}
 	sortKernel          = entry{"sort_choices", C.SORT_THREADS, ""}
 	joinKernel          = entry{"join_experts", C.COPY_THREADS, ""}
-	loneExpertsKernel   = entry{"lone_experts", C.MAX_CHOSEN * C.LANES, "weights product narrow"}
+	loneExpertsKernel   = entry{"lone_experts", C.LONE_SIMDS * C.LANES, "weights product narrow"}
 	normalizeKernel     = entry{"normalize_rows", C.ROW_THREADS, ""}
 	capKernel           = entry{"cap", C.COPY_THREADS, ""}
 	squaresKernel       = entry{"sum_squares", C.ROW_THREADS, ""}
@@ -79,7 +79,8 @@ func (e entry) with(constants ...any) recipe {
 }
 
 func formatType(f op.Format) string {
-	return fmt.Sprintf("Format<%d, %d, %d, %d, %t, %t, %t, %t>", f.Bits, uint8(f.Float), f.Group, f.Table, f.Offsets, f.TwoLevel, f.Nibbles, f.ZeroPoints)
+	return fmt.Sprintf("Format<%d, %d, %d, %d, %t, %t, %t, %t, %t>", f.Bits, uint8(f.Float), f.Group, f.Table, f.Offsets, f.TwoLevel, f.Nibbles, f.ZeroPoints,
+		f.RowScale != op.NoRowScale)
 }
 
 // kernel is compiled once for a device, when a program first loads it.

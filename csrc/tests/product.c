@@ -1,6 +1,11 @@
 // Packing, products and embeddings in every kind of format, against plain loops.
 #include "kernels.h"
 
+static float e4m3(int code) {
+    const int exponent = code >> 3 & 15, fraction = code & 7;
+    return (code & 128 ? -1 : 1) * (exponent ? ldexpf(8 + fraction, exponent - 10) : ldexpf(fraction, -9));
+}
+
 // Fills an array with numbers that every type holds exactly, and returns their values.
 static float *fill_typed(uint8_t **stored, int type, size_t count) {
     float *values = NEW(float, count);
@@ -8,6 +13,10 @@ static float *fill_typed(uint8_t **stored, int type, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (type == TYPE_E8M0) {
             (*stored)[i] = 120 + random_below(4), values[i] = ldexpf(1, (*stored)[i] - 127);
+            continue;
+        }
+        if (type == TYPE_F8) {
+            (*stored)[i] = random_below(2) << 7 | random_below(32), values[i] = e4m3((*stored)[i]);
             continue;
         }
         const uint32_t sign = random_below(2), down = 4 + random_below(3), fraction = random_below(128);
@@ -57,6 +66,7 @@ static float *fill_offsets(const Format *f, const float *scales, uint8_t *groups
 static float value_of(const Format *f, int code) {
     static const float e2m1[] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
     static const float iq4[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+    if (f->table == TABLE_E4M3) return e4m3(code);
     if (f->table) return f->table == TABLE_IQ4 ? iq4[code] : code < 8 ? e2m1[code] : -e2m1[code - 8];
     return (float)(f->offsets ? code : code - (1 << (f->bits - 1)));
 }
@@ -67,20 +77,22 @@ Matrix random_matrix(Format f, int rows, int columns, float *plain) {
     m.data = allocate(m.bytes);
     for (int first = 0; first < rows; first += PANEL, plain += PANEL * columns) {
         const int height = rows - first < PANEL ? rows - first : PANEL, n = height * columns;
-        uint8_t *codes, *groups[2] = {0}, *blocks[2] = {0};
+        uint8_t *codes, *groups[2] = {0}, *blocks[2] = {0}, *row_scales = NULL;
         if (f.bits) {
             const float *scales =
                 f.nibbles ? fill_nibbles(&groups[0], &blocks[0], n, 0) : fill_level(&f, &groups[0], &blocks[0], n);
             const float *offsets = f.offsets ? fill_offsets(&f, scales, groups, &blocks[1], n) : NULL;
+            const float *factors = f.row_scales ? fill_typed(&row_scales, TYPE_F32, height) : NULL;
             codes = allocate(n);
             for (int i = 0; i < n; i++) {
-                const int code = codes[i] = random_below(1 << f.bits), g = i / f.group;
-                plain[i] = value_of(&f, code) * scales[g] + (offsets ? offsets[g] : 0);
+                const int code = codes[i] = random_below(1 << f.bits), g = i / f.group; // E4M3's NaN reads as 480
+                const float scale = factors ? scales[g] * factors[i / columns] : scales[g];
+                plain[i] = value_of(&f, code) * scale + (offsets ? offsets[g] : 0);
             }
         } else {
             memcpy(plain, fill_typed(&codes, f.type, n), n * sizeof *plain);
         }
-        exoc_pack(m, first / PANEL, height, codes, groups[0], groups[1], blocks[0], blocks[1]);
+        exoc_pack(m, first / PANEL, height, codes, groups[0], groups[1], blocks[0], blocks[1], row_scales);
     }
     return m;
 }
@@ -172,6 +184,9 @@ void test_products(const Device *device) {
         {.bits = 3, .type = TYPE_F16, .group = 32, .offsets = true},
         {.bits = 3, .type = TYPE_F16, .group = 16, .two_level = true},
         {.bits = 4, .type = TYPE_E8M0, .group = 32, .table = TABLE_E2M1},
+        {.bits = 4, .type = TYPE_F8, .group = 16, .table = TABLE_E2M1, .row_scales = true},
+        {.bits = 8, .type = TYPE_F32, .group = 128, .table = TABLE_E4M3},
+        {.bits = 8, .type = TYPE_E8M0, .group = 32, .table = TABLE_E4M3, .row_scales = true},
         {.bits = 4, .type = TYPE_F16, .group = 32, .table = TABLE_IQ4},
         {.bits = 4, .type = TYPE_BF16, .group = 128, .offsets = true, .zero_points = true},
         {.bits = 4, .type = TYPE_F16, .group = 32},

@@ -89,6 +89,9 @@ var (
 // Quantized reports whether the weights are codes.
 func (f Format) Quantized() bool { return f.Bits != 0 }
 
+// Integral reports whether the codes are small integers, for which a device may quantize its inputs.
+func (f Format) Integral() bool { return f.Quantized() && f.Table != E4M3 }
+
 func (f Format) String() string {
 	if !f.Quantized() {
 		return f.Float.String()

@@ -14,7 +14,7 @@ const supportedFormats = "safetensors in f32, f16, bf16, MXFP4 or compressed-ten
 
 // Formats returns the formats of the files that people have, by their usual names.
 func Formats() map[string]op.Format {
-	all := map[string]op.Format{"INT4": {Bits: 4, Float: op.BF16, Group: 32}}
+	all := map[string]op.Format{"INT4": {Bits: 4, Float: op.BF16, Group: 32}, "FP8": op.FP8, "MXFP8": op.MXFP8, "NVFP4": op.NVFP4}
 	for name, float := range floatTypes {
 		all[name] = op.Format{Float: float}
 	}

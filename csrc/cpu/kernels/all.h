@@ -9,6 +9,7 @@
 #include "code_tile.h"
 #include "code_panel.h"
 #include "float_tile.h"
+#include "f8_tile.h"
 #include "inputs.h"
 
 #include "attend.h"

@@ -39,6 +39,7 @@ BORROWER(offset_2, offset_4_unpacked, .bits = 2, .offsets = true)
 BORROWER(offset_3, offset_4_unpacked, .bits = 3, .offsets = true)
 BORROWER(q3k, FOLDED_TILE ? q6k_unpacked : plain_6_unpacked, .bits = 3, .halves = true, .folded = FOLDED_TILE)
 BORROWER(e2m1, plain_5_unpacked, .bits = 4, .table = TABLE_E2M1)
+BORROWER(nvfp4, plain_6_unpacked, .bits = 4, .table = TABLE_E2M1, .halves = true)
 BORROWER(iq4, plain_8_unpacked, .bits = 4, .table = TABLE_IQ4)
 // clang-format on
 #undef TILES
@@ -50,7 +51,7 @@ INLINE const Tiles *tiles_of(const Format *f) {
         [2] = {NULL, &offset_2},     [3] = {&q3k, &offset_3},     [4] = {&plain_4, &offset_4},
         [5] = {&plain_5, &offset_5}, [6] = {&plain_6, &offset_6}, [8] = {&plain_8, &offset_8},
     };
-    if (f->table) return f->table == TABLE_E2M1 ? &e2m1 : &iq4;
+    if (f->table) return f->table == TABLE_IQ4 ? &iq4 : f->group < GROUP ? &nvfp4 : &e2m1;
     if (f->nibbles) return &q2k;
     if (folds(f) && f->bits > 3) return f->bits == 4 ? &q4k : &q6k;
     return by_bits[f->bits][f->offsets];
@@ -74,7 +75,7 @@ static void code_panel(const Matrix *m, int panel, const Inputs *x, int rows, fl
                    .x = x->quantized,
                    .words = x->words,
                    .sums = sums};
-    UNROLLED (v, PANEL_VECTORS) store(scales.units + v * LANES, splat(1));
+    read_units(m, panel, scales.units);
     for (int left = m->columns; left > 0; left -= BLOCK, codes += BLOCK_BYTES) {
         b.codes = codes, b.groups = MIN(BLOCK, left) / GROUP, b.ahead = (uintptr_t)codes + ahead;
         for (size_t i = 0; i < header_bytes; i += CACHE_LINE) prefetch_line((uintptr_t)b.header + 2 * header_bytes + i);

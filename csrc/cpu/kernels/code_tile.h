@@ -28,9 +28,10 @@ typedef struct {
 // An accumulator that already holds minus the codes' zero point times the sum of the inputs.
 INLINE vi first_sum(const Codes c, const Activations *x, int g, const int half) {
     if (!zero_point(c) || is_centred(c)) return (vi){0};
-    if (c.halves)
-        return c.bits == 6 ? splat_int(x->half_starts[2 * g + half])
-                           : dot_eighth(splat_int(x->half_starts[2 * g + half]));
+    if (c.halves) {
+        const vi start = splat_int(x->half_starts[2 * g + half]);
+        return c.bits == 6 ? start : c.bits == 3 ? dot_eighth(start) : dot_twice(dot_twice(dot_eighth(start)));
+    }
     const vi eight = splat_int(x->starts[g]);
     return width_of(c) == 4 ? eight : width_of(c) == 5 ? dot_twice(eight) : eight * 16;
 }

@@ -49,13 +49,16 @@ INLINE vu read_codes(int bits, const uint8_t *lane, size_t stream_bytes, int qua
 }
 
 // The same as operands, with the bits of `flip` flipped. A table's values are stored above their zero point, so that
-// they take the arithmetic of plain codes. E2M1's are doubled to be whole, and header_row halves their scale.
+// they take the arithmetic of plain codes. E2M1's are doubled to be whole, and their scales are halved.
 INLINE vu read_operands(Codes c, const uint8_t *lane, size_t stream_bytes, int quad, uint8_t flip) {
     const Table doubled = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
     const Table steps = {1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241};
     const vu codes = read_codes(c.bits, lane, stream_bytes, quad);
     return c.table ? look_up((c.table == TABLE_E2M1 ? doubled : steps) ^ flip, codes) : codes ^ 0x01010101u * flip;
 }
+
+// One of each pair of E4M3 floats, as a half that is 2^8 times too small.
+INLINE vu16 f8_halves(vu16 pairs, const int i) { return (vu16)((vi16)(i ? pairs : pairs << 8) >> 1) & 0xbf80; }
 
 // Whether a tile's operands have lost their zero point.
 INLINE bool is_centred(Codes c) { return width_of(c) == 8 && (int)BYTE_CODES != UNSIGNED; }
@@ -69,7 +72,7 @@ INLINE vu read_plane(const Codes c, const uint8_t *lane, size_t stream_bytes, co
 
 // What unpacking makes of codes. Narrow ones and tables pass for plain, wider codes, and so share their tiles.
 INLINE Codes unpacked(Codes c) {
-    const int bits = c.bits == 3 && c.halves ? 6 : has_nibbles(c) ? 2 : MAX(width_of(c), 4);
+    const int bits = has_nibbles(c) ? 2 : c.halves ? 6 : MAX(width_of(c), 4);
     return (Codes){bits, NO_TABLE, c.halves, c.offsets, c.folded, .unpacked = true};
 }
 

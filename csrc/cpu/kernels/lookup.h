@@ -10,7 +10,12 @@ static void read_row(const Matrix *m, int row, float *out) {
             out[k] = load_typed(f->type, float_input_at(m, row / PANEL, k), output - lane)[lane];
         return;
     }
+    if (f->table == TABLE_E4M3) {
+        read_f8_row(m, row / PANEL, output, out);
+        return;
+    }
     Scales scales;
+    read_units(m, row / PANEL, scales.units);
     const Codes c = codes_of(f);
     const int zero = zero_point(c), sum_shift = __builtin_ctz(sum_inputs(c));
     for (int first = 0; first < m->columns; first += BLOCK) {

@@ -6,7 +6,7 @@
 static int most_bits_of(const ProductOp *op) {
     int bits = 0;
     for (const Matrix *m = op->matrices; m < op->matrices + op->count; m++)
-        bits = MAX(bits, operand_bits(m->format.bits, m->format.table));
+        if (!takes_floats(&m->format)) bits = MAX(bits, operand_bits(m->format.bits, m->format.table));
     return bits;
 }
 
@@ -41,7 +41,9 @@ static void multiply_panel(const ProductOp *op, int linear, int panel, const Inp
     for (int r = 0; r < rows; r++)
         UNROLLED (v, PANEL_VECTORS)
             store(sums + r * PANEL + v * LANES, bias ? load(bias + panel * PANEL + v * LANES) : splat(0));
-    if (m->format.bits)
+    if (m->format.table == TABLE_E4M3)
+        f8_panel(m, panel, x->normed, rows, sums);
+    else if (m->format.bits)
         code_panel(m, panel, x, rows, sums);
     else
         float_panel(m, panel, x->normed, rows, sums);
@@ -83,7 +85,7 @@ static void finish_panel(const ProductOp *op, float *const sums[2], int rows, in
 static void prefetch_start(const Matrix *m, int panel) {
     const int bits = m->format.bits;
     for (size_t i = 0; i < PREFETCH_AHEAD; i += CACHE_LINE) {
-        if (bits) prefetch_line((uintptr_t)panel_headers(m, panel) + i);
+        if (bits) prefetch_line((uintptr_t)panel_row_scales(m, panel) + i);
         for (int s = 0; s < (bits ? bits : FLOAT_STREAMS); s++)
             prefetch_line((uintptr_t)panel_data(m, panel) + s * m->stream_bytes + i);
     }

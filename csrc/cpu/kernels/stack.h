@@ -51,7 +51,7 @@ INLINE Task task_of(const Choices *c, int task, int panels) {
 // Makes x one of the rows of the thread's gathered inputs.
 static void gather_row(const ProductOp *op, const float *x, const Inputs *to, int row, int rows) {
     const size_t width = op->matrices[0].columns;
-    const bool floats = !op->matrices[0].format.bits || !op->matrices[op->count - 1].format.bits;
+    const bool floats = takes_floats(&op->matrices[0].format) || takes_floats(&op->matrices[op->count - 1].format);
     float *normed = to->normed + (floats ? row * width : 0);
     prepare_row(op, x, normed, to, row, rows);
     if (floats && !op->norm.weight) memcpy(normed, x, width * sizeof *x);

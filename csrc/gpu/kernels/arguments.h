@@ -18,6 +18,7 @@ enum {
 
     MAX_EXPERTS = 1024,
     MAX_CHOSEN = 24,
+    LONE_SIMDS = 16,
     // A task is some choices of one expert: its matrix, their number, and row * MAX_CHOSEN + choice for each.
     TASK_HEAD = 2,
     TASK_NARROW = 8, // few rows of a step share an expert, so tasks are smaller than a dense product's
@@ -124,7 +125,7 @@ typedef struct {
 
 // A packed matrix. Its places count words from the start of a panel.
 typedef struct {
-    unsigned rows, panel_words, scales, offsets, block_scales, block_offsets;
+    unsigned rows, panel_words, scales, offsets, block_scales, block_offsets, row_scales;
 } Matrix;
 
 typedef struct {

@@ -114,3 +114,11 @@ INLINE uint row_of(Span s, uint i) { return i < s.tiled_rows ? s.first_tiled + i
 INLINE ulong slot_after(Span s, device const Row *rows, uint i) {
     return i + s.drafts < s.rows ? s.to : rows[row_of(s, i)].trail;
 }
+
+// Unlike fmin, this keeps a NaN.
+INLINE float capped(float x, float limit) { return x > limit ? limit : x; }
+
+INLINE float activate(constant Activation &f, float gate, float up) {
+    const float g = capped(gate, f.gate_limit), within = -capped(-capped(up, f.up_limit), f.up_limit);
+    return capped(g / (1.0f + exp(-g * fma(f.cubic * g, g, f.slope))), f.ceiling) * (within + f.up_bias);
+}

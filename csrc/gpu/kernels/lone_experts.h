@@ -1,13 +1,14 @@
 // All of op.ExpertsOut for a step of one row, with the same bits as product_narrow and then join_experts give.
-// A threadgroup takes one panel of every chosen expert, with `simds` SIMD groups for each.
+// A threadgroup takes one panel of every chosen expert, with `simds` SIMD groups for each, in turns if need be.
 
-KERNEL(lone_experts, MAX_CHOSEN *LANES, ProductArguments, device const Step *step, device const uint *stack,
+KERNEL(lone_experts, LONE_SIMDS *LANES, ProductArguments, device const Step *step, device const uint *stack,
        device const float *biases, device const float *routes, device const float *in, device float *out) {
     SHARED float parts[MAX_CHOSEN][PANEL];
     await_previous();
     if (!step->counts[a.count]) return;
-    const uint simd = THREAD / LANES, own = uint(routes[simd / a.simds]) - a.routing.first;
-    if (own < a.routing.experts) {
+    for (uint simd = THREAD / LANES; simd < a.routing.chosen * a.simds; simd += LONE_SIMDS) {
+        const uint own = uint(routes[simd / a.simds]) - a.routing.first;
+        if (own >= a.routing.experts) continue;
         const Share share = {simd % a.simds, a.simds, THREAD % LANES};
         const Inputs rows = {1, {simd / a.simds * a.in_part}};
         device const uint *panel = stack + ulong(own * a.panels + GROUP.x) * a.linears[0].matrix.panel_words;

@@ -69,14 +69,6 @@ INLINE Place place_of(constant ProductArguments &a, uint panel) {
                             : matrix_3) +                                                                              \
      ulong((place).panel) * a.linears[(place).linear].matrix.panel_words)
 
-// Unlike fmin, this keeps a NaN.
-INLINE float capped(float x, float limit) { return x > limit ? limit : x; }
-
-INLINE float activate(constant Activation &f, float gate, float up) {
-    const float g = capped(gate, f.gate_limit), within = -capped(-capped(up, f.up_limit), f.up_limit);
-    return capped(g / (1.0f + exp(-g * fma(f.cubic * g, g, f.slope))), f.ceiling) * (within + f.up_bias);
-}
-
 // Writes one output of a panel. If it is a gate's, `up` is that of the next panel.
 INLINE void finish_output(constant ProductArguments &a, device const float *biases, device float *out, Task task,
                           Pick pick, uint panel, uint output, float result, float up) {

@@ -3,17 +3,19 @@
 // A matrix is cut into panels of PANEL outputs. In a panel everything lies in rows of PANEL, one for each
 // output, so a thread reads four outputs with one load and neighbouring threads read neighbouring bytes:
 //
-//     codes [32 inputs][word][PANEL], scales [group][PANEL], block scales [block][PANEL], and offsets like scales
+//     codes [32 inputs][word][PANEL], scales [group][PANEL], block scales [block][PANEL], offsets like scales,
+//     and row scales [PANEL]
 //
 // The words of 32 inputs belong to their two pieces in turn. With 8 bits, or floats, a piece's words are
 // simply its numbers. With 4 to 6, word i has quad 2i in the low nibbles of its bytes and quad 2i + 1 in the
 // high ones. With 2 or 3, one word has two bits of each quad. A last word has the bits that remain, quad after
 // quad from the bottom of each byte, and with 3 or 5 bits both pieces share it.
 
-enum { NO_TABLE, TABLE_E2M1, TABLE_IQ4 };
+enum { NO_TABLE, TABLE_E2M1, TABLE_IQ4, TABLE_E4M3 };
 
-// See op.Format.
-template <uint bits, uint type, uint group, uint table, bool offsets, bool two_level, bool nibbles, bool zero_points>
+// See op.Format. Row scales always multiply.
+template <uint bits, uint type, uint group, uint table, bool offsets, bool two_level, bool nibbles, bool zero_points,
+          bool row_scales>
 struct Format {
     enum : uint {
         BITS = bits,
@@ -24,6 +26,7 @@ struct Format {
         TWO_LEVEL = two_level,
         NIBBLES = nibbles,
         ZERO_POINTS = zero_points,
+        ROW_SCALES = row_scales,
         WORDS = bits               ? bits
                 : type == TYPE_F32 ? 32
                                    : 16, // of 32 inputs
@@ -56,13 +59,19 @@ INLINE float field(uint word, uint shift, uint bits, uint zero) {
            float((1u << (23 - place)) + zero);
 }
 
+INLINE float number_in_halves(uint word, uint i) { return i ? high_half(word) : low_half(word); }
+
+// The E4M3 floats in the odd bytes of a word, as halves that are 2^8 times too small.
+INLINE uint f8_halves(uint word) { return masked_or(word >> 1, 0x3f803f80u, word & 0x80008000u); }
+
 // A number of a word. TYPE_LOW and TYPE_HIGH are the nibbles of its bytes.
 enum { TYPE_LOW = TYPE_F8 + 1, TYPE_HIGH };
 INLINE float number_in(uint type, uint word, uint i) {
     if (type == TYPE_F32) return as_float(word);
-    if (type == TYPE_F16) return i ? high_half(word) : low_half(word);
+    if (type == TYPE_F16) return number_in_halves(word, i);
     if (type == TYPE_BF16) return as_float(i ? word & 0xffff0000u : word << 16);
     if (type == TYPE_E8M0) return as_float((word >> 8 * i & 0xff) << 23);
+    if (type == TYPE_F8) return number_in_halves(f8_halves(i % 2 ? word : word << 8), i / 2) * 256.0f;
     if (type >= TYPE_LOW) return field(word, 8 * i + (type == TYPE_HIGH ? 4 : 0), 4, 0);
     return field(word ^ 0x80808080u, 8 * i, 8, 128);
 }
@@ -99,6 +108,7 @@ INLINE void load_scales(thread Piece<F, N> &p, constant Matrix &m, device const 
     const uint block = piece * PIECE / SCALE_BLOCK * PANEL + output;
     load_numbers<SCALES, N>(p.scales, panel + m.scales, group);
     if (F::TWO_LEVEL) times_numbers<F::TYPE, N>(p.scales, panel + m.block_scales, block);
+    if (F::ROW_SCALES) times_numbers<TYPE_F32, N>(p.scales, panel + m.row_scales, output);
     if (!F::OFFSETS) return;
     load_numbers<OFFSETS, N>(p.offsets, panel + (F::NIBBLES ? m.scales : m.offsets), group);
     if (F::TWO_LEVEL) times_numbers<F::TYPE, N>(p.offsets, panel + m.block_offsets, block);
@@ -129,14 +139,16 @@ template <class F> INLINE void decode_by_halves(thread float *to, uint codes, ui
     to[1] = fma(low_half(odd), unit, offset), to[3] = fma(high_half(odd), unit, offset);
 }
 
+INLINE void scale_halves(thread float *to, uint even, uint odd, float unit) {
+    to[0] = low_half(even) * unit, to[2] = high_half(even) * unit;
+    to[1] = low_half(odd) * unit, to[3] = high_half(odd) * unit;
+}
+
 // E2M1's sign, and its other bits at the top of the mantissa and the bottom of the exponent, make a half 2^14 times too
 // small.
 INLINE void decode_e2m1(thread float *to, uint codes, uint shift, float scale) {
     const uint tops = masked_or(shift ? codes >> 3 : codes << 1, 0x0e0e0e0eu, codes << (4 - shift) & 0x80808080u);
-    const uint even = tops << 8 & 0xff00ff00u, odd = tops & 0xff00ff00u;
-    const float unit = scale * 16384.0f;
-    to[0] = low_half(even) * unit, to[2] = high_half(even) * unit;
-    to[1] = low_half(odd) * unit, to[3] = high_half(odd) * unit;
+    scale_halves(to, tops << 8 & 0xff00ff00u, tops & 0xff00ff00u, scale * 16384.0f);
 }
 
 #ifdef pick_bytes
@@ -182,6 +194,8 @@ INLINE void decode_quad(thread float *to, thread const Piece<F, N> &p, uint outp
         codes = masked_or(codes >> shift, 0x01010101u * ((1u << LOW) - 1), high), shift = 0;
     }
     if (F::TABLE == uint(TABLE_E2M1)) return decode_e2m1(to, codes, shift, p.scales[output]);
+    if (F::TABLE == uint(TABLE_E4M3))
+        return scale_halves(to, f8_halves(codes << 8), f8_halves(codes), p.scales[output] * 256.0f);
     if (F::TABLE == uint(TABLE_IQ4)) return decode_iq4(to, codes, shift, p.scales[output]);
     if (FREE_HALVES)
         return decode_by_halves<F>(to, codes, shift, p.scales[output], F::OFFSETS ? p.offsets[output] : 0.0f);

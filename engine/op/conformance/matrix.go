@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"sort"
 	"strings"
 	"testing"
 
@@ -14,6 +15,14 @@ import (
 // Formats lists every format that op.Format.Check allows.
 func Formats() []op.Format {
 	all := []op.Format{op.MXFP4, op.IQ4NL, op.IQ4XS, op.Q2K}
+	for _, rows := range []op.RowScale{op.NoRowScale, op.Times, op.Over} {
+		all = append(all, withRowScale(op.NVFP4, rows))
+	}
+	for _, f := range []op.Format{op.FP8, op.MXFP8, withRowScale(op.MXFP8, op.Times)} {
+		for f.Group = 32; f.Group <= 128; f.Group *= 2 {
+			all = append(all, f)
+		}
+	}
 	for _, float := range []op.Float{op.F32, op.F16, op.BF16} {
 		all = append(all, op.Format{Float: float})
 		for bits := 1; bits <= 8; bits++ {
@@ -28,6 +37,11 @@ func Formats() []op.Format {
 		}
 	}
 	return all
+}
+
+func withRowScale(f op.Format, rows op.RowScale) op.Format {
+	f.RowScale = rows
+	return f
 }
 
 // CheckPackedSizes holds a device's layout of every format, in the shape of a real expert, to 1.009 times its bare size.
@@ -75,10 +89,29 @@ func NewMatrix(noise *rand.Rand, f op.Format, rows, columns int) *Matrix {
 	}
 	integers(m.Codes, f.Bits)
 	steps := 1 << f.Bits
-	if f.Table == op.IQ4 {
+	switch f.Table {
+	case op.IQ4:
 		steps = 128
+	case op.E4M3:
+		steps = 256
+		for i, code := range m.Codes {
+			if code&0x7f == 0x7f { // no number
+				m.Codes[i]++
+			}
+		}
 	}
-	level(m.Scales, m.BlockScales, 0.5/float32(steps))
+	size := 0.5 / float32(steps)
+	for row := range len(m.RowScales) / op.F32.Size() {
+		factor := size * (1 + noise.Float32()) / 896 // the scales reach 448
+		if f.RowScale == op.Over {
+			factor = 1 / factor
+		}
+		put(op.F32, m.RowScales, row, factor)
+	}
+	if f.RowScale != op.NoRowScale {
+		size = 448
+	}
+	level(m.Scales, m.BlockScales, size)
 	if f.ZeroPoints {
 		m.Offsets = fill(len(m.Offsets), func(int) byte { return byte(-noise.IntN(steps)) })
 	} else {
@@ -97,6 +130,9 @@ func put(f op.Float, data []byte, i int, x float32) {
 		binary.LittleEndian.PutUint16(data[2*i:], uint16(math.Float32bits(x)>>16))
 	case op.E8M0:
 		data[i] = byte(math.Float32bits(x) >> 23)
+	case op.F8:
+		size := sort.Search(0x7f, func(code int) bool { return op.FromF8(byte(code)) >= max(x, -x) })
+		data[i] = byte(math.Float32bits(x)>>24)&0x80 | byte(size)
 	}
 }
 
@@ -112,6 +148,7 @@ func (m *Matrix) Read(dst *op.Slab, row, column int) error {
 	if dst.Format != m.Format() || row+dst.Rows > m.Rows || column+dst.Columns > m.Columns || column%cut != 0 || dst.Columns%cut != 0 {
 		return fmt.Errorf("cannot read %dx%d at %d, %d from %dx%d of %v", dst.Rows, dst.Columns, row, column, m.Rows, m.Columns, m.Format())
 	}
+	copy(dst.RowScales, m.RowScales[row*dst.Format.RowScaleSize():])
 	if dst.Rows*dst.Columns == 0 {
 		return nil
 	}
@@ -148,6 +185,9 @@ func withCodes(w op.Weight, code func(row, column int) byte) op.Weight {
 func endCodes(f op.Format) (bottom, top byte) {
 	if f.Table == op.E2M1 {
 		return 15, 7
+	}
+	if f.Table == op.E4M3 {
+		return 0xfe, 0x7e
 	}
 	return 0, topCode(f)
 }

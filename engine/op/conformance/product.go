@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -20,6 +21,7 @@ var kernelFormats = []op.Format{
 	{Bits: 8, Float: op.BF16, Group: 64, Offsets: true},
 	{Bits: 3, Float: op.BF16, Group: 32, Offsets: true},
 	op.MXFP4, op.IQ4NL, op.Q2K, op.Q3K,
+	op.MXFP8, withRowScale(op.NVFP4, op.Over),
 }
 
 // someFormats returns them all, or with -short the kernels' own and a few more.
@@ -139,6 +141,30 @@ func testFormats(s suite) {
 			s.checkProduct(p, rows, s.inputRows(rows, p.In.Width), 1, effort(27, 3))
 		})
 	}
+	s.run("every 8-bit float", testEveryF8)
+}
+
+// Each output sees one input, so that no subnormal can hide in a sum. A code that is no number must stop a load.
+func testEveryF8(s suite) {
+	const width = op.ActivationGroup
+	m := NewMatrix(s.Rand, op.MXFP8, 256/width, width)
+	for i := range m.Codes {
+		m.Codes[i] = byte(i/128*128 + i%128%0x7f)
+	}
+	x := make([]float32, width*width)
+	for i := range width {
+		x[i*width+i] = 1
+	}
+	s.checkProduct(plainProduct(op.Whole(m)), width, x, 1)
+
+	scaled := NewMatrix(s.Rand, op.NVFP4, 1, width)
+	m.Codes[width+1], scaled.Scales[1] = 0xff, 0x7f
+	for _, damaged := range []*Matrix{m, scaled} {
+		p := plainProduct(op.Whole(damaged))
+		if _, err := s.devices[0].Load(s.Context(), program(p), limitsFor(1), nil); !errors.Is(err, op.ErrNaN) {
+			s.Errorf("a NaN in %s gives %v", damaged.Format().Name(), err)
+		}
+	}
 }
 
 // Tiles go by the row count, so these counts meet every shape, whatever a device's thresholds.
@@ -158,12 +184,15 @@ func testShapes(s suite) {
 	outputs := effort([]int{0, 1, 15, 32, 33, 100}, []int{0, 1, 33})
 	inputs := effort([]int{0, 1, 31, 96, 129, 256, 800}, []int{0, 1, 33})
 	for i := range effort(4, 2) * len(outputs) * len(inputs) {
-		finish := op.Finish(s.IntN(3))
+		finish := op.Finish(s.IntN(4))
 		rows, columns := outputs[i%len(outputs)], inputs[i/len(outputs)%len(inputs)]
 		s.run(fmt.Sprintf("%dx%d,finish=%d", rows, columns, finish), func(s suite) {
 			count := pick(s, 1, 1, 2, 3, op.MaxLinears)
-			if finish == op.Gated {
+			switch finish {
+			case op.Gated:
 				count = 2
+			case op.Squared:
+				count = 1
 			}
 			mixed := fill(count, func(int) op.Format { return pick(s, pick(s, formats...), pick(s, kernelFormats...)) })
 			for _, f := range mixed {
