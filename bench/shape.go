@@ -47,8 +47,10 @@ func (s *Settings) load(ctx context.Context) (*native.Loaded, string, error) {
 		return loaded, s.Model, err
 	case s.Format != "" && options.Quantize != "none":
 		return nil, "", errors.New("random weights are made in their format; give that or a quantization, not both")
+	case options.QuantizeShared != "" || len(options.QuantizeIgnore) > 0:
+		return nil, "", errors.New("random weights are all in one format; name a model to quantize only some of its modules")
 	}
-	name := strings.ToUpper(cmp.Or(s.Format, map[string]string{"q8": "Q8_0"}[options.Quantize], "Q4_0"))
+	name := strings.ToUpper(cmp.Or(s.Format, map[string]string{"q8": "Q8_0", "mxfp8": "MXFP8"}[options.Quantize], "Q4_0"))
 	format, err := formatNamed(name)
 	if err != nil {
 		return nil, "", err

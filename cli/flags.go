@@ -42,7 +42,9 @@ func loadFlags() []cli.Flag {
 		threadsFlag(),
 		&cli.IntFlag{Name: "context", DefaultText: "the model's, or what fits", Usage: "hold at most `N` tokens"},
 		&cli.IntFlag{Name: "chunk", DefaultText: "256 on a CPU, 512 on a GPU", Usage: "read a prompt `N` tokens at a time"},
-		&cli.StringFlag{Name: "quantize", Usage: "round a float model to `BITS` as it loads: q4 or q8"},
+		&cli.StringFlag{Name: "quantize", Usage: "round a model's float weights to `FORMAT` as it loads: q4, q8 or mxfp8"},
+		&cli.StringFlag{Name: "quantize-shared", DefaultText: "as --quantize", Usage: "`FORMAT` for shared experts: q4, q8, mxfp8 or none"},
+		&cli.StringSliceFlag{Name: "quantize-ignore", Usage: "leave `MODULES` as they are, such as lm_head,layers.0.*_proj; may be repeated"},
 		&cli.StringFlag{Name: "kv", Value: "f16", Usage: "`TYPE` of the KV cache: f16, q8 or f32"},
 		&cli.StringFlag{Name: "draft", Value: "auto", Usage: "`HOW` to guess ahead, which changes only speed: auto, off, lookup, self, or a drafter's name"},
 		&cli.IntFlag{Name: "draft-depth", DefaultText: "as many as pay", Usage: "check `N` guesses in each step that has them"},
@@ -68,6 +70,10 @@ func loadOptions(c *cli.Context) (o native.Options, err error) {
 		Split: c.String("split"), Transport: c.String("transport"), Device: c.String("device"), Threads: c.Int("threads"),
 		Context: c.Int("context"), Chunk: c.Int("chunk"), Quantize: c.String("quantize"), KV: c.String("kv"),
 		Stages: c.Int("stages"), Payload: c.String("payload"), Trace: c.String("trace"), Draft: c.String("draft"), DraftDepth: c.Int("draft-depth"),
+		QuantizeShared: c.String("quantize-shared"),
+	}
+	for _, list := range c.StringSlice("quantize-ignore") {
+		o.QuantizeIgnore = append(o.QuantizeIgnore, strings.Split(list, ",")...)
 	}
 	if c.IsSet("trace") && o.Trace == "" {
 		return o, errors.New("--trace is empty; name a file, or leave it out")

@@ -119,6 +119,7 @@ func TestEveryRankHearsWhyALaunchFailed(t *testing.T) {
 	for want, lines := range map[string][]string{
 		"rank 1 differs in its model":                       {"run TINY hi", "run " + retrained + " hi"},
 		"rank 1 differs in its KV type: q8, where rank 0":   {"run TINY hi", "run TINY hi --kv q8"},
+		"rank 1 differs in its unquantized modules":         {"run TINY hi --quantize q8", "run TINY hi --quantize q8 --quantize-ignore mlp"},
 		"rank 1 asks for a trace":                           {"run TINY hi", "run TINY hi --trace /nowhere/trace"},
 		`nope" does not exist`:                              {"run TINY hi", "run ./nope hi"},
 		"the prompt is empty":                               {"run TINY", "run TINY"},

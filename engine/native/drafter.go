@@ -80,7 +80,7 @@ func (d *drafting) recipe(ctx context.Context) (r *draft.Recipe, err error) {
 }
 
 // source is what the model's programs are recorded from, so that a drafter's have the same weights.
-func (d *drafting) source() weights.Source { return rounded(d.m.source, d.o.quantizeBits()) }
+func (d *drafting) source() weights.Source { return weights.Quantize(d.m.source, d.o.rounding()) }
 
 // ownMTP is no reason to refuse a model.
 func (d *drafting) ownMTP(ctx context.Context) *draft.Recipe {
@@ -114,10 +114,8 @@ func (d *drafting) named(ctx context.Context) (*draft.Recipe, error) {
 func (d *drafting) part(ctx context.Context, open opener, record func(weights.Source) (*draft.Recipe, error)) (*draft.Recipe, error) {
 	if err := d.open(ctx, hub.NeedDrafter, open); err != nil {
 		return nil, err
-	} else if r, err := record(weights.Quantize(d.file, 4)); err == nil {
-		return r, nil
 	}
-	return record(d.file)
+	return record(weights.Quantize(d.file, fourBits))
 }
 
 func (d *drafting) open(ctx context.Context, need hub.Need, open opener) (err error) {

@@ -29,7 +29,7 @@ func fingerprint(source weights.Source, m *model.Model) (string, error) {
 		if err := w.Matrix.Read(&slab, rows/2, 0); err != nil {
 			return "", err
 		}
-		_, _ = fmt.Fprintf(hash, "%v %d %s%s%s", slab.Format, rows, slab.Codes, slab.Scales, slab.BlockScales) // a hash takes all writes
+		_, _ = fmt.Fprintf(hash, "%v %d %s%s%s%s", slab.Format, rows, slab.Codes, slab.Scales, slab.BlockScales, slab.RowScales) // a hash takes all writes
 	}
 	return fmt.Sprintf("%s %x", m.Type, hash.Sum(nil)[:6]), nil
 }

@@ -81,15 +81,8 @@ func newPlanner(source weights.Source, m *model.Model, o Options, drafter *draft
 	return &planner{o: o, source: source, others: source, m: m, drafter: drafter, free: map[int]int64{}, recorded: map[string][]*op.Program{}}
 }
 
-func record(source weights.Source, m *model.Model, quantizeBits int, plan nn.Plan, rank int) (*op.Program, error) {
-	return m.Record(rounded(source, quantizeBits), plan, rank)
-}
-
-func rounded(source weights.Source, bits int) weights.Source {
-	if bits == 0 {
-		return source
-	}
-	return weights.Quantize(source, bits)
+func record(source weights.Source, m *model.Model, r weights.Rounding, plan nn.Plan, rank int) (*op.Program, error) {
+	return m.Record(weights.Quantize(source, r), plan, rank)
 }
 
 func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {
@@ -98,7 +91,7 @@ func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {
 	if p.recorded[key] == nil {
 		programs = make([]*op.Program, plan.Size())
 		for rank, source := 0, p.source; rank < len(programs); rank, source = rank+1, p.others {
-			if programs[rank], err = record(source, p.m, p.o.quantizeBits(), plan, rank); err != nil {
+			if programs[rank], err = record(source, p.m, p.o.rounding(), plan, rank); err != nil {
 				return nil, err
 			}
 		}

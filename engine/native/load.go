@@ -131,6 +131,11 @@ func open(ctx context.Context, name string, o Options) (m opened, _ Options, err
 	if err == nil {
 		m, err = origin{Path: path}.open()
 	}
+	if err == nil {
+		if err = m.source.(*weights.Checkpoint).CheckRounding(o.rounding()); err != nil {
+			m.close()
+		}
+	}
 	if m.progress = o.Progress; err == nil && m.progress != nil {
 		m.progress.file.Store(m.source.(*weights.Checkpoint))
 	}
@@ -163,7 +168,7 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 	o.Threads = 0 // for the report: those of the ranks on this one's cores
 	for rank, seat := range l.seats {
 		jobs[rank] = job{
-			Tokens: m.Tokens, Taps: tapsOf(l.drafter), QuantizeBits: o.quantizeBits(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != "",
+			Tokens: m.Tokens, Taps: tapsOf(l.drafter), Rounding: o.rounding(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != "",
 		}
 		if o.Launch == nil {
 			jobs[rank].Origin = m.origin

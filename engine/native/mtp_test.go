@@ -3,6 +3,7 @@ package native_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -45,7 +46,7 @@ func (s mtpSetup) load(t *testing.T) (*engine.Model, *mtpSpy) {
 	}
 	own := source
 	if s.bits > 0 {
-		own = weights.Quantize(file, s.bits)
+		own = weights.Quantize(file, weights.Rounding{Format: fmt.Sprint("q", s.bits)})
 	}
 	if s.layer != "" {
 		own = closing(t, must(weights.OpenMTP(s.layer)), nil)

@@ -39,7 +39,8 @@ func (l *Launch) offer(source weights.Source, m *model.Model, o Options) (f offe
 		draft = "a model" // which only rank 0 opens
 	}
 	for name, value := range map[string]any{
-		"shares": o.Shares, "split": o.Split, "stages": o.Stages, "payload": o.Payload, "quantization": o.Quantize, "KV type": o.KV,
+		"shares": o.Shares, "split": o.Split, "stages": o.Stages, "payload": o.Payload, "KV type": o.KV,
+		"quantization": o.Quantize, "quantization of shared experts": cmp.Or(o.QuantizeShared, "left out"), "unquantized modules": fmt.Sprint(o.QuantizeIgnore),
 		"context": o.Context, "chunk": o.Chunk, "batch": o.Sequences, "cache": o.Cache, "draft": draft, "draft depth": o.DraftDepth,
 	} {
 		if f.Settings[name] = fmt.Sprint(value); value == 0 {

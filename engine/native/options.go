@@ -17,6 +17,7 @@ import (
 	"exoc/engine/hub"
 	"exoc/engine/nn"
 	"exoc/engine/op"
+	"exoc/engine/weights"
 )
 
 // Options say how to load a model. The zero value runs it in this process, on every core.
@@ -43,8 +44,13 @@ type Options struct {
 	Threads int
 	// Context is the most tokens in a sequence. By default it is the model's own, or what memory allows.
 	Context int
-	// Quantize is "q4" or "q8", to round a float model as it loads.
+	// Quantize is "q4", "q8" or "mxfp8", to round whatever a model has in 16 or 32 bits as it loads. Routers are left alone.
 	Quantize string
+	// QuantizeShared, one of those or "none", takes its place for shared experts.
+	QuantizeShared string
+	// QuantizeIgnore has patterns for modules to leave alone, such as "lm_head", "layers.0" or "self_attn.*_proj".
+	// Each is whole words of a name, with * for any text, and must match some module.
+	QuantizeIgnore []string
 	// KV is how keys and values are stored: "f16", "q8" or "f32".
 	KV string
 	// Draft says what guesses a reply's next tokens, which changes only its speed. The default, "auto", is "lookup" and
@@ -151,7 +157,7 @@ func (o Options) Complete() (Options, error) {
 		choose("payload", &o.Payload, "f32", "bf16"),
 		choose("transport", &o.Transport, auto, string(collective.SharedMemory), string(collective.TCP), string(collective.RDMA)),
 		checkDevices(&o.Device, o.Shards), o.checkDraft(),
-		choose("quantization", &o.Quantize, "none", "q4", "q8"),
+		o.checkRounding(),
 		choose("KV type", &o.KV, "f16", "q8", "f32"))
 	if err = cmp.Or(err, o.checkSplit()); err != nil {
 		return o, err
@@ -183,6 +189,31 @@ func (o *Options) checkDraft() error {
 		return errors.New("there is a draft depth, but the draft is off; leave one out")
 	}
 	return within("guesses a step", o.DraftDepth, draft.MaxDepth)
+}
+
+// checkRounding puts what says how to quantize in its plain form.
+func (o *Options) checkRounding() error {
+	formats := []string{"none", "q4", "q8", "mxfp8"}
+	err := choose("quantization", &o.Quantize, formats...)
+	if o.QuantizeShared == "" || strings.EqualFold(o.QuantizeShared, auto) {
+		o.QuantizeShared = ""
+	} else {
+		err = cmp.Or(err, choose("quantization of shared experts", &o.QuantizeShared, formats...))
+	}
+	patterns := o.QuantizeIgnore
+	o.QuantizeIgnore = nil
+	for _, pattern := range patterns {
+		o.QuantizeIgnore = append(o.QuantizeIgnore, strings.ToLower(strings.TrimSpace(pattern)))
+	}
+	switch slices.Sort(o.QuantizeIgnore); {
+	case err != nil:
+		return err
+	case slices.Contains(o.QuantizeIgnore, ""):
+		return errors.New("a pattern of modules to leave unquantized is empty; name a module, such as lm_head")
+	case !o.rounding().Active() && (len(patterns) > 0 || o.QuantizeShared != ""):
+		return errors.New("some modules are to be left unquantized, but nothing is quantized; choose a quantization too")
+	}
+	return nil
 }
 
 // CheckSettings is Complete's check, for options whose ranks may come to be on several machines.
@@ -223,4 +254,6 @@ func (o Options) kvType() op.Float {
 	return map[string]op.Float{"f16": op.F16, "q8": op.Q8, "f32": op.F32}[o.KV]
 }
 
-func (o Options) quantizeBits() int { return map[string]int{"q4": 4, "q8": 8}[o.Quantize] }
+func (o Options) rounding() weights.Rounding {
+	return weights.Rounding{Format: o.Quantize, Shared: o.QuantizeShared, Ignore: o.QuantizeIgnore}
+}

@@ -20,14 +20,15 @@ type order struct {
 
 // job is all that a rank needs to know.
 type job struct {
-	Origin               origin
-	Tokens, QuantizeBits int
-	Taps                 []int
-	Plan                 nn.Plan
-	Limits               op.Limits
-	Rank                 int
-	Seat                 Seat
-	Traced               bool
+	Origin   origin
+	Tokens   int
+	Rounding weights.Rounding
+	Taps     []int
+	Plan     nn.Plan
+	Limits   op.Limits
+	Rank     int
+	Seat     Seat
+	Traced   bool
 }
 
 // origin says where a child finds the weights: in files, or made up in a shape.
@@ -112,7 +113,7 @@ func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
 // follow loads a rank's share, and replays steps until the party ends or something fails.
 func (j job) follow(ctx context.Context, party *meet.Party, m opened) error {
 	m.Tokens, m.Taps = j.Tokens, j.Taps
-	program, err := record(m.source, m.Model, j.QuantizeBits, j.Plan, j.Rank)
+	program, err := record(m.source, m.Model, j.Rounding, j.Plan, j.Rank)
 	if err != nil {
 		return err
 	}

@@ -142,7 +142,7 @@ func TestSmolRoundsAsLlamaQuantize(t *testing.T) {
 		file := closing(t, must(weights.Open(smol(t, name))), nil)
 		m, source := must(model.Open(file)), weights.Source(file)
 		if bits != 0 {
-			source = weights.Quantize(file, bits)
+			source = weights.Quantize(file, weights.Rounding{Format: fmt.Sprint("q", bits)})
 		}
 		return must(m.Record(source, nn.TensorPlan(m.Layers, []float64{1}), 0)).Weights()
 	}

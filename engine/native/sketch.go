@@ -54,6 +54,8 @@ func NewSketch(ctx context.Context, name string, o Options) (_ *Sketch, err erro
 	m, err := model.Open(file)
 	if err != nil {
 		return nil, err
+	} else if err := file.CheckRounding(o.rounding()); err != nil {
+		return nil, err
 	}
 	touched := file.Watch()
 	own := touched()
@@ -90,8 +92,8 @@ func (s *Sketch) study(source weights.Source, touched func() []string) (err erro
 	s.Layers, s.Context, s.Hidden = s.m.Layers, s.m.Context, s.m.Residual()
 	s.source = &shapes{from: source, has: map[string]bool{}, matrices: map[string]op.Matrix{}}
 	both := func(plan nn.Plan, first int) (full, empty *op.Program, err error) {
-		if full, err = record(s.source, s.m, s.o.quantizeBits(), plan, first); err == nil {
-			empty, err = record(s.source, s.m, s.o.quantizeBits(), plan, first+1)
+		if full, err = record(s.source, s.m, s.o.rounding(), plan, first); err == nil {
+			empty, err = record(s.source, s.m, s.o.rounding(), plan, first+1)
 		}
 		return full, empty, err
 	}

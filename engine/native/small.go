@@ -21,7 +21,7 @@ func (d *drafting) self() (*draft.Recipe, error) {
 	program, float, err := inFourBits(d.m.source, d.m.Model)
 	if err != nil {
 		return nil, err
-	} else if !float || d.o.quantizeBits() != 0 {
+	} else if !float || d.o.rounding().Active() {
 		return nil, errors.New("the model is already quantized, so a 4-bit copy would gain nothing; name a smaller model, or leave the draft out")
 	}
 	return smallRecipe(draftSelf, program, d.m.Model, d.o), nil
@@ -69,6 +69,8 @@ func sameTokens(model, drafter *token.Tokenizer) error {
 	return nil
 }
 
+var fourBits = weights.Rounding{Format: "q4"}
+
 // inFourBits records a whole model, rounded unless it is quantized already.
 func inFourBits(source weights.Source, m *model.Model) (p *op.Program, float bool, err error) {
 	whole := nn.TensorPlan(m.Layers, []float64{1})
@@ -76,7 +78,7 @@ func inFourBits(source weights.Source, m *model.Model) (p *op.Program, float boo
 	if err != nil || slices.ContainsFunc(p.Weights(), func(w op.Weight) bool { return w.Matrix.Format().Quantized() }) {
 		return p, false, err
 	}
-	p, err = m.Record(weights.Quantize(source, 4), whole, 0)
+	p, err = m.Record(weights.Quantize(source, fourBits), whole, 0)
 	return p, true, err
 }
 

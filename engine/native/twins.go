@@ -64,7 +64,7 @@ func (s *Sketch) recordOnce(p *planner, plan nn.Plan, twins []int) error {
 			group.Go(func() (err error) {
 				m := *s.m
 				m.Taps = tapsOf(s.drafter)
-				programs[rank], err = record(s.source, &m, s.o.quantizeBits(), plan, rank)
+				programs[rank], err = record(s.source, &m, s.o.rounding(), plan, rank)
 				return err
 			})
 		}

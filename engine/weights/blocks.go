@@ -29,6 +29,7 @@ var blockTypes = map[string]*blockType{
 	"IQ4_NL": {32, 18, op.IQ4NL, decodeQ40},
 	"IQ4_XS": {256, 136, op.IQ4XS, decodeIQ4XS},
 	"MXFP4":  {32, 17, op.MXFP4, decodeMXFP4},
+	"NVFP4":  {64, 36, op.NVFP4, nil}, // see nvfp4Blocks
 }
 
 // blockMatrix is a matrix whose rows are runs of blocks.
@@ -82,9 +83,13 @@ func decodeQ41(dst *op.Slab, i int, block []byte) {
 	splitNibbles(dst.Codes[32*i:], word(block, 4), word(block, 12))
 }
 
-func decodeMXFP4(dst *op.Slab, i int, block []byte) {
+// unsignZeros is for 16 floats of 4 bits. GGUF's table has no minus zero.
+func unsignZeros(x uint64) uint64 {
 	const sizes = 0x77 * lowBits
-	unsignZeros := func(x uint64) uint64 { return x & (x&sizes + sizes | sizes) } // GGUF's table has no minus zero
+	return x & (x&sizes + sizes | sizes)
+}
+
+func decodeMXFP4(dst *op.Slab, i int, block []byte) {
 	dst.Scales[i] = block[0]
 	splitNibbles(dst.Codes[32*i:], unsignZeros(word(block, 1)), unsignZeros(word(block, 9)))
 }

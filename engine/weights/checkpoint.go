@@ -40,6 +40,7 @@ type Checkpoint struct {
 	Metadata Metadata
 
 	tensors    map[string]*tensor
+	scales     []*tensor // which are bound to those
 	transposed map[string]transposition
 	biases     map[string]bool // by their unnumbered names
 	recent     recentMatrices
@@ -96,7 +97,8 @@ func (c *Checkpoint) Bare() bool { return c.layout.layers == "layers." }
 // Has implements Source. A bias that one layer or expert has is claimed for all, so that a lost one is an error.
 func (c *Checkpoint) Has(name string) bool {
 	module, weight := strings.CutSuffix(name, ".weight")
-	return c.tensors[name] != nil || weight && c.transposed[module].source != "" || strings.HasSuffix(name, ".bias") && c.biases[unnumbered(name)]
+	return c.tensors[name] != nil || weight && (c.transposed[module].source != "" || c.tensors[name+"_packed"] != nil) ||
+		strings.HasSuffix(name, ".bias") && c.biases[unnumbered(name)]
 }
 
 // Unused lists, by their names in the files, the tensors of the text model of which some part was never asked for.

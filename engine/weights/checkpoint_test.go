@@ -64,10 +64,10 @@ func TestBadFolders(t *testing.T) {
 		{"tensors that overlap", model("{}", withEntries(entry("w.weight", "F16", "2, 32", 0, 128), entry("x", "F16", "2", 126, 130))), `"w.weight" and "x" overlap`},
 		{"another model's shape", model("{}", withEntries(entry("w.weight", "F32", "4, 16", 0, 256))), "[4 16], but the config asks for [2 32]"},
 		{"another model's names", model("{}", withEntries(entry("x\n", "F32", "2, 32", 0, 256))), `has no tensor "w.weight"`},
-		{"FP8", model("{}", withEntries(entry("w.weight", "F8_E4M3", "2, 32", 0, 64))), `"F8_E4M3", which is not supported`},
+		{"the other FP8", model("{}", withEntries(entry("w.weight", "F8_E5M2", "2, 32", 0, 64))), `"F8_E5M2", which is not supported`},
 		{"AWQ", model(`{"quantization_config": {"quant_method": "awq"}}`, sound), `"awq" is not supported`},
 		{"MLX in 7 bits", model(`{"quantization": {"bits": 7, "group_size": 32}}`, packed), "7 bits"},
-		{"MLX in nvfp4", model(`{"quantization": {"bits": 4, "group_size": 16, "mode": "nvfp4"}}`, packed), `"nvfp4"`},
+		{"MLX in a new mode", model(`{"quantization": {"bits": 6, "group_size": 32, "mode": "mxfp6"}}`, packed), `"mxfp6"`},
 		{"MLX with a bad module", model(`{"quantization": {"bits": 4, "group_size": 32, "w": {"group_size": 0}}}`, packed), "groups of 0"},
 		{"MLX with unlike scales", model(`{"quantization": {"bits": 4, "group_size": 32}}`, packed), "not in MLX's affine form"},
 		{"MLX in other bits than it says", model(`{"quantization": {"bits": 8, "group_size": 32}}`, packed), "asks for [2 8]"},
@@ -104,7 +104,7 @@ func TestBadGGUF(t *testing.T) {
 		{"an offset that overflows", tensors(ggufMatrix("w.weight", 0, 2, 32, math.MaxInt64)), "end before the tensor"},
 		{"tensors that overlap", tensors(ggufMatrix("w.weight", 1, 2, 32, 0), ggufMatrix("x", 1, 2, 32, 96)), `"w.weight" and "x" overlap`},
 		{"a tensor twice", tensors(ggufMatrix("w.weight", 1, 2, 32, 0), ggufMatrix("w.weight", 1, 2, 32, 128)), "both hold"},
-		{"NVFP4", tensors(ggufMatrix("w.weight", 40, 2, 32, 0)), `"NVFP4", which is not supported`},
+		{"ternary weights", tensors(ggufMatrix("w.weight", 34, 2, 32, 0)), `"TQ1_0", which is not supported`},
 		{"a type from the future", tensors(ggufMatrix("w.weight", 77, 2, 32, 0)), "number 77"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -189,8 +189,8 @@ func checkInside(t *testing.T, tensors []*tensor, size int) {
 		bytes := 0.0
 		if b := blockTypes[x.kind]; b != nil {
 			bytes = float64(b.bytes) / float64(b.weights)
-		} else if float, ok := floatTypes[x.kind]; ok {
-			bytes = float64(float.Size())
+		} else {
+			bytes = float64(elementSizes[x.kind])
 		}
 		for _, n := range x.shape {
 			bytes *= float64(n)
@@ -202,7 +202,7 @@ func checkInside(t *testing.T, tensors []*tensor, size int) {
 }
 
 func FuzzSafetensorsHeader(f *testing.F) {
-	f.Add(withEntries(`"__metadata__": {"format": "pt"}`, entry("a", "F16", "2, 32", 0, 128), entry("b", "U32", "", 128, 132)))
+	f.Add(withEntries(`"__metadata__": {"format": "pt"}`, entry("a", "F16", "2, 32", 0, 128), entry("b", "U32", "", 128, 132), entry("c", "F4", "2, 4", 132, 136)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		tensors, _ := parseSafetensors(bytes.NewReader(data), int64(len(data)))
 		checkInside(t, tensors, len(data))

@@ -9,10 +9,12 @@ import (
 	"exoc/engine/op"
 )
 
-// hubQuantization is a config's "quantization_config", with the fields that compressed-tensors writes.
+// hubQuantization is a config's "quantization_config", with the fields that compressed-tensors, ModelOpt and transformers write.
 type hubQuantization struct {
 	Method     string         `json:"quant_method"`
 	Format     string         `json:"format"`
+	Algorithm  string         `json:"quant_algo"`
+	Block      []int          `json:"weight_block_size"`
 	Transforms map[string]any `json:"transform_config"`
 	Groups     map[string]struct {
 		Format  string `json:"format"`
@@ -21,13 +23,14 @@ type hubQuantization struct {
 			Bits     int    `json:"num_bits"`
 			Type     string `json:"type"`
 			Group    int    `json:"group_size"`
+			Block    []int  `json:"block_structure"`
 			ActOrder any    `json:"actorder"`
 		} `json:"weights"`
 	} `json:"config_groups"`
 }
 
 func refuseCompressed(what string) error {
-	return fmt.Errorf("compressed-tensors with %s is not supported, only packed int4 weights in groups of 32, 64 or 128 (W4A16); "+
+	return fmt.Errorf("compressed-tensors with %s is not supported, only FP8, MXFP8, MXFP4, NVFP4 and packed int4 weights in groups of 32, 64 or 128 (W4A16); "+
 		"use such a copy of the model, or its MLX or GGUF form", what)
 }
 
@@ -38,6 +41,13 @@ func (q *hubQuantization) checkCompressed() error {
 	for _, name := range slices.Sorted(maps.Keys(q.Groups)) {
 		g := q.Groups[name]
 		switch w, format := g.Weights, cmp.Or(g.Format, q.Format); {
+		case w.Bits == 0: // the group is for activations alone
+		case w.ActOrder == true || w.ActOrder == "group" || w.ActOrder == "dynamic": // "weight" leaves no trace in the file
+			return refuseCompressed("act-order")
+		case w.Type == "float" && (w.Bits == 4 || w.Bits == 8):
+			if err := checkBlock(w.Block); err != nil {
+				return err
+			}
 		case format != "pack-quantized":
 			return refuseCompressed(fmt.Sprintf("the format %q", format))
 		case w.Bits != 4 || cmp.Or(w.Type, "int") != "int":
@@ -46,8 +56,6 @@ func (q *hubQuantization) checkCompressed() error {
 			return refuseCompressed("no groups")
 		case op.Format{Bits: 4, Group: w.Group}.Check() != nil:
 			return refuseCompressed(fmt.Sprint("groups of ", w.Group))
-		case w.ActOrder == true || w.ActOrder == "group" || w.ActOrder == "dynamic": // "weight" leaves no trace in the file
-			return refuseCompressed("act-order")
 		case g.Inputs != nil:
 			return refuseCompressed("quantized activations")
 		}
@@ -57,7 +65,9 @@ func (q *hubQuantization) checkCompressed() error {
 
 // compressedMatrix reads compressed-tensors' int4. Its codes and zero points are both stored plus 8.
 func (c *Checkpoint) compressedMatrix(module string, rows, columns int) (op.Matrix, error) {
-	if c.Has(module + ".weight_g_idx") {
+	if t := c.tensors[module+".weight_packed"]; t != nil && t.kind == "U8" {
+		return nil, t.lacksScales("weight_scale")
+	} else if c.Has(module + ".weight_g_idx") {
 		return nil, fmt.Errorf("%s: %w", c.Path, refuseCompressed("act-order"))
 	}
 	groups, zeros := max(c.width(module+".weight_scale"), 1), c.Has(module+".weight_zero_point")

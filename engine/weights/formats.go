@@ -5,16 +5,18 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 
 	"exoc/engine/op"
 )
 
-const supportedFormats = "safetensors in f32, f16, bf16, MXFP4 or compressed-tensors' int4, MLX in 2 to 8 bits or mxfp4, " +
-	"or GGUF in F16, BF16, Q4_0 to Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS or MXFP4"
+const supportedFormats = "safetensors in f32, f16, bf16, FP8, MXFP8, MXFP4, NVFP4 or compressed-tensors' int4, MLX in any mode, " +
+	"or GGUF in F16, BF16, Q4_0 to Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS, MXFP4 or NVFP4"
 
 // Formats returns the formats of the files that people have, by their usual names.
 func Formats() map[string]op.Format {
-	all := map[string]op.Format{"INT4": {Bits: 4, Float: op.BF16, Group: 32}, "FP8": op.FP8, "MXFP8": op.MXFP8, "NVFP4": op.NVFP4}
+	all := map[string]op.Format{"INT4": {Bits: 4, Float: op.BF16, Group: 32}, "FP8": op.FP8, "MXFP8": op.MXFP8}
 	for name, float := range floatTypes {
 		all[name] = op.Format{Float: float}
 	}
@@ -49,14 +51,29 @@ func parseQuantization(config []byte) (*mlxSettings, error) {
 	if c.MLX != nil && string(c.MLX) != "null" {
 		return parseMLX(c.MLX)
 	}
-	switch q := cmp.Or(c.Other, c.Text.Other, new(hubQuantization)); q.Method {
-	case "", "mxfp4":
-		return nil, nil
-	case "compressed-tensors":
+	switch q := cmp.Or(c.Other, c.Text.Other, new(hubQuantization)); {
+	case q.Method == "compressed-tensors":
 		return nil, q.checkCompressed()
-	default:
+	case !slices.Contains(hubMethods, q.Method):
 		return nil, fmt.Errorf("the weight format %q is not supported; use %s", q.Method, supportedFormats)
+	case !modelOptAlgorithm.MatchString(q.Algorithm):
+		return nil, fmt.Errorf("ModelOpt's format %q is not supported; use %s", q.Algorithm, supportedFormats)
+	default:
+		return nil, checkBlock(q.Block)
 	}
+}
+
+var (
+	hubMethods        = []string{"", "mxfp4", "mxfp8", "fp8", "fbgemm_fp8", "modelopt", "modelopt_fp4", "modelopt_mxfp8", "modelopt_mixed"}
+	modelOptAlgorithm = regexp.MustCompile(`(?i)^(|MIXED_PRECISION|FP8(_\w+)?|MXFP8|(W4A(8|16)_)?(NV|MX)FP4(_FP8)?)$`)
+)
+
+// checkBlock refuses blocks of scales that newGrid could take for others.
+func checkBlock(block []int) error {
+	if len(block) == 0 || len(block) == 2 && slices.Contains(blockSides, block[1]) && (block[0] == 1 || block[0] == block[1]) {
+		return nil
+	}
+	return fmt.Errorf("scales for blocks of %v weights are not supported; use a copy of the model with blocks of 128 by 128", block)
 }
 
 // codebookType matches the GGUF types in which one code names several weights.
@@ -64,16 +81,24 @@ var codebookType = regexp.MustCompile(`^IQ[123]_`)
 
 // storedMatrix decodes the tensors of a module.
 func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, error) {
-	switch codes, scales := c.tensors[module+".weight"], c.tensors[module+".scales"]; {
-	case c.Has(module+".weight_packed") || codes == nil && c.Has(module+".weight_scale"):
+	name := module + ".weight"
+	if c.tensors[name+"_packed"] != nil {
+		name += "_packed"
+	}
+	switch codes, scales := c.tensors[name], c.tensors[module+".scales"]; {
+	case codes != nil && codes.scaling != nil && (codes.kind == "F8_E4M3" || codes.scaling.groups != nil && codes.kind != "U32"):
+		return c.smallFloats(name, rows, columns)
+	case name != module+".weight" || codes == nil && c.Has(module+".weight_scale"):
 		return c.compressedMatrix(module, rows, columns)
 	case scales != nil && scales.kind == "U8":
-		return c.mxfp4Matrix(module, rows, columns)
+		return c.mlxFloats(module, rows, columns)
 	case scales != nil && c.mlx != nil:
 		return c.affineMatrix(module, rows, columns)
 	case scales == nil && codes != nil && codes.integers() && c.width(module+".weight") == columns:
 		t, err := c.tensor(module+".weight", rows, columns)
 		return integerMatrix{t}, err
+	case scales == nil && codes != nil && (codes.kind == "I8" || codes.kind == "U8" && !strings.HasSuffix(codes.name, "_blocks")):
+		return nil, codes.lacksScales("weight_scale")
 	case scales == nil && codes != nil && (codes.kind == "U32" || codes.kind == "U8"):
 		_, err := c.find(module + ".scales")
 		return nil, err
@@ -82,7 +107,9 @@ func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, 
 	if err != nil {
 		return nil, err
 	}
-	if blocks := blockTypes[t.kind]; blocks != nil {
+	if t.kind == "NVFP4" && c.Config == nil {
+		return underTensorScale(nvfp4Blocks{t}, t)
+	} else if blocks := blockTypes[t.kind]; blocks != nil && c.Config == nil {
 		return blockMatrix{t, blocks}, nil
 	}
 	if codebookType.MatchString(t.kind) {

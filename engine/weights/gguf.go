@@ -37,5 +37,6 @@ func (c *Checkpoint) openGGUF(fsys fs.FS) error {
 		}
 	}
 	c.Metadata = metadata[0]
+	tensors = c.bindScales(tensors)
 	return c.arrange(ggufLayout(c.Metadata, tensors), tensors)
 }

@@ -17,6 +17,9 @@ func (c *Checkpoint) KeepHeaders() {
 			t.file = blank(t.file.Name())
 		}
 	}
+	for _, t := range c.scales {
+		t.file = blank(t.file.Name())
+	}
 }
 
 // blank stands in for the file of that name.
@@ -34,7 +37,7 @@ func (blank) ReadAt(p []byte, _ int64) (int, error) {
 // Watch returns a function that lists the files whose tensors were asked for since it was last called, and that of the config.
 // Their names are within the model's folder. Unused means nothing after it.
 func (c *Checkpoint) Watch() (touched func() []string) {
-	tensors, folder := slices.Collect(maps.Values(c.tensors)), c.Path
+	tensors, folder := slices.AppendSeq(slices.Clone(c.scales), maps.Values(c.tensors)), c.Path
 	if c.Config == nil {
 		folder = filepath.Dir(folder)
 	}

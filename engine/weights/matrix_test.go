@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"slices"
@@ -47,7 +48,7 @@ func checkSize(t *testing.T, m op.Matrix, fileBytes int64, name string) {
 func TestBlocksMatchGGUFPy(t *testing.T) {
 	kinds := map[string]uint32{
 		"Q4_0": 2, "Q4_1": 3, "Q5_0": 6, "Q5_1": 7, "Q8_0": 8, "Q2_K": 10, "Q3_K": 11, "Q4_K": 12, "Q5_K": 13, "Q6_K": 14,
-		"IQ4_NL": 20, "IQ4_XS": 23, "MXFP4": 39,
+		"IQ4_NL": 20, "IQ4_XS": 23, "MXFP4": 39, "NVFP4": 40,
 	}
 	for name := range blockTypes {
 		m := matchesFixture(t, fixtureSource(t, kinds[name], name+".raw"), name+".values")
@@ -61,25 +62,6 @@ func TestCodebookTypesAreRefusedByName(t *testing.T) {
 		_, err := fixtureSource(t, kind, "Q4_0.raw").Matrix("w", fixtureRows, fixtureColumns)
 		wantError(t, err, name, "use the model's Q2_K")
 	}
-}
-
-func TestQuantizeMatchesGGUFPy(t *testing.T) {
-	floats := fixtureSource(t, 0, "floats")
-	matchesFixture(t, Quantize(floats, 4), "Q4_0.rounded")
-	matchesFixture(t, Quantize(floats, 8), "Q8_0.rounded")
-}
-
-func TestQuantizeChoosesBits(t *testing.T) {
-	for _, tc := range []struct {
-		module        string
-		columns, bits int
-	}{{"model.layers.0.mlp.up_proj", 64, 4}, {"model.embed_tokens", 64, 8}, {"lm_head", 64, 8}, {"model.layers.0.mlp.up_proj", 48, 0}, {"model.layers.0.mlp.gate", 64, 0}} {
-		if got := must(Quantize(Random{}, 4).Matrix(tc.module, 2, tc.columns)).Format(); got.Bits != tc.bits {
-			t.Errorf("%s of %d columns is in %v, want %d bits", tc.module, tc.columns, got, tc.bits)
-		}
-	}
-	_, err := Quantize(fixtureSource(t, 2, "Q4_0.raw"), 8).Matrix("w", fixtureRows, fixtureColumns)
-	wantError(t, err, "already quantized")
 }
 
 func TestIntegersAreReadAsFloats(t *testing.T) {
@@ -161,7 +143,7 @@ func TestAShareReadsOnlyItself(t *testing.T) {
 			}
 			var source Source = c
 			if tc.quantize != 0 {
-				source = Quantize(c, tc.quantize)
+				source = Quantize(c, Rounding{Format: fmt.Sprint("q", tc.quantize)})
 			}
 			checkShares(t, must(source.Matrix("model.layers.0."+tc.module, tc.rows, tc.columns)), func(t *rapid.T, w op.Weight) {
 				read = 0

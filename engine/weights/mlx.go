@@ -43,7 +43,7 @@ func (s *mlxSettings) add(settings []byte) error {
 		return fmt.Errorf("config.json: quantization: %w", err)
 	}
 	switch f := (op.Format{Bits: q.Bits, Group: q.Group, Offsets: true}); {
-	case q.Mode == "mxfp4":
+	case q.Mode == "mxfp4" || q.Mode == "mxfp8" || q.Mode == "nvfp4":
 		return nil
 	case q.Mode != "affine" || q.Bits == 0:
 		return fmt.Errorf("MLX weights in %d bits of the mode %q are not supported; use %s", q.Bits, q.Mode, supportedFormats)

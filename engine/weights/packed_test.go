@@ -73,7 +73,7 @@ func TestOtherCompressedSchemesAreRefused(t *testing.T) {
 	for _, tc := range []struct{ old, new, want string }{
 		{`"actorder": null`, `"actorder": "group"`, "act-order"},
 		{`"actorder": null`, `"actorder": true`, "act-order"},
-		{`"pack-quantized"`, `"nvfp4-pack-quantized"`, "nvfp4"},
+		{`"pack-quantized"`, `"marlin-24"`, "marlin"},
 		{`"num_bits": 4`, `"num_bits": 8`, "8 bits"},
 		{`"group_size": 32`, `"group_size": null`, "no groups"},
 		{`"group_size": 32`, `"group_size": 16`, "groups of 16"},

@@ -2,50 +2,23 @@ package weights
 
 import (
 	"encoding/binary"
-	"errors"
 	"math"
-	"strings"
 
 	"exoc/engine/op"
 )
 
-// Quantize returns a source whose float matrices are rounded to 4 or 8 bits as they are read,
-// exactly as GGUF's Q4_0 and Q8_0 round them. The embedding and the head suffer most from
-// rounding, and keep 8 bits. Routers stay as they are, and so does a matrix whose rows are not whole groups.
-func Quantize(s Source, bits int) Source { return quantizer{s, bits} }
-
-type quantizer struct {
-	Source
-	bits int
-}
-
-func (q quantizer) Matrix(module string, rows, columns int) (op.Matrix, error) {
-	m, err := q.Source.Matrix(module, rows, columns)
-	vocabulary := strings.HasSuffix(module, "embed_tokens") || strings.HasSuffix(module, "lm_head")
-	switch {
-	case err != nil:
-		return nil, err
-	case m.Format().Quantized():
-		return nil, errors.New("the model is already quantized; do not ask to quantize it")
-	case columns%quantizeGroup != 0 || strings.HasSuffix(module, ".gate") || strings.HasSuffix(module, "_gate"):
-		return m, nil
-	case vocabulary:
-		return quantized{m, 8}, nil
-	default:
-		return quantized{m, q.bits}, nil
-	}
-}
-
 const quantizeGroup = 32
 
+// roundedFormats are what Rounding's names stand for.
+var roundedFormats = map[string]op.Format{"q4": blockTypes["Q4_0"].format, "q8": blockTypes["Q8_0"].format, "mxfp8": op.MXFP8}
+
+// quantized rounds floats as they are read: exactly as GGUF's Q4_0 and Q8_0 do, or as MLX's mxfp8 does.
 type quantized struct {
 	op.Matrix
-	bits int
+	format op.Format
 }
 
-func (m quantized) Format() op.Format {
-	return op.Format{Bits: m.bits, Float: op.F16, Group: quantizeGroup}
-}
+func (m quantized) Format() op.Format { return m.format }
 
 func (m quantized) Read(dst *op.Slab, row, column int) error {
 	floats := op.Slab{Codes: dst.Scratch}
@@ -57,11 +30,14 @@ func (m quantized) Read(dst *op.Slab, row, column int) error {
 	var x [quantizeGroup]float32
 	for g := range len(dst.Codes) / quantizeGroup {
 		peak := widen(&x, floats.Format.Float, floats.Codes[g*quantizeGroup*floats.Format.Float.Size():])
-		codes, round := (*[quantizeGroup]byte)(dst.Codes[g*quantizeGroup:]), round4
-		if m.bits == 8 {
-			round = round8
+		switch codes := (*[quantizeGroup]byte)(dst.Codes[g*quantizeGroup:]); {
+		case m.format.Table == op.E4M3:
+			dst.Scales[g] = roundFloats(codes, &x, peak)
+		case m.format.Bits == 8:
+			binary.LittleEndian.PutUint16(dst.Scales[2*g:], op.ToF16(round8(codes, &x, peak)))
+		default:
+			binary.LittleEndian.PutUint16(dst.Scales[2*g:], op.ToF16(round4(codes, &x, peak)))
 		}
-		binary.LittleEndian.PutUint16(dst.Scales[2*g:], op.ToF16(round(codes, &x, peak)))
 	}
 	return nil
 }
@@ -112,4 +88,28 @@ func round8(codes *[quantizeGroup]byte, x *[quantizeGroup]float32, peak float32)
 		codes[i] = byte(int32(v+math.Float32frombits(underHalf|math.Float32bits(v)&0x80000000)) + 128)
 	}
 	return scale
+}
+
+// roundFloats rounds to E4M3, ties to even. It returns the least E8M0 scale under which the peak fits.
+func roundFloats(codes *[quantizeGroup]byte, x *[quantizeGroup]float32, peak float32) byte {
+	const (
+		sizeBits    = 0x7fffffff
+		largest     = 0x43e00000 // 448, which is 1.75 times 2^8
+		leastNormal = (127 - 6) << 23
+		nan         = 0x7f
+	)
+	scale := max((math.Float32bits(peak)&sizeBits+0x1fffff)>>23, 8) - 8
+	factor := math.Float32frombits((254 - scale) << 23)
+	for i, v := range x {
+		bits := math.Float32bits(v * factor)
+		size := bits & sizeBits
+		code := (size - (127-7)<<23 + 0x7ffff + size>>20&1) >> 20
+		if size < leastNormal { // adding 2^14 leaves the subnormal's bits at the bottom
+			code = math.Float32bits(math.Float32frombits(size) + 0x1p14)
+		} else if size > largest {
+			code = nan
+		}
+		codes[i] = byte(bits>>24)&0x80 | byte(code)
+	}
+	return byte(scale)
 }

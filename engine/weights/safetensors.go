@@ -41,6 +41,7 @@ func (c *Checkpoint) openFolder(fsys fs.FS) (err error) {
 	if err != nil {
 		return err
 	}
+	tensors = c.bindScales(tensors)
 	return c.arrange(hubLayout(c.Config, tensors), tensors)
 }
 
@@ -104,6 +105,9 @@ func parseSafetensors(r io.Reader, size int64) ([]*tensor, error) {
 		}
 		if err := json.Unmarshal(header[name], &entry); err != nil {
 			return nil, fmt.Errorf("the tensor %q: %w", name, err)
+		}
+		if last := len(entry.Shape) - 1; entry.Type == "F4" && last >= 0 && entry.Shape[last]%2 == 0 {
+			entry.Type, entry.Shape[last] = "U8", entry.Shape[last]/2
 		}
 		start, end, data := entry.Bytes[0], entry.Bytes[1], 8+int64(length)
 		count, sane := elements(entry.Shape)

@@ -29,6 +29,7 @@ type tensor struct {
 	partial bool
 	// logarithms marks a vector whose values are -exp of what is stored.
 	logarithms bool
+	scaling    *scaling // of codes
 	used       bool
 }
 
@@ -110,7 +111,7 @@ var maxGap int64 = 4096
 // spans are for reads that take in gaps, and stay in the processor's cache.
 var spans = sync.Pool{New: func() any { return new([256 << 10]byte) }}
 
-// readRows fills dst with equal parts of consecutive rows, each from the given byte of its row.
+// readRows fills dst with equal parts of consecutive rows, each from the given byte of its row. An order may repeat rows.
 func (t *tensor) readRows(dst []byte, row, rows, rowBytes, from int) error {
 	each := len(dst) / max(rows, 1)
 	start := func(r int) int64 {
@@ -125,17 +126,17 @@ func (t *tensor) readRows(dst []byte, row, rows, rowBytes, from int) error {
 	span := spans.Get().(*[256 << 10]byte)
 	defer spans.Put(span)
 	for r := 0; r < rows && each > 0; {
-		first, next := start(r), r+1
+		first, next, joined := start(r), r+1, true
 		end := first + int64(each)
 		for ; next < rows; next++ {
 			at := start(next)
-			if at < end || at-end > maxGap || at+int64(each)-first > int64(len(span)) {
+			if at < end-int64(each) || at-end > maxGap || at+int64(each)-first > int64(len(span)) {
 				break
 			}
-			end = at + int64(each)
+			end, joined = at+int64(each), joined && at == end
 		}
-		if run := dst[r*each : next*each]; int64(len(run)) == end-first {
-			if err := t.readAt(run, first); err != nil {
+		if joined {
+			if err := t.readAt(dst[r*each:next*each], first); err != nil {
 				return err
 			}
 			r = next

@@ -66,14 +66,19 @@ func (c *Checkpoint) Matrix(module string, rows, columns int) (op.Matrix, error)
 		return c.storedMatrix(module, rows, columns)
 	}
 	source, err := c.storedMatrix(t.source, columns, rows*t.of)
-	return transposedMatrix{source, t.columnPart, &c.recent}, err
+	return transposedMatrix{source, t.columnPart, err == nil && scaledInRuns(source, turnedFP8.Group), &c.recent}, err
 }
 
-// transposedMatrix keeps the type of floats. Codes become f32, since their groups run the other way.
+// turnedFP8 has groups so small that they lie within the squares of scales, wherever a head's rows start.
+var turnedFP8 = op.Format{Bits: 8, Float: op.F32, Group: op.ActivationGroup, Table: op.E4M3}
+
+// transposedMatrix keeps the type of floats, and FP8 whose scales are for squares.
+// Other codes become f32, since their groups run the other way.
 type transposedMatrix struct {
 	source op.Matrix
 	columnPart
-	recent *recentMatrices
+	squares bool
+	recent  *recentMatrices
 }
 
 func (m transposedMatrix) Shape() (rows, columns int) {
@@ -84,6 +89,8 @@ func (m transposedMatrix) Shape() (rows, columns int) {
 func (m transposedMatrix) Format() op.Format {
 	if f := m.source.Format(); !f.Quantized() {
 		return f
+	} else if m.squares {
+		return turnedFP8
 	}
 	return op.Format{Float: op.F32}
 }
@@ -101,11 +108,29 @@ func (m transposedMatrix) Read(dst *op.Slab, row, column int) error {
 	}
 	for start := 0; start < dst.Columns; start += strip {
 		for r := range dst.Rows {
-			to, own := dst.Codes[(r*dst.Columns+start)*size:][:min(strip, dst.Columns-start)*size], first+(row+r)*step
-			readColumn(to, whole, column+start, own)
+			at, n, own := r*dst.Columns+start, min(strip, dst.Columns-start), first+(row+r)*step
+			if m.squares {
+				turnFP8(dst.Codes[at:][:n], dst.Scales[at/turnedFP8.Group*size:], whole, column+start, own)
+			} else {
+				readColumn(dst.Codes[at*size:][:n*size], whole, column+start, own)
+			}
 		}
 	}
 	return nil
+}
+
+// turnFP8 is readColumn for codes, and the scales of their groups.
+func turnFP8(codes, scales []byte, s *op.Slab, row, column int) {
+	for i := range codes {
+		at := (row+i)*s.Columns + column
+		if codes[i] = s.Codes[at]; i%turnedFP8.Group == 0 {
+			scale := s.Format.Float.At(s.Scales, at/s.Format.Group)
+			if s.Format.RowScale == op.Times {
+				scale *= op.F32.At(s.RowScales, row+i)
+			}
+			putFinite(scales, i/turnedFP8.Group, scale)
+		}
+	}
 }
 
 // readColumn fills dst with floats from a slab's column, from a row down.

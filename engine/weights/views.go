@@ -11,7 +11,7 @@ import (
 // StackRows returns parts of one width, one below the other, as one weight. There is at least one.
 func StackRows(parts ...op.Weight) (op.Weight, error) { return stack(parts, false) }
 
-// StackColumns returns parts of one height side by side.
+// StackColumns returns parts of one height side by side. Any scales of their rows must be the same.
 func StackColumns(parts ...op.Weight) (op.Weight, error) { return stack(parts, true) }
 
 // stacked is a matrix whose rows, or with `across` whose columns, come from several others.
@@ -78,6 +78,7 @@ func (s *stacked) Read(dst *op.Slab, row, column int) error {
 	return nil
 }
 
+// arraysOf returns those that have columns.
 func arraysOf(s *op.Slab) [5]*[]byte {
 	return [...]*[]byte{&s.Codes, &s.Scales, &s.Offsets, &s.BlockScales, &s.BlockOffsets}
 }
@@ -86,7 +87,8 @@ func arraysOf(s *op.Slab) [5]*[]byte {
 func readRows(dst *op.Slab, rows op.Range, m op.Matrix, row, column int) error {
 	some := *dst
 	some.Rows = rows.Len()
-	for _, array := range arraysOf(&some) {
+	arrays := arraysOf(&some)
+	for _, array := range append(arrays[:], &some.RowScales) {
 		bytes := rows.Times(len(*array) / dst.Rows)
 		*array = slices.Clip((*array)[bytes.Start:bytes.End])
 	}
@@ -100,6 +102,7 @@ func readColumns(dst *op.Slab, columns op.Range, m op.Matrix, row, column int) e
 	var some op.Slab
 	some.Resize(dst.Format, dst.Rows, columns.Len())
 	err := m.Read(&some, row, column)
+	copy(dst.RowScales, some.RowScales)
 	for i, array := range arraysOf(dst) {
 		from, stride := *arraysOf(&some)[i], len(*array)/dst.Rows
 		for r, each := 0, len(from)/dst.Rows; r < dst.Rows; r++ {

@@ -1,0 +1,60 @@
+package native_test
+
+import (
+	"slices"
+	"testing"
+
+	"exoc/engine/draft"
+	"exoc/engine/model"
+	"exoc/engine/native"
+	"exoc/engine/op"
+	"exoc/engine/op/reference"
+	"exoc/engine/weights"
+)
+
+const blockFP8, mixedNVFP4 = "../formats/deepseek_v3-fp8", "../formats/qwen3_next-nvfp4-fp8"
+
+func TestSmallFloatsMatchTransformers(t *testing.T) {
+	for _, name := range []string{blockFP8, mixedNVFP4} {
+		m := readTiny(name)
+		e := loadReference(t, reference.Device{}, m.path, uneven(3, true))
+		m.check(t, name+" on the reference", logitsOf(t, e, m.tokens, len(m.tokens)-4), 1e-3, 1e-3)
+		e = loadTokens(t, m.path, native.Options{Shares: []float64{2, 1}, KV: "f32", Threads: 1})
+		m.judge(t)(t, name+" on the CPU", logitsOf(t, e, m.tokens, len(m.tokens)-4))
+	}
+}
+
+func TestMTPLayersOfSmallFloats(t *testing.T) {
+	for _, name := range []string{blockFP8, mixedNVFP4} {
+		file := closing(t, must(weights.Open(tinyFile(name))), nil)
+		own := closing(t, must(weights.OpenMTP(tinyFile(name))), nil)
+		program := must(draft.MTP(must(model.Open(file)), file, own)).Programs[0]
+		if !slices.ContainsFunc(program.Weights(), func(w op.Weight) bool { return w.Matrix.Format().Table == op.E4M3 }) {
+			t.Errorf("the MTP layer of %s has no FP8", name)
+		}
+	}
+}
+
+// Kimi's experts are in int4, and all else is in bf16.
+func TestQuantizingAPartlyQuantizedModel(t *testing.T) {
+	m := readTiny("kimi_k25-int4")
+	o := native.Options{Quantize: "MXFP8", QuantizeShared: "q8", QuantizeIgnore: []string{" LM_head"}, KV: "f32", Threads: 1}
+	loaded, err := native.LoadEngine(t.Context(), m.path, o)
+	formats := map[string]bool{}
+	for _, w := range closing(t, loaded, err).Programs[0].Weights() {
+		if rows, _ := w.Matrix.Shape(); rows >= len(m.logits[0]) { // the embedding and the head
+			formats["ends in "+w.Matrix.Format().Name()] = true
+		}
+		formats[w.Matrix.Format().Name()] = true
+	}
+	for _, want := range []string{"q4/32/bf16", "q8/32/f16", op.MXFP8.Name(), "ends in bf16", "ends in " + op.MXFP8.Name()} {
+		if !formats[want] {
+			t.Errorf("there are no weights of %q, only %v", want, formats)
+		}
+	}
+	rounding := m.typicalError(logitsOf(t, loaded.Engine, m.tokens, len(m.tokens)))
+	m.logits, o.Shares = logitsOf(t, loadTokens(t, m.path, o), m.tokens, len(m.tokens)), []float64{1, 2}
+	if miss := m.typicalError(logitsOf(t, loadTokens(t, m.path, o), m.tokens, len(m.tokens))); !(miss < rounding/10) {
+		t.Errorf("two ranks are typically off from one by %.2g, and rounding itself costs %.2g", miss, rounding)
+	}
+}
