@@ -146,9 +146,9 @@ type fence struct {
 	rest, pause int
 }
 
-func (f *fence) try(s shape) bool {
-	if f.rest > 0 || s.tiled > 0 || s.narrow > C.NARROW_ROWS {
-		f.rest = max(f.rest-1, 0)
+func (f *fence) try() bool {
+	if f.rest > 0 {
+		f.rest--
 		return false
 	}
 	*f.signals = C.Signals{}

@@ -25,6 +25,13 @@ type legKey struct {
 	from  int  // its first stretch
 	opens bool // it starts by copying the step
 	joins bool // it goes on past the exchanges that let it
+	bare  bool // it has no stretch
+}
+
+// reopening brings back the counts that an expired fence zeroed.
+func reopening(s shape) legKey {
+	s.fenced = false
+	return legKey{shape: s, opens: true, bare: true}
 }
 
 // launches lists a leg.
@@ -33,7 +40,9 @@ func (l *lowering) launches(key legKey) (all []launch, to int) {
 	if key.opens {
 		add(l.begin)
 	}
-	if key.from > 0 {
+	if key.bare {
+		return all, 0
+	} else if key.from > 0 {
 		add(l.stretches[key.from-1].exchange.enter)
 	}
 	for to = key.from; ; to++ {
@@ -82,6 +91,25 @@ func (r *runner) leg(key legKey) (leg, error) {
 	}
 	r.legs[key] = recorded
 	return recorded, nil
+}
+
+// rehearse records every leg of a shape that may be fenced. Which of them a step takes depends on the clock, and
+// a rank that stopped to record one would make its peers' fences expire too.
+func (r *runner) rehearse(s shape) error {
+	if _, known := r.legs[reopening(s)]; known {
+		return nil
+	}
+	for _, s.fenced = range [...]bool{false, true} {
+		for key := (legKey{shape: s, opens: true, joins: true}); key.from < len(r.stretches); {
+			l, err := r.leg(key)
+			if err != nil {
+				return err
+			}
+			key.from, key.opens = l.to+1, false
+		}
+	}
+	_, err := r.leg(reopening(s))
+	return err
 }
 
 func (r *runner) forgetLegs() error {

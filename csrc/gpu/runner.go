@@ -174,7 +174,12 @@ func (r *runner) advance(s shape, step *op.Step) error {
 	if err := r.exchanges(0, r.early, s, step); err != nil {
 		return err
 	}
-	s.fenced = r.fences && r.fence.try(s)
+	if r.fences && s.tiled == 0 && s.narrow <= C.NARROW_ROWS {
+		if err := r.rehearse(s); err != nil {
+			return err
+		}
+		s.fenced = r.fence.try()
+	}
 	for key, last := (legKey{shape: s, opens: true, joins: true}), len(r.stretches)-1; ; {
 		to, err := r.submit(key, step)
 		if err != nil || key.from == last {
@@ -184,7 +189,10 @@ func (r *runner) advance(s shape, step *op.Step) error {
 		case err != nil:
 			return err
 		case expired != 0:
-			key.from, key.opens, key.fenced = expired, true, false
+			key.from, key.opens, key.fenced = expired, false, false
+			if _, err := r.submit(reopening(s), step); err != nil {
+				return err
+			}
 		case to == last:
 			return nil
 		default:

@@ -85,11 +85,11 @@ func (c *counter) Send(_ int, data []byte) error {
 	return nil
 }
 
-// counting wraps a driver to count the batches that it is given.
+// counting wraps a driver to count the batches that it records, and those that it is given.
 type counting struct {
 	driver.Driver
 	driver.Queue
-	batches int
+	recorded, batches int
 }
 
 type countingQueue struct{ *counting }
@@ -101,6 +101,11 @@ func (c *counting) NewQueue() (_ driver.Queue, err error) {
 
 func (c *counting) Close() error     { return c.Driver.Close() }
 func (q countingQueue) Close() error { return q.Queue.Close() }
+
+func (q countingQueue) Record(launches []driver.Launch) (driver.Batch, error) {
+	q.recorded++
+	return q.Queue.Record(launches)
+}
 
 func (q countingQueue) Submit(b driver.Batch) error {
 	q.batches++
@@ -148,6 +153,8 @@ func TestAFenceThatExpiresLosesNothing(t *testing.T) {
 			}
 			return books.batches
 		}
+		run()
+		books.recorded = 0
 		for _, late = range []int{1, 3, rounds} {
 			slow := late
 			late = 0
@@ -162,6 +169,9 @@ func TestAFenceThatExpiresLosesNothing(t *testing.T) {
 			if late = 0; run() != 1+rounds {
 				t.Error("the step after an expiry was fenced too")
 			}
+		}
+		if books.recorded > 0 {
+			t.Errorf("steps after the first recorded %d batches", books.recorded)
 		}
 	})
 }
