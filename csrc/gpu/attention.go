@@ -4,6 +4,9 @@ package gpu
 import "C"
 
 import (
+	"cmp"
+	"slices"
+
 	"exoc/csrc/gpu/driver"
 	"exoc/engine/op"
 )
@@ -20,63 +23,130 @@ const (
 // attention is what the launches of one op.Attend or op.AttendLatent have in common.
 type attention struct {
 	*lowering
-	cache                               cache
-	arguments                           C.AttendArguments
-	queries, turned, sinks, out, masses *driver.Region
+	cache, near                                cache // the latter has no window if there is none
+	picked                                     int   // the most slots of a list, if there are lists
+	arguments                                  C.AttendArguments
+	queries, turned, lists, sinks, out, masses *driver.Region
 }
 
-func (l *lowering) newAttention(c cache, queries, out, masses op.Value) *attention {
-	a := C.AttendArguments{
-		heads: c.argument(), window: C.uint(c.Window), gates: C.uint(c.Gates),
-		in_stride: C.uint(stride(queries)), out_stride: C.uint(stride(out)), mass_stride: C.uint(stride(masses)),
+func (l *lowering) newAttention(c cache, queries, out, masses op.Value, sinks []float32) *attention {
+	return &attention{
+		lowering: l, cache: c, near: cache{region: l.nothing, tables: l.nothing},
+		arguments: C.AttendArguments{
+			heads: c.argument(), window: C.uint(c.Window), gates: C.uint(c.Gates), sinks: flag(sinks != nil),
+			in_stride: C.uint(stride(queries)), out_stride: C.uint(stride(out)), mass_stride: C.uint(stride(masses)),
+		},
+		queries: l.buffers[queries.Buffer], turned: l.nothing, lists: l.nothing, sinks: l.floats(sinks), out: l.buffers[out.Buffer], masses: l.optional(masses),
 	}
-	return &attention{l, c, a, l.buffers[queries.Buffer], l.nothing, l.nothing, l.buffers[out.Buffer], l.optional(masses)}
 }
 
 func (l *lowering) lowerAttend(o op.Attend) launcher {
-	c := l.caches[o.Cache]
-	t, readers := l.newAttention(c, o.QKV, o.Out, o.Masses), min(mostReaders, mostReaderChannels/c.paddedSize())
-	t.sinks, t.arguments.sinks, t.arguments.ahead = l.floats(o.Sinks), flag(o.Sinks != nil), flag(o.Ahead)
-	if !l.tiles() || c.Size > widestTiledHead || o.Ahead {
-		return t.narrow(readers, C.COUNT_ROWS)
+	c := l.caches.heads[o.Cache]
+	t, readers := l.newAttention(c, o.QKV, o.Out, o.Masses, o.Sinks), min(mostReaders, mostReaderChannels/c.paddedSize())
+	t.arguments.ahead, t.arguments.only_drawn = flag(o.Ahead), flag(o.OnlyDrawn)
+	find := t.find(o.Picks, o.Block)
+	if t.picked > 0 { // a row has few sections, and would leave much of a GPU idle
+		readers /= 2
 	}
-	return inTurn(t.narrow(readers, C.COUNT_NARROW), t.tiled(tiledAttendKernel, t.sinks, C.BUNDLE_ROWS, op.CeilDiv(c.paddedSize(), C.TILED_CHANNELS)))
+	switch {
+	case !l.tiles() || c.Size > widestTiledHead || o.Ahead:
+		return inTurn(find, t.narrow(readers, C.COUNT_ROWS))
+	case t.picked > 0:
+		return inTurn(find, t.narrow(readers, C.COUNT_NARROW), t.inCuts())
+	default:
+		return inTurn(t.narrow(readers, C.COUNT_NARROW), t.tiled(t.kernel(tiledAttendKernel), C.BUNDLE_ROWS, op.CeilDiv(c.paddedSize(), C.TILED_CHANNELS)))
+	}
 }
 
 func (l *lowering) lowerAttendLatent(o op.AttendLatent) launcher {
-	c := l.latents[o.Cache]
-	t, readers := l.newAttention(c, o.Absorbed, o.Out, o.Masses), mostReaderChannels/op.MaxLatent
-	t.turned, t.arguments.turned, t.arguments.scale = l.buffers[o.Queries.Buffer], c.turned(o.Queries), C.float(o.Scale)
-	if c.Queries < 8*readers { // one row would leave much of a GPU idle
+	c := l.caches.latents[o.Cache]
+	t, readers := l.newAttention(c, o.Absorbed, o.Out, o.Masses, o.Sinks), mostReaderChannels/op.MaxLatent
+	t.turned, t.arguments.turned, t.arguments.scale = l.optional(o.Queries), c.turned(o.Queries), C.float(o.Scale)
+	if o.Near {
+		t.near = l.caches.latents[o.Cache-1]
+		t.arguments.near_window = C.uint(t.near.Window)
+	}
+	find := t.find(o.Picks, 1)
+	if c.Queries < 8*readers || c.rope == 0 { // one row would leave much of a GPU idle: it has few heads, or few sections
 		readers /= 2
 	}
 	if !l.tiles() {
-		return t.narrow(readers, C.COUNT_ROWS)
+		return inTurn(find, t.narrow(readers, C.COUNT_ROWS))
 	}
-	return inTurn(t.narrow(readers, C.COUNT_NARROW), t.tiled(tiledLatentKernel, t.turned, C.LATENT_PAIRS, 1))
+	return inTurn(find, t.narrow(readers, C.COUNT_NARROW), t.inCuts())
 }
 
-func (c cache) madds(s shape, rows int) int {
-	positions := c.sections(s.sections) * C.SECTION
+// find has the attention go by lists of picks, if there are any, and returns what turns them into slots.
+func (t *attention) find(picks op.Value, block int) launcher {
+	c := t.cache
+	if picks.Width == 0 || c.KV() == 0 {
+		return inTurn()
+	}
+	t.picked = min(picks.Width/c.KV()*c.kept(block), c.kept(t.limits.Context))
+	t.arguments.list_words, t.lists = C.uint(1+t.picked), grow(&t.scratch.lists, 4*t.limits.Rows*c.KV()*(1+t.picked))
+	k, pointers := t.cacheKernel(findPicksKernel, c), regions(t.step.header, t.step.rows, c.tables, t.buffers[picks.Buffer], t.lists)
+	a := arguments(C.FindArguments{
+		heads: c.argument(), picks: C.uint(picks.Width / c.KV()), block: C.uint(block), in_stride: C.uint(stride(picks)), list_words: t.arguments.list_words,
+	})
+	return func(s shape) []launch {
+		return []launch{{kernel: k, groups: [3]int{s.rows(), c.KV(), 1}, arguments: a, regions: pointers}}
+	}
+}
+
+// gathers reports whether each row goes by itself, even a tiled one.
+func (t *attention) gathers() bool { return t.picked > 0 || t.cache.kind == C.KIND_SCATTERED }
+
+func (t *attention) kernel(e entry, constants ...any) *kernel {
+	return t.cacheKernel(e, t.cache, append(constants, "PICKED", flag(t.picked > 0), "NEAR", flag(t.near.Window > 0))...)
+}
+
+// pointers returns those that all kernels of attention have, and then a kernel's own.
+func (t *attention) pointers(own ...*driver.Region) []*driver.Region {
+	return slices.Concat(regions(t.step.header, t.step.rows, t.step.draws, t.cache.tables, t.cache.region, t.near.tables, t.near.region, t.lists, t.queries, t.turned), own)
+}
+
+// entries returns where those of a row end at most, in a context of so many sections.
+func (t *attention) entries(sections int) int {
+	kept := t.cache.kept(sections * C.SECTION)
+	return min(kept, cmp.Or(t.picked, kept)) + min(sections*C.SECTION, t.near.Window)
+}
+
+func (t *attention) shifts(sections int) int {
+	return min(op.CeilDiv(t.entries(sections), C.SECTION), C.SHIFTS)
+}
+
+func (t *attention) madds(s shape, rows int) int {
+	c, entries := t.cache, t.entries(s.sections)
 	if c.Window > 0 {
-		positions = min(positions, c.Window+C.SECTION)
+		entries = min(entries, c.Window+C.SECTION)
 	}
-	return rows * positions * c.Queries * (2*c.Size + c.rope)
+	return rows * entries * c.Queries * (2*c.Size + c.rope)
 }
 
-// tiled takes a kernel with the pointer that is its own. So many threadgroups share each run of so many pairs.
-func (t *attention) tiled(e entry, own *driver.Region, pairs, parts int) launcher {
-	c, k := t.cache, t.cacheKernel(e, t.cache)
-	pointers := regions(t.step.header, t.step.rows, c.tables, t.queries, own, c.region, t.step.bundles, t.out, t.masses)
+// inCuts takes tiled rows with kernels/attend_cuts.h.
+func (t *attention) inCuts() launcher {
+	pairs := C.CUT_PAIRS
+	if t.gathers() {
+		pairs = min(pairs, roundUp(t.cache.Group, 16))
+	}
+	return t.tiled(t.kernel(entry{"attend_cuts", pairs / 16 * C.CUTS * C.LANES, tiledAttendKernel.parts}, "PAIRS", pairs), pairs, 1)
+}
+
+// tiled takes a kernel of which so many threadgroups share each run of so many pairs.
+func (t *attention) tiled(k *kernel, pairs, parts int) launcher {
+	c, pointers := t.cache, t.pointers(t.sinks, t.step.bundles, t.out, t.masses)
 	return func(s shape) (all []launch) {
-		a, rows := t.arguments, min(s.tiled, C.BUNDLE_ROWS)
-		together := max(batchMadds/max(c.madds(s, rows), 1), 1) // at a great depth one launch would outlast a batch
-		for first := 0; first < s.bundles; first += together {
-			bundles := min(s.bundles-first, together)
+		a, rows, bundles := t.arguments, min(s.tiled, C.BUNDLE_ROWS), s.bundles
+		if t.gathers() {
+			rows, bundles = 1, s.tiled
+		}
+		together := max(batchMadds/max(t.madds(s, rows), 1), 1) // at a great depth one launch would outlast a batch
+		for first := 0; first < bundles; first += together {
+			some := min(bundles-first, together)
 			a.first = C.uint(first)
 			all = append(all, launch{
-				kernel: k, groups: [3]int{op.CeilDiv(rows*c.Group, pairs) * parts, c.KV(), bundles},
-				arguments: arguments(a), madds: c.madds(s, min(bundles*rows, s.tiled)), regions: pointers,
+				kernel: k, groups: [3]int{op.CeilDiv(rows*c.Group, pairs) * parts, c.KV(), some},
+				arguments: arguments(a), madds: t.madds(s, min(some*rows, s.tiled)), regions: pointers,
 			})
 		}
 		return all
@@ -87,12 +157,12 @@ func (t *attention) tiled(e entry, own *driver.Region, pairs, parts int) launche
 func (t *attention) narrow(readers int, count C.uint) launcher {
 	c := t.cache
 	parts, channels := op.CeilDiv(c.Group, readers), c.Queries*c.paddedSize()
-	attend, merge := t.cacheKernel(narrowAttendKernel, c, "HEADS", op.CeilDiv(c.Group, parts)), t.cacheKernel(mergeShiftsKernel, c)
+	attend, merge := t.kernel(narrowAttendKernel, "HEADS", op.CeilDiv(c.Group, parts)), t.kernel(mergeShiftsKernel)
 	together := min(max(attendChannels/max(channels, 1), 1), attendRows)
-	most := min(t.limits.Rows, together) * min(c.sections(sectionClass(t.limits.Context)), C.SHIFTS)
+	most := min(t.limits.Rows, together) * t.shifts(sectionClass(t.limits.Context))
 	softmaxes, partials := grow(&t.scratch.softmaxes, most*c.Queries*C.sizeof_Softmax), grow(&t.scratch.partials, 4*most*channels)
 	return func(s shape) (all []launch) {
-		a, shifts, rows := t.arguments, min(c.sections(s.sections), C.SHIFTS), s.narrow
+		a, shifts, rows := t.arguments, t.shifts(s.sections), s.narrow
 		if count == C.COUNT_ROWS {
 			rows = s.rows()
 		}
@@ -100,11 +170,11 @@ func (t *attention) narrow(readers int, count C.uint) launcher {
 			some := min(rows-first, together)
 			a.count, a.first, a.shifts, a.parts = count, C.uint(first), C.uint(shifts), C.uint(parts)
 			all = append(all, launch{
-				kernel: attend, groups: [3]int{some, c.KV() * parts, shifts}, arguments: arguments(a), madds: c.madds(s, some),
-				regions: regions(t.step.header, t.step.rows, c.tables, t.queries, t.turned, c.region, softmaxes, partials),
+				kernel: attend, groups: [3]int{some, c.KV() * parts, shifts}, arguments: arguments(a), madds: t.madds(s, some),
+				regions: t.pointers(softmaxes, partials),
 			}, launch{
 				kernel: merge, groups: [3]int{c.Queries, some, 1}, simds: op.CeilDiv(c.paddedSize(), 4*C.LANES), arguments: arguments(a),
-				regions: regions(t.step.header, t.step.rows, softmaxes, partials, t.queries, t.sinks, t.out, t.masses),
+				regions: regions(t.step.header, t.step.rows, t.lists, softmaxes, partials, t.queries, t.sinks, t.out, t.masses),
 			})
 		}
 		return all

@@ -10,20 +10,6 @@ import (
 // A step's choices are sorted by expert into tasks, and a product then takes a task as it would a run of rows.
 // A step of one row needs no sort, and its ExpertsOut is a single launch.
 
-func (l *lowering) lowerRoute(o op.Route) launcher {
-	l.sorted = op.Routing{}
-	k := l.use(routeKernel.with("TURNS", op.CeilDiv(o.Logits.Width, C.LANES)))
-	a := arguments(C.RouteArguments{
-		experts: C.uint(o.Logits.Width), chosen: C.uint(o.Out.Width / 2), in_stride: C.uint(stride(o.Logits)), out_stride: C.uint(stride(o.Out)),
-		count: countOf(o.Out, C.COUNT_ROWS), sigmoid: flag(o.Sigmoid), biased: flag(o.Bias != nil),
-		groups: C.uint(o.Groups), kept_groups: C.uint(o.KeptGroups), renormalize: flag(o.Renormalize),
-	})
-	pointers := regions(l.step.header, l.buffers[o.Logits.Buffer], l.floats(o.Bias), l.floats(o.Gains), l.buffers[o.Out.Buffer])
-	return func(s shape) []launch {
-		return []launch{{kernel: k, groups: [3]int{s.rowsOf(o.Out), 1, 1}, arguments: a, regions: pointers}}
-	}
-}
-
 func routingArgument(r op.Routing) C.Routing {
 	return C.Routing{stride: C.uint(stride(r.Routes)), chosen: C.uint(r.Chosen()), first: C.uint(r.Own.Start), experts: C.uint(r.Own.Len())}
 }

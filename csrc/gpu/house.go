@@ -27,7 +27,7 @@ func (r *runner) Beside(ctx context.Context, p *op.Program, l op.Limits, g op.Gr
 	if err := errors.Join(r.failure, r.await(r.submitted)); err != nil {
 		return nil, err
 	}
-	if err := p.CheckHost(l, &op.Program{Caches: r.heads}, r.limits); err != nil {
+	if err := p.CheckHost(l, &r.lends, r.limits); err != nil {
 		return nil, err
 	}
 	return r.admit(ctx, &runner{house: r.house, group: g, guest: true}, p, l, loan{r.packed, r.caches})

@@ -50,16 +50,16 @@ type lowering struct {
 	matrices     map[op.Weight]matrix
 	constants    []constant
 
-	nothing         *driver.Region // for a pointer that a kernel will not use
-	step            stepLayout
-	buffers         map[int]*driver.Region
-	mail            map[int]*driver.Region // where a buffer's values meet the other ranks
-	caches, latents []cache
-	states          []*driver.Region
-	scratch         scratch
-	sorted          op.Routing // whose choices the tasks hold
-	signals         *driver.Region
-	spares          map[*driver.Region]*driver.Region // if steps may be halved
+	nothing *driver.Region // for a pointer that a kernel will not use
+	step    stepLayout
+	buffers map[int]*driver.Region
+	mail    map[int]*driver.Region // where a buffer's values meet the other ranks
+	caches  caches
+	states  []*driver.Region
+	scratch scratch
+	sorted  op.Routing // whose choices the tasks hold
+	signals *driver.Region
+	spares  map[*driver.Region]*driver.Region // if steps may be halved
 
 	begin     launcher
 	stretches []stretch
@@ -74,6 +74,7 @@ type scratch struct {
 	softmaxes, partials     driver.Region // of narrow attention: [row][query head][shift]
 	narrowTasks, tiledTasks driver.Region
 	results                 driver.Region // of each choice of each row
+	board, lists            driver.Region // where rows pick, and the slots of their picks
 }
 
 func grow(r *driver.Region, bytes int) *driver.Region {
@@ -90,7 +91,7 @@ type constant struct {
 // loan is what a guest need not lay out.
 type loan struct {
 	matrices map[op.Weight]matrix
-	caches   []cache // nil if the program will not run
+	caches   caches // none if the program will not run
 }
 
 func (d *Device) lower(p *op.Program, limits op.Limits, lent loan) (*lowering, error) {
@@ -111,7 +112,7 @@ func (d *Device) lower(p *op.Program, limits op.Limits, lent loan) (*lowering, e
 		}
 	}
 	s := &l.scratch
-	for _, r := range regions(&s.halves, &s.factors, &s.softmaxes, &s.partials, &s.narrowTasks, &s.tiledTasks, &s.results) {
+	for _, r := range regions(&s.halves, &s.factors, &s.softmaxes, &s.partials, &s.narrowTasks, &s.tiledTasks, &s.results, &s.board, &s.lists) {
 		l.device.adopt(r)
 	}
 	l.layOutSpares(p)
@@ -179,15 +180,37 @@ func (l *lowering) add(i int, o op.Op) (err error) {
 	case op.Attend:
 		next = l.lowerAttend(o)
 	case op.RotateLatent:
-		next = l.lowerRotateLatent(o)
+		next = l.lowerKeep(l.caches.latents[o.Cache], o)
 	case op.AttendLatent:
 		next = l.lowerAttendLatent(o)
+	case op.KeepLatent:
+		next = l.lowerKeep(l.caches.latents[o.Cache], op.RotateLatent{In: o.In})
+	case op.KeepIndex:
+		next = l.lowerKeep(l.caches.indexes[o.Cache], op.RotateLatent{In: o.In})
+	case op.Pick:
+		next = l.lowerPick(o)
+	case op.Repick:
+		next = l.lowerRepick(o)
+	case op.Pool:
+		next = l.lowerPool(o)
+	case op.Turn:
+		next = l.lowerTurn(o)
+	case op.Gate:
+		next = l.lowerGate(o)
+	case op.Blend:
+		next = l.lowerBlend(o)
+	case op.Spread:
+		next = l.lowerSpread(o)
 	case op.Merge:
 		next = l.lowerMerge(o)
 	case op.Convolve:
 		next = l.lowerConvolve(o)
 	case op.Delta:
 		next = l.lowerDelta(o)
+	case op.Scan:
+		next = l.lowerScan(o)
+	case op.Place:
+		next = l.lowerPlace(o)
 	case op.Select:
 		next = l.lowerSelect(o)
 	case op.Sample:

@@ -20,7 +20,7 @@ type runner struct {
 	*lowering
 	*house
 	guest    bool
-	heads    []op.Heads // for a guest that borrows them
+	lends    op.Program // its caches, for a guest that borrows them
 	group    op.Group
 	messages [slots]message
 	legs     map[legKey]leg
@@ -52,7 +52,7 @@ func (d *Device) admit(ctx context.Context, r *runner, p *op.Program, l op.Limit
 	if r.lowering, err = d.lower(p, l, lent); err != nil {
 		return nil, err
 	}
-	r.heads, r.legs = p.Caches, map[legKey]leg{}
+	r.lends, r.legs = op.Program{Caches: p.Caches, Latents: p.Latents, Indexes: p.Indexes}, map[legKey]leg{}
 	if err := r.load(ctx); err != nil {
 		_ = r.Close() // the first error says more
 		return nil, err

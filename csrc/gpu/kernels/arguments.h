@@ -31,11 +31,19 @@ enum {
     BUNDLE_ROWS = 64, // also the (row, head) pairs of a threadgroup
     TILED_CHANNELS = 128,
     LATENT_GROUP = 64, // channels under one scale
-    LATENT_PAIRS = 32, // the (row, head) pairs of a threadgroup
-    LATENT_CUTS = 4,   // SIMD groups that share the channels of 16 pairs
+    CUT_PAIRS = 32,    // the most (row, head) pairs of a threadgroup
+    CUTS = 4,          // SIMD groups that share the channels of 16 pairs
+
+    SCORE_SIMDS = 8,
+    SCORE_PAIRS = 96, // the (row, head) pairs of a threadgroup
+    BEST_SIMDS = 16,
+    BEST_EACH = 32, // ranks that a thread holds
+
+    STREAMS = 4,
 
     TAPS = 4,
-    DELTA_LANES = 8, // that share the keys of four columns of a state
+    DELTA_LANES = 8,    // that share the keys of four columns of a state
+    SCAN_CHANNELS = 16, // of a threadgroup
 
     SPAN = 256, // tokens that a SIMD group samples from
     SURVEY_SIMDS = 8,
@@ -52,6 +60,9 @@ enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_E8M0, TYPE_F8 };
 enum { FINISH_STORE, FINISH_ADD, FINISH_GATED, FINISH_SQUARED };
 // Which matrix a product takes for a row: the only one, each head's, those of a lone row's routes, or those of tasks.
 enum { ROUTES_NONE, ROUTES_HEADS, ROUTES_LONE, ROUTES_SORTED };
+
+// What a cache holds; see cache.h.
+enum { KIND_HEADS, KIND_LATENTS, KIND_SCATTERED, KIND_INDEX };
 
 // A step's rows are reordered: first the narrow ones, which get float arithmetic, then the tiled ones.
 enum { COUNT_ROWS, COUNT_NARROW, COUNT_BUNDLES, COUNT_DRAWS, COUNT_PAGES, COUNT_SPANS, COUNTS };
@@ -130,7 +141,7 @@ typedef struct {
 
 typedef struct {
     unsigned queries, group, phase, heads, size;
-    unsigned turn; // of an op.Deal
+    unsigned first; // position that it keeps
 } Heads;
 
 // The places count words from the start of the step.
@@ -178,7 +189,8 @@ typedef struct {
 
 typedef struct {
     unsigned experts, chosen, in_stride, out_stride, count;
-    unsigned sigmoid, biased, groups, kept_groups, renormalize;
+    unsigned sigmoid, rooted, biased, groups, kept_groups, renormalize;
+    unsigned given_stride; // 0 if no choice is given
 } RouteArguments;
 
 typedef struct {
@@ -208,7 +220,7 @@ typedef struct {
 } SquaresArguments;
 
 typedef struct {
-    unsigned pairs, stride;
+    unsigned pairs, stride, lag;
     float gain;
 } AnglesArguments;
 
@@ -231,14 +243,15 @@ typedef struct {
 typedef struct {
     Heads heads;
     Turned turned;
-    unsigned in_stride, angle_stride;
+    unsigned in_stride, angle_stride, windowed;
     float epsilon;
 } RotateLatentArguments;
 
 typedef struct {
     Heads heads;
     unsigned window, in_stride, out_stride, mass_stride;
-    unsigned sinks, gates, ahead;
+    unsigned sinks, gates, ahead, only_drawn;
+    unsigned near_window, list_words;
     Turned turned;
     float scale;                   // of a latent's scores
     unsigned first;                // row, or bundle
@@ -246,12 +259,70 @@ typedef struct {
 } AttendArguments;
 
 typedef struct {
+    Heads heads;
+    unsigned picks, block, in_stride, list_words;
+} FindArguments;
+
+// Scratch in which some rows pick. Each list of each has so many words.
+typedef struct {
+    unsigned first_row, end_row, lists, words;
+} Board;
+
+// Where those words hold some candidates. If `numbers` is 0, a candidate's number follows from its place.
+typedef struct {
+    unsigned ranks, numbers;
+} Heat;
+
+typedef struct {
+    Heads heads;
+    Board board;
+    unsigned in_stride, weight_stride, splits;
+    unsigned block, recent, blocks; // the last is where their ranks go
+} ScoreArguments;
+
+typedef struct {
+    Board board;
+    Heat to;
+    unsigned parts, picks, stride;
+} MergePicksArguments;
+
+typedef struct {
+    Board board;
+    Heat from, to;
+    unsigned fixed, apart, first; // the first heat has a fixed size, or one for each such position up to the row's
+    unsigned spacing;             // of its numbers
+    unsigned heat, last, simds;
+    unsigned picks, stride, scored;
+} BestArguments;
+
+typedef struct {
+    unsigned size, ratio, halves, keeps, pools;
+} PoolArguments;
+
+typedef struct {
+    unsigned heads, size, start, end; // the channels that change
+    unsigned normed, norm_step, centered, mixed;
+    unsigned pairs, first, neighbours, angle_stride;
+    float epsilon, direction;
+} TurnArguments;
+
+typedef struct {
+    unsigned width, up_stride, up_start, count;
+    Activation activation;
+} GateArguments;
+
+typedef struct {
+    unsigned width, count, mixed, rounds;
+    float epsilon;
+} StreamsArguments;
+
+typedef struct {
     unsigned parts, heads, size;
     unsigned in_stride, mass_stride, out_stride;
 } MergeArguments;
 
 typedef struct {
-    unsigned width, in_stride;
+    unsigned width, in_stride, biased;
 } ConvolveArguments;
 
 typedef struct {
@@ -259,6 +330,11 @@ typedef struct {
     unsigned in_stride, gates_stride, gates_start;
     float epsilon;
 } DeltaArguments;
+
+typedef struct {
+    unsigned groups, group, head_size, state_width;
+    unsigned in_stride, gates_stride, gates_start, out_stride;
+} ScanArguments;
 
 typedef struct {
     unsigned width, stride, count;

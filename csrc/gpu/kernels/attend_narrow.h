@@ -1,7 +1,7 @@
 // op.Attend and op.AttendLatent for narrow rows, in floats. It reads each key and value once for up to HEADS
 // queries that share them. Memory bounds the first, and arithmetic the second.
 //
-// The context is cut into sections, at fixed positions, and section s goes to the threadgroup of shift
+// A row's entries are cut into sections, at fixed places, and section s goes to the threadgroup of shift
 // s % SHIFTS. For the scores a thread takes a position; for the values, 4 channels of every few positions.
 // merge_shifts joins the shifts. Rows are neighbours in the grid, so those of a span with drafts read a section at
 // about the same time, and all but one can find it in the GPU's cache.
@@ -19,28 +19,6 @@ enum {
               : FITTING >= 2  ? 2
                               : 1,
 };
-
-// N numbers of the cache, which is 4 or 8. Codes come without their scale.
-template <uint N> INLINE void load_cached(thread float *to, device const uint *head, uint at) {
-    head += at / KV_EACH;
-    if (KV_EACH == 1) {
-        UNROLL
-        for (uint i = 0; i < N; i += 4) spread(to + i, *(device const float4 *)(head + i));
-    } else if (KV_SCALED && N == 4) {
-        spread_codes(to, *head);
-    } else if (KV_SCALED) {
-        const uint2 v = *(device const uint2 *)head;
-        spread_codes(to, v.x), spread_codes(to + N - 4, v.y);
-    } else if (N == 4) {
-        const uint2 v = *(device const uint2 *)head;
-        to[0] = low_half(v.x), to[1] = high_half(v.x), to[2] = low_half(v.y), to[3] = high_half(v.y);
-    } else {
-        const uint4 v = *(device const uint4 *)head;
-        const uint pairs[4] = {v.x, v.y, v.z, v.w};
-        UNROLL
-        for (uint i = 0; i < N; i++) to[i] = i % 2 ? high_half(pairs[i / 2]) : low_half(pairs[i / 2]);
-    }
-}
 
 // The codes of a latent have more than one scale, so each takes its own at once.
 template <uint N> INLINE void scale_latent(thread float *x, device const uint *head, uint position, uint channel) {
@@ -75,12 +53,15 @@ INLINE float score_key(thread float *scores, threadgroup const float4 *queries, 
     return value_scale;
 }
 
-// Adds a thread's stripe of one page. Positions that are not seen weigh nothing, and read one that is.
-INLINE void weigh_values(thread float *sums, threadgroup const float *weights, device const uint *head, Range slots,
-                         uint index) {
+// Adds a thread's stripe of a page of entries. Those that are not seen weigh nothing, and read one that is.
+INLINE void weigh_values(thread float *sums, threadgroup const float *weights, threadgroup const uint *spots,
+                         constant AttendArguments &a, thread const Sight &sight, uint first, Range slots, uint index) {
+    device const uint *head = GATHERS ? sight.cache : head_of(a, sight, page_of(sight.pages, first) * PAGE);
     UNROLL_4
     for (uint i = 0; i < PAGE; i += STRIPES) {
-        const uint slot = i + index / QUADS % STRIPES, read = least(most(slot, slots.first), slots.end - 1);
+        const uint slot = i + index / QUADS % STRIPES;
+        uint read = least(most(slot, slots.first), slots.end - 1);
+        if (GATHERS) read = spots[read], head = head_of(a, sight, read);
         float value[4];
         load_cached<4>(value, head, value_at(read, index % QUADS * 4));
         scale_latent<4>(value, head, read, index % QUADS * 4);
@@ -90,20 +71,24 @@ INLINE void weigh_values(thread float *sums, threadgroup const float *weights, d
 }
 
 KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device const Row *rows,
-       device const uint *pages, device const float *qkv, device const float *turned, device const uint *cache,
+       device const Draw *draws, device const uint *pages, device const uint *cache, device const uint *near_pages,
+       device const uint *near_cache, device const uint *lists, device const float *qkv, device const float *turned,
        device Softmax *softmaxes, device float4 *partials) {
     SHARED float4 queries[HEADS * KEY_QUADS], stripes[SECTION];
     SHARED float weights[SECTION * HEADS], by_simd[HEADS][SECTION_SIMDS];
+    SHARED uint spots[GATHERS ? SECTION : 1];
     admit_next();
     await_previous();
     const uint row = a.first + GROUP.x, head = GROUP.y / a.parts, shift = GROUP.z;
     const uint lane = THREAD % LANES, simd = THREAD / LANES;
     if (row >= step->counts[a.count]) return;
-    const Range seen = seen_by(a, rows + row), readers = readers_of(a.heads, head);
+    const Range own = {row, row + 1};
+    if (a.only_drawn && !last_draw(step, draws, own, lane)) return;
+    const Range seen = seen_by(a, rows, lists, row, head), readers = readers_of(a.heads, head);
     const uint first_head = readers.first + GROUP.y % a.parts * HEADS;
     uint start = (seen.first / SECTION + (shift - seen.first / SECTION) % SHIFTS) * SECTION;
     if (start >= seen.end || first_head >= readers.end) return;
-    pages += rows[row].table;
+    const Sight sight = sight_of(a, rows, pages, cache, near_pages, near_cache, lists, row, head);
 
     for (uint i = THREAD; i < HEADS * KEY_SIZE; i += SECTION) {
         const uint reader = first_head + i / KEY_SIZE;
@@ -116,12 +101,10 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
     UNROLL
     for (uint h = 0; h < HEADS; h++) peaks[h] = LOWEST;
     for (; start < seen.end; start += SHIFTS * SECTION) {
-        const uint position = start + THREAD;
-        const bool visible = holds(seen, position);
+        const bool visible = holds(seen, start + THREAD);
+        const uint spot = visible ? spot_of(a, sight, start + THREAD) : 0;
         float scores[HEADS] = {}, scale = 1.0f;
-        if (visible)
-            scale = score_key(scores, queries, cache + head_at(a.heads, page_of(pages, position), head) / KV_EACH,
-                              position);
+        if (visible) scale = score_key(scores, queries, head_of(a, sight, spot), spot);
         UNROLL
         for (uint h = 0; h < HEADS; h++) {
             const float peak = lane_max(visible ? scores[h] : LOWEST);
@@ -139,12 +122,13 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
             UNROLL
             for (uint i = 0; i < 4; i++) sums[4 * h + i] *= fade;
         }
+        if (GATHERS) spots[THREAD] = spot;
         barrier();
         const uint end = least(start + SECTION, seen.end);
         for (uint first = most(start, seen.first / PAGE * PAGE); first < end; first += PAGE) {
             const Range slots = {most(seen.first, first) - first, least(end - first, PAGE)};
-            weigh_values(sums, weights + (first - start) * HEADS,
-                         cache + head_at(a.heads, page_of(pages, first), head) / KV_EACH, slots, THREAD);
+            weigh_values(sums, weights + (first - start) * HEADS, spots + (GATHERS ? first - start : 0), a, sight,
+                         first, slots, THREAD);
         }
     }
 

@@ -12,8 +12,6 @@ enum {
     VALUE_STRIDE = 8 * VALUE_TILES + 4,
 };
 
-INLINE float scale_in(device const uint *head, uint at) { return KV_SCALED ? as_float(head[at]) : 1.0f; }
-
 // Values outside `seen` may never have been written, so zeros stand for them.
 INLINE void stage_page(threadgroup uint4 *keys, threadgroup uint4 *values, device const uint *head, uint start,
                        Range seen, uint first_channel, uint index) {
@@ -38,21 +36,22 @@ INLINE void stage_page(threadgroup uint4 *keys, threadgroup uint4 *values, devic
 }
 
 KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, device const Row *rows,
-       device const uint *pages, device const float *qkv, device const float *sinks, device const uint *cache,
-       device const Bundle *bundles, device float *out, device float *masses) {
+       device const Draw *draws, device const uint *pages, device const uint *cache, device const uint *near_pages,
+       device const uint *near_cache, device const uint *lists, device const float *qkv, device const float *turned,
+       device const float *sinks, device const Bundle *bundles, device float *out, device float *masses) {
     SHARED uint4 keys[PAGE * KEY_STRIDE / 4], values[PAGE * VALUE_STRIDE / 4];
     await_previous();
-    if (a.first + GROUP.z >= step->counts[COUNT_BUNDLES]) return;
-    const Pairs pairs = pairs_of(a, rows, bundles[a.first + GROUP.z], GROUP.y, GROUP.x / CHANNEL_PARTS, BUNDLE_ROWS);
-    if (pairs.first >= pairs.end) return;
     const uint lane = THREAD % LANES, first_channel = GROUP.x % CHANNEL_PARTS * TILED_CHANNELS;
+    const Pairs pairs = pairs_of(a, step, rows, draws, bundles, lists, a.first + GROUP.z, GROUP.y,
+                                 GROUP.x / CHANNEL_PARTS, BUNDLE_ROWS, lane);
+    if (pairs.first >= pairs.end) return;
     pages += rows[pairs.row].table;
 
     Query own[2];
     Tile queries[KEY_TILES];
     start_queries(own, a, pairs, THREAD / LANES, lane);
     UNROLL
-    for (uint t = 0; t < KEY_TILES; t++) queries[t] = query_tile(a, qkv, qkv, own, t, lane);
+    for (uint t = 0; t < KEY_TILES; t++) queries[t] = query_tile(a, qkv, turned, own, t, lane);
 
     Sums sums[VALUE_TILES] = {};
     for (uint start = pairs.seen.first / PAGE * PAGE; start < pairs.seen.end; start += PAGE) {

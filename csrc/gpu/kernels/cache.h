@@ -9,10 +9,12 @@
 // Values that were written are finite, so a weight of zero hides them, even in a tile. Where the model's
 // was not, the key is NaN instead, which spoils just the rows that see it.
 //
-// With ROPE the cache is of latents. A page has only the keys of one head, whose first SIZE channels are also the
-// values, and then scales [LATENT_GROUPS][PAGE].
+// That is KIND_HEADS. In the others a page has only the keys of one head, and then scales [LATENT_GROUPS][PAGE].
+// The first SIZE channels of a latent are also its value, and ROPE more may follow. An index has one scale.
+// KIND_SCATTERED is latents that are read one by one, so each lies together: [PAGE][KEY_SIZE], [PAGE][LATENT_GROUPS].
+// With no ROPE, a latent that was not finite is all NaN, so it may share no tile with a row that does not see it.
 //
-// With DEALT_AMONG it is an op.Deal among so many ranks. It numbers the positions that it keeps from 0, and all that
+// DEALT_AMONG and RATIO are those of an op.Deal. The cache numbers the positions that it keeps from 0, and all that
 // reads it goes by those numbers.
 
 enum {
@@ -20,16 +22,33 @@ enum {
               : KV_TYPE == TYPE_F16 ? 2
                                     : 4, // numbers in a word
     KV_SCALED = KV_TYPE == TYPE_I8,
-    LATENT = ROPE > 0,
+    LATENT = KIND != KIND_HEADS,
+    SCATTERED = KIND == KIND_SCATTERED,
     DEALT = DEALT_AMONG > 0,
-    APART = DEALT_AMONG + !DEALT, // from one kept position to the next
+    APART = (DEALT_AMONG + !DEALT) * RATIO, // from one kept position to the next
     KEY_SIZE = SIZE + ROPE,
-    LATENT_GROUPS = (KEY_SIZE + LATENT_GROUP - 1) / LATENT_GROUP,
+    SCALE_GROUP = KIND == KIND_INDEX ? SIZE : LATENT_GROUP,
+    LATENT_GROUPS = (KEY_SIZE + SCALE_GROUP - 1) / SCALE_GROUP,
 };
 
-INLINE bool keeps(constant Heads &h, uint position) { return !DEALT || position % APART == h.turn; }
+INLINE bool keeps(constant Heads &h, uint position) { return APART == 1 || position % APART == h.first; }
 
-// The page that holds a kept position.
+// How many positions are kept before one.
+INLINE uint kept_before(constant Heads &h, uint end) { return APART == 1 ? end : (end + APART - 1 - h.first) / APART; }
+
+// The kept positions of a block, up to a row's own.
+INLINE Range kept_in(constant Heads &h, uint block, uint size, uint position) {
+    const Range r = {kept_before(h, block * size), kept_before(h, least((block + 1) * size, position + 1))};
+    return r;
+}
+
+// Where a kept position is.
+INLINE uint slot_of(constant Heads &h, device const uint *pages, uint kept) {
+    const uint position = APART == 1 ? kept : kept * APART + h.first;
+    return (pages[position / PAGE] * PAGE + position % PAGE) / APART;
+}
+
+// The page that holds it, with its neighbours in order, unless the cache is SCATTERED.
 INLINE uint page_of(device const uint *pages, uint position) { return pages[position / PAGE * APART] / APART; }
 
 // These count numbers.
@@ -38,7 +57,8 @@ INLINE ulong head_at(constant Heads &h, uint page, uint head) {
     return (ulong(page) * h.heads + head) * 2 * PAGE * (SIZE + 4 * KV_SCALED);
 }
 INLINE uint key_at(uint position, uint channel) {
-    if (LATENT) position += channel / HEAD_UNIT; // so that one position's channels are in different banks
+    if (SCATTERED) return position % PAGE * KEY_SIZE + channel;
+    if (KIND == KIND_LATENTS) position += channel / HEAD_UNIT; // so that one position's channels are in different banks
     return (channel / HEAD_UNIT * PAGE + position % PAGE) * HEAD_UNIT + channel % HEAD_UNIT;
 }
 INLINE uint value_at(uint position, uint channel) {
@@ -49,13 +69,14 @@ INLINE uint value_at(uint position, uint channel) {
 INLINE uint key_scale_at(uint position) { return 2 * PAGE * SIZE / 4 + position % PAGE; }
 INLINE uint value_scale_at(uint position) { return key_scale_at(position) + PAGE; }
 INLINE uint latent_scale_at(uint position, uint channel) {
-    return PAGE * KEY_SIZE / 4 + channel / LATENT_GROUP * PAGE + position % PAGE;
+    const uint group = channel / SCALE_GROUP, slot = position % PAGE;
+    return PAGE * KEY_SIZE / 4 + (SCATTERED ? slot * LATENT_GROUPS + group : group * PAGE + slot);
 }
 
 // A group may hold both values and turned channels, and its NaN must spoil only the latter.
 INLINE float latent_scale(device const uint *head, uint position, uint channel) {
     const float scale = as_float(head[latent_scale_at(position, channel)]);
-    return channel < SIZE ? fmax(scale, 0.0f) : scale;
+    return ROPE && channel < SIZE ? fmax(scale, 0.0f) : scale;
 }
 
 // Finite numbers stay finite in the cache.
@@ -77,62 +98,28 @@ INLINE void spread_codes(thread float *to, uint word) {
     to[1] = low_half(odd) - 1152.0f, to[3] = high_half(odd) - 1152.0f;
 }
 
-struct Range {
-    uint first, end;
-};
-
-// The kept positions that a row sees. In a dealt cache there may be none.
-INLINE Range seen_from(constant AttendArguments &a, uint position) {
-    const Range r = {!DEALT && a.window && position >= a.window ? position + 1 - a.window : 0,
-                     DEALT ? (position + APART - a.heads.turn) / APART : position + 1};
-    return r;
-}
-
-// The same for a narrow row, which may look ahead.
-INLINE Range seen_by(constant AttendArguments &a, device const Row *row) {
-    Range r = seen_from(a, row->position);
-    if (a.ahead) r.end = seen_from(a, row->end - 1).end;
-    return r;
-}
-
-INLINE bool holds(Range r, uint i) { return i >= r.first && i < r.end; }
-
-// The query heads that read a KV head.
-INLINE Range readers_of(constant Heads &h, uint head) {
-    const Range r = {most(head * h.group, h.phase) - h.phase, least((head + 1) * h.group - h.phase, h.queries)};
-    return r;
+// N numbers of the cache, which is 4 or 8. Codes come without their scale.
+template <uint N> INLINE void load_cached(thread float *to, device const uint *head, uint at) {
+    head += at / KV_EACH;
+    if (KV_EACH == 1) {
+        UNROLL
+        for (uint i = 0; i < N; i += 4) spread(to + i, *(device const float4 *)(head + i));
+    } else if (KV_SCALED && N == 4) {
+        spread_codes(to, *head);
+    } else if (KV_SCALED) {
+        const uint2 v = *(device const uint2 *)head;
+        spread_codes(to, v.x), spread_codes(to + N - 4, v.y);
+    } else if (N == 4) {
+        const uint2 v = *(device const uint2 *)head;
+        to[0] = low_half(v.x), to[1] = high_half(v.x), to[2] = low_half(v.y), to[3] = high_half(v.y);
+    } else {
+        const uint4 v = *(device const uint4 *)head;
+        const uint pairs[4] = {v.x, v.y, v.z, v.w};
+        UNROLL
+        for (uint i = 0; i < N; i++) to[i] = i % 2 ? high_half(pairs[i / 2]) : low_half(pairs[i / 2]);
+    }
 }
 
 INLINE ulong turned_at(constant Turned &t, uint row, uint head) {
     return ulong(row) * t.stride + head * t.head + t.first;
-}
-
-// One channel of a query, or zero beyond its last.
-INLINE float query_channel(constant AttendArguments &a, device const float *queries, device const float *turned,
-                           uint row, uint head, uint channel) {
-    queries += ulong(row) * a.in_stride + head * a.heads.size;
-    if (!LATENT) return channel < a.heads.size ? queries[channel] : 0.0f;
-    // One load, and no branch: with several, the compiler spills a tile's queries.
-    device const float *at = channel < SIZE
-                                 ? queries + channel
-                                 : turned + turned_at(a.turned, row, head) + (least(channel, KEY_SIZE - 1) - SIZE);
-    return *at * (channel < KEY_SIZE ? a.scale : 0.0f);
-}
-
-// What a head's sink adds to its mass. If that overflows, the output is rightly zero.
-INLINE float sink_mass(constant AttendArguments &a, device const float *sinks, uint head, float peak) {
-    return !LATENT && a.sinks ? exp(sinks[head] - peak) : 0.0f;
-}
-
-// A head's number in op.Attend.Masses, from a mass that lacks its sink.
-INLINE float log_mass(constant AttendArguments &a, device const float *sinks, uint head, float peak, float mass) {
-    const float seen = mass == 0.0f ? -INFINITE : peak + log(mass);
-    if (LATENT || !a.sinks) return seen;
-    return fmax(seen, sinks[head]) + log(1.0f + exp(-fabs(seen - sinks[head])));
-}
-
-INLINE float gated(constant AttendArguments &a, device const float *qkv, uint row, uint head, uint channel, float x) {
-    const uint column =
-        (a.heads.queries + 2 * a.heads.heads) * a.heads.size + head * a.gates + (a.gates > 1 ? channel : 0);
-    return !LATENT && a.gates ? x * sigmoid(qkv[ulong(row) * a.in_stride + column]) : x;
 }

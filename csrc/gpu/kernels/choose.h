@@ -60,22 +60,6 @@ INLINE void tally(threadgroup uint *bins, float score, uint cut, uint found, uin
     if (rank >= cut && (rank ^ found) >> shift < 256) count_up(bins + (rank >> shift & 255), 1);
 }
 
-// The bin, from the top, in which the count reaches k. It takes those above it from k.
-INLINE uint find_bin(threadgroup const uint *bins, thread uint &k, uint lane) {
-    uint own = 0;
-    for (uint i = 0; i < 8; i++) own += bins[255 - 8 * lane - i];
-    uint so_far = own;
-    for (uint back = 1; back < LANES; back *= 2) {
-        const uint earlier = from_lane(so_far, (lane - back) % LANES);
-        so_far += lane >= back ? earlier : 0;
-    }
-    const uint owner = lowest_bit(lanes_where(so_far >= k || lane == LANES - 1));
-    k -= from_lane(so_far - own, owner);
-    uint bin = 255 - 8 * owner;
-    for (; bin && bins[bin] < k; bin--) k -= bins[bin];
-    return bin;
-}
-
 // The k-th highest rank among the spans' peaks, or among all scores. It is the cut if fewer than k pass that.
 INLINE uint select_rank(thread const Field &f, uint k, uint cut, bool peaks, threadgroup uint *bins) {
     uint found = 0;

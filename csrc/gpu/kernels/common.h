@@ -28,6 +28,18 @@ INLINE bool is_finite(float x) { return fabs(x) <= HIGHEST; }
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 INLINE float silu(float x) { return x / (1.0f + exp(-x)); }
 
+// Metal has no log1p. The quotient undoes the rounding of the sum.
+INLINE float softplus(float x) {
+    const float small = exp(-fabs(x)), sum = 1.0f + small;
+    return fmax(x, 0.0f) + (sum == 1.0f ? small : log(sum) * (small / (sum - 1.0f)));
+}
+
+struct Range {
+    uint first, end;
+};
+
+INLINE bool holds(Range r, uint i) { return i >= r.first && i < r.end; }
+
 // Every lane gets the same bits.
 INLINE float lane_sum(float x) {
     UNROLL
@@ -105,6 +117,13 @@ INLINE float squares_in(device const float *row, uint width, uint index, uint th
 
 INLINE float row_inverse_rms(device const float *row, uint width, float epsilon, uint lane) {
     return inverse_rms(squares_in(row, width, lane, LANES), width, epsilon);
+}
+
+// How many draws there are up to the last that names one of some rows. Every lane gets it.
+INLINE uint last_draw(device const Step *step, device const Draw *draws, Range rows, uint lane) {
+    uint last = 0;
+    for (uint i = lane; i < step->counts[COUNT_DRAWS]; i += LANES) last = holds(rows, draws[i].row) ? i + 1 : last;
+    return uint(lane_max(float(last)));
 }
 
 // Where the reordering put row i of a span.

@@ -6,8 +6,8 @@
 enum { KEPT = TAPS - 1 };
 
 KERNEL(convolve, COPY_THREADS, ConvolveArguments, device const Step *step, device const Row *rows,
-       device const Span *spans, device const float *in, device const float *weights, device float *states,
-       device float *out) {
+       device const Span *spans, device const float *in, device const float *weights, device const float *biases,
+       device float *states, device float *out) {
     admit_next();
     await_previous();
     const uint column = 4 * (GROUP.x * COPY_THREADS + THREAD);
@@ -16,7 +16,8 @@ KERNEL(convolve, COPY_THREADS, ConvolveArguments, device const Step *step, devic
     const uint first = rows[GROUP.y].position - span.position, sure = span.rows - span.drafts;
     if (first && first < KEPT) return;
 
-    float seen[TAPS][4] = {}, taps[TAPS][4];
+    float seen[TAPS][4] = {}, taps[TAPS][4], bias[4] = {};
+    if (a.biased) load_quad(bias, biases, column);
     UNROLL
     for (uint t = 0; t < TAPS; t++) load_quad(taps[t], weights + t * a.width, column);
     UNROLL
@@ -28,7 +29,7 @@ KERNEL(convolve, COPY_THREADS, ConvolveArguments, device const Step *step, devic
     }
     for (uint i = first; i < (first ? first + 1 : least(span.rows, KEPT)); i++) {
         load_quad(seen[KEPT], in + ulong(row_of(span, i)) * a.in_stride, column);
-        float sums[4] = {};
+        float sums[4] = {bias[0], bias[1], bias[2], bias[3]};
         UNROLL
         for (uint j = 0; j < 4 * TAPS; j++) sums[j % 4] = fma(taps[j / 4][j % 4], seen[j / 4][j % 4], sums[j % 4]);
         UNROLL

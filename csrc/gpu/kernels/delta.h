@@ -15,12 +15,6 @@ struct Staged {
     float decay, beta;
 };
 
-// Metal has no log1p. The quotient undoes the rounding of the sum.
-INLINE float softplus(float x) {
-    const float small = exp(-fabs(x)), sum = 1.0f + small;
-    return fmax(x, 0.0f) + (sum == 1.0f ? small : log(sum) * (small / (sum - 1.0f)));
-}
-
 INLINE void stage_unit(threadgroup float4 *to, device const float *from, float scale, uint lane) {
     float x[4] = {};
     if (4 * lane < KEY_SIZE) load_quad(x, from, 4 * lane);

@@ -8,14 +8,22 @@ struct Pairs {
     Range readers, seen;
 };
 
-INLINE Pairs pairs_of(constant AttendArguments &a, device const Row *rows, Bundle bundle, uint head, uint group,
-                      uint size) {
-    Pairs p;
+// A kernel that GATHERS takes each tiled row as a bundle. There are no pairs if the step has no use for them.
+INLINE Pairs pairs_of(constant AttendArguments &a, device const Step *step, device const Row *rows,
+                      device const Draw *draws, device const Bundle *bundles, device const uint *lists, uint index,
+                      uint head, uint group, uint size, uint lane) {
+    Pairs p = {};
+    Bundle bundle = {step->counts[COUNT_NARROW] + index, 1};
+    if (GATHERS ? bundle.row >= step->counts[COUNT_ROWS] : index >= step->counts[COUNT_BUNDLES]) return p;
+    if (!GATHERS) bundle = bundles[index];
     p.readers = readers_of(a.heads, head), p.row = bundle.row, p.position = rows[bundle.row].position;
     const uint heads = p.readers.end - p.readers.first;
     p.first = group * size, p.end = least(p.first + size, bundle.rows * heads);
+    const Range own = {p.row + p.first / heads, p.row + (p.end - 1) / heads + 1};
     p.seen.first = seen_from(a, p.position + p.first / heads).first;
-    p.seen.end = seen_from(a, p.position + (p.end - 1) / heads).end;
+    p.seen.end =
+        GATHERS ? seen_by(a, rows, lists, p.row, head).end : seen_from(a, p.position + (p.end - 1) / heads).end;
+    if (a.only_drawn && !last_draw(step, draws, own, lane)) p.end = 0;
     return p;
 }
 
@@ -33,12 +41,10 @@ INLINE void start_queries(thread Query *own, constant AttendArguments &a, Pairs 
     for (uint i = 0; i < 2; i++) {
         const uint wanted = p.first + 16 * tile + 8 * i + tile_row(lane), pair = least(wanted, p.end - 1);
         own[i].row = p.row + pair / heads, own[i].head = p.readers.first + pair % heads, own[i].real = pair == wanted;
-        own[i].seen = seen_from(a, p.position + pair / heads);
+        own[i].seen = GATHERS ? p.seen : seen_from(a, p.position + pair / heads);
         own[i].peak = LOWEST, own[i].mass = 0.0f;
     }
 }
-
-INLINE uint column_of(uint tile, uint j, uint lane) { return 16 * tile + tile_column(lane) + j % 2 + 8 * (j / 2); }
 
 INLINE Tile query_tile(constant AttendArguments &a, device const float *queries, device const float *turned,
                        thread const Query *own, uint tile, uint lane) {
@@ -49,6 +55,8 @@ INLINE Tile query_tile(constant AttendArguments &a, device const float *queries,
             query_channel(a, queries, turned, own[i / 4].row, own[i / 4].head, column_of(tile, i % 4, lane));
     return left_of(numbers);
 }
+
+INLINE float scale_in(device const uint *head, uint at) { return KV_SCALED ? as_float(head[at]) : 1.0f; }
 
 // Eight numbers of a head, as halves. Only codes need the scale.
 INLINE uint4 load_halves(device const uint *head, uint at, float scale) {
@@ -115,7 +123,8 @@ INLINE void store_outputs(constant AttendArguments &a, device const float *qkv, 
         mass += from_lane_xor(mass, ROW_LANES_FAR);
         if (DEALT && q.real && first_channel + tile_column(lane) == 0)
             masses[q.row * a.mass_stride + q.head] = log_mass(a, sinks, q.head, q.peak, mass);
-        const float inverse = DEALT && mass == 0.0f ? 0.0f : 1.0f / (mass + sink_mass(a, sinks, q.head, q.peak));
+        const float inverse =
+            MAY_SEE_NOTHING && mass == 0.0f ? 0.0f : 1.0f / (mass + sink_mass(a, sinks, q.head, q.peak));
         UNROLL
         for (uint j = 0; j < 4 * TILES; j++) {
             const uint channel = first_channel + column_of(j / 4, j % 4, lane);

@@ -2,20 +2,20 @@
 // and a thread 4 channels.
 
 KERNEL(merge_shifts, COPY_THREADS, AttendArguments, device const Step *step, device const Row *rows,
-       device const Softmax *softmaxes, device const float *partials, device const float *qkv,
+       device const uint *lists, device const Softmax *softmaxes, device const float *partials, device const float *qkv,
        device const float *sinks, device float *out, device float *masses) {
     admit_next();
     await_previous();
     const uint row = a.first + GROUP.y, lane = THREAD % LANES, channel = least(4 * THREAD, SIZE - 4);
     if (row >= step->counts[a.count]) return;
-    const Range seen = seen_by(a, rows + row);
+    const Range seen = seen_by(a, rows, lists, row, (GROUP.x + a.heads.phase) / a.heads.group);
     const uint first = seen.first / SECTION, shifts = least(pieces_in(seen.end, SECTION) - first, SHIFTS);
     const uint parts = (GROUP.y * a.heads.queries + GROUP.x) * a.shifts;
 
     Softmax own = {LOWEST, 0.0f};
     if (lane < shifts) own = softmaxes[parts + (first + lane) % SHIFTS];
     const float highest = lane_max(own.peak), fade = exp(own.peak - highest), seen_mass = lane_sum(own.mass * fade);
-    const float mass = DEALT && !shifts ? 1.0f : seen_mass + sink_mass(a, sinks, GROUP.x, highest);
+    const float mass = MAY_SEE_NOTHING && !shifts ? 1.0f : seen_mass + sink_mass(a, sinks, GROUP.x, highest);
     if (DEALT && THREAD == 0) masses[row * a.mass_stride + GROUP.x] = log_mass(a, sinks, GROUP.x, highest, seen_mass);
     float sums[4] = {};
     UNROLL_4

@@ -3,12 +3,8 @@
 
 enum { SPAN_TURNS = SPAN / LANES };
 
-// Scores as integers in the same order. Every finite score is at least EVERY_TOKEN, and -INFINITE is not.
+// Every finite score ranks at least so high, and -INFINITE does not.
 #define EVERY_TOKEN 0x00800000u
-INLINE uint rank_of(float score) {
-    const uint bits = as_uint(score);
-    return bits > 0x80000000u ? ~bits : bits | 0x80000000u;
-}
 
 INLINE uint scramble(uint x) {
     x = (x ^ x >> 16) * 0x7feb352du;

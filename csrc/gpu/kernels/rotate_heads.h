@@ -10,24 +10,6 @@ INLINE bool all_finite(thread const float *x) {
     return lanes_where(!sound) == 0;
 }
 
-// Multiplies each run of channels by a Hadamard matrix.
-INLINE void mix_head(thread float *x, uint run, uint lane) {
-    for (uint gap = 1; gap < least(run, LANES); gap *= 2) {
-        UNROLL
-        for (uint t = 0; t < HEAD_TURNS; t++) x[t] = from_lane_xor(x[t], gap) + (lane & gap ? -x[t] : x[t]);
-    }
-    UNROLL
-    for (uint level = 0; level < 4; level++) {
-        UNROLL
-        for (uint t = 0; t < HEAD_TURNS; t++) {
-            const uint partner = t ^ 1 << level;
-            if (partner < t || partner >= HEAD_TURNS || uint(LANES) << level >= run) continue;
-            const float sum = x[t] + x[partner];
-            x[partner] = x[t] - x[partner], x[t] = sum;
-        }
-    }
-}
-
 // Writes a key or a value. Finite numbers stay finite. Unless it is sound, a key becomes NaN and a value zero.
 INLINE void store_head(device uint *head, uint position, thread float *x, bool is_key, bool sound, uint lane) {
     const float spoiled = is_key ? NOT_A_NUMBER : 0.0f;
@@ -99,7 +81,7 @@ KERNEL(rotate_heads, COPY_THREADS, RotateArguments, device const Step *step, dev
         const float across = x[other] * factor * (a.normed[is_key] ? norm[other] : 1.0f) * angles[a.pairs + pair];
         numbers[t] = fma(numbers[t], angles[pair], own < a.pairs ? -across : across);
     }
-    if (KV_SCALED) mix_head(numbers, run, lane);
+    if (KV_SCALED) mix_head<HEAD_TURNS>(numbers, run, lane);
     sound = all_finite(numbers) && sound; // by now every lane has read, so queries can turn in place
     if (is_key) return store_head(cache, slot, numbers, true, sound, lane);
     UNROLL

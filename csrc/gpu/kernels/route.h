@@ -9,6 +9,19 @@ INLINE uint rank_of(float merit) {
     return most(bits >> 31 ? ~bits : bits | 0x80000000u, RANK_DROPPED);
 }
 
+INLINE float score_alone(constant RouteArguments &a, float logit) {
+    return a.rooted ? sqrt(softplus(logit)) : sigmoid(logit);
+}
+
+INLINE void favour_given(thread float *merits, device const float *given, uint chosen, uint lane) {
+    UNROLL
+    for (uint t = 0; t < TURNS; t++) merits[t] = 0.0f;
+    for (uint choice = 0; choice < chosen; choice++) {
+        UNROLL
+        for (uint t = 0; t < TURNS; t++) merits[t] = given[choice] == float(t * LANES + lane) ? 1.0f : merits[t];
+    }
+}
+
 // Returns a bit for each group that is kept.
 INLINE uint kept_groups(constant RouteArguments &a, thread const float *merits, uint lane) {
     const uint size = a.experts / a.groups;
@@ -51,7 +64,7 @@ INLINE uint take_best(thread uint *ranks, uint lane) {
 }
 
 KERNEL(route, LANES, RouteArguments, device const Step *step, device const float *logits, device const float *biases,
-       device const float *gains, device float *out) {
+       device const float *gains, device const float *given, device float *out) {
     admit_next();
     await_previous();
     if (GROUP.x >= step->counts[a.count]) return;
@@ -63,7 +76,7 @@ KERNEL(route, LANES, RouteArguments, device const Step *step, device const float
     for (uint t = 0; t < TURNS; t++) {
         const uint expert = least(t * LANES + lane, a.experts - 1);
         const float logit = logits[expert];
-        merits[t] = a.sigmoid ? sigmoid(logit) + (a.biased ? biases[expert] : 0.0f) : logit;
+        merits[t] = a.sigmoid ? score_alone(a, logit) + (a.biased ? biases[expert] : 0.0f) : logit;
         sound = sound && is_finite(logit), peak = fmax(peak, logit);
     }
     sound = lanes_where(!sound) == 0;
@@ -74,6 +87,7 @@ KERNEL(route, LANES, RouteArguments, device const Step *step, device const float
         mass = lane_sum(mass);
     }
 
+    if (a.given_stride) favour_given(merits, given + GROUP.x * a.given_stride, a.chosen, lane);
     const uint kept = a.groups ? kept_groups(a, merits, lane) : 1, size = a.experts / most(a.groups, 1);
     uint ranks[TURNS], own = 0;
     UNROLL
@@ -87,7 +101,7 @@ KERNEL(route, LANES, RouteArguments, device const Step *step, device const float
         if (lane == choice) own = expert;
     }
 
-    const float score = a.sigmoid ? sigmoid(logits[own]) : exp(logits[own] - peak) / mass;
+    const float score = a.sigmoid ? score_alone(a, logits[own]) : exp(logits[own] - peak) / mass;
     const float total = a.renormalize ? lane_sum(lane < a.chosen ? score : 0.0f) + 1e-20f : 1.0f;
     if (lane < a.chosen)
         out[lane] = float(own), out[a.chosen + lane] = sound ? score / total * gains[own] : NOT_A_NUMBER;

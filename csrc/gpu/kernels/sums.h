@@ -12,3 +12,6 @@
 struct Sums {
     float at[2][4];
 };
+
+// The column of at[i][j] in one of several tiles that lie side by side. A macro, since the vendor's part comes later.
+#define column_of(tile, j, lane) (16 * (tile) + tile_column(lane) + (j) % 2 + 8 * ((j) / 2))
