@@ -15,6 +15,7 @@ const (
 	// boardWords bounds the board, unless one row needs more. At a million positions it holds a dozen rows.
 	boardWords = 16 << 20
 	heatSlice  = C.BEST_SIMDS * C.LANES * C.BEST_EACH
+	heatMadds  = 64 // about the instructions that a candidate takes
 )
 
 // contest is the heats of one op.Pick or op.Repick.
@@ -79,7 +80,7 @@ func (t *contest) hold(c course, rows, most int, rank func(b C.Board, rows int) 
 			a.from, a.to, a.heat, a.last, a.simds = h.at, c.heats[min(i+1, last)].at, C.uint(i), flag(i == last), C.uint(simds)
 			all = append(all, launch{
 				kernel: t.kernel, groups: [3]int{op.CeilDiv(h.candidates, heatSlice), t.lists, some}, simds: simds, arguments: arguments(a),
-				regions: regions(t.step.header, t.step.rows, &t.scratch.board, t.out, t.scores),
+				regions: regions(t.step.header, t.step.rows, &t.scratch.board, t.out, t.scores), madds: heatMadds * h.candidates * t.lists * some,
 			})
 		}
 	}
@@ -129,7 +130,7 @@ func (l *lowering) lowerPick(o op.Pick) launcher {
 		own, kept := plan(positions), c.kept(positions)
 		return t.hold(own, s.rows(), max(batchMadds/(kept*madds), 1), func(b C.Board, rows int) []launch {
 			groups := op.CeilDiv(rows, groupRows)
-			splits := min(op.CeilDiv(enoughGroups, groups), op.CeilDiv(kept, C.SCORE_SIMDS*op.PageSize))
+			splits := min(op.CeilDiv(enoughGroups, groups), op.CeilDiv(kept, score.threads))
 			a := arguments(C.ScoreArguments{
 				heads: c.argument(), board: b, in_stride: C.uint(stride(o.Queries)), weight_stride: C.uint(stride(o.Weights)), splits: C.uint(splits),
 				block: C.uint(o.Block), recent: C.uint(o.Recent), blocks: own.heats[0].at.ranks,

@@ -52,7 +52,7 @@ var (
 	mergePartsKernel    = entry{"merge_parts", C.COPY_THREADS, ""}
 	findPicksKernel     = entry{"find_picks", C.ROW_THREADS, "cache ranks"}
 	tiledScoreKernel    = entry{"score_tiled", C.SCORE_SIMDS * C.LANES, tilesPart + " cache ranks"}
-	floatScoreKernel    = entry{"score_floats", C.SCORE_SIMDS * C.LANES, "cache ranks"}
+	floatScoreKernel    = entry{"score_floats", C.COPY_THREADS, "cache ranks"}
 	blockScoreKernel    = entry{"score_blocks", C.COPY_THREADS, "cache ranks"}
 	mergePicksKernel    = entry{"merge_picks", C.COPY_THREADS, "ranks"}
 	keepBestKernel      = entry{"keep_best", C.BEST_SIMDS * C.LANES, "ranks"}

@@ -33,7 +33,7 @@ INLINE float score_key(thread float *scores, threadgroup const float4 *queries, 
                        uint position) {
     const float key_scale = HEAD_SCALED ? as_float(head[key_scale_at(position)]) : 1.0f;
     const float value_scale = HEAD_SCALED ? as_float(head[value_scale_at(position)]) : 1.0f;
-    for (uint channel = 0; channel < SIZE && !LATENT; channel += 16 * KV_EACH)
+    for (uint channel = 0; channel < KEY_SIZE && (!LATENT || SCATTERED); channel += 16 * KV_EACH)
         fetch_early(head + value_at(position, channel) / KV_EACH);
     UNROLL_4
     for (uint channel = 0; channel < KEY_SIZE; channel += HEAD_UNIT) {

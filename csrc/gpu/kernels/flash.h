@@ -41,7 +41,8 @@ INLINE void start_queries(thread Query *own, constant AttendArguments &a, Pairs 
     for (uint i = 0; i < 2; i++) {
         const uint wanted = p.first + 16 * tile + 8 * i + tile_row(lane), pair = least(wanted, p.end - 1);
         own[i].row = p.row + pair / heads, own[i].head = p.readers.first + pair % heads, own[i].real = pair == wanted;
-        own[i].seen = GATHERS ? p.seen : seen_from(a, p.position + pair / heads);
+        own[i].seen = p.seen;
+        if (!GATHERS) own[i].seen = seen_from(a, p.position + pair / heads);
         own[i].peak = LOWEST, own[i].mass = 0.0f;
     }
 }

@@ -1,6 +1,6 @@
 // Scores the positions of an op.Pick as score_tiled does, where there are no tiles. A thread holds a key.
 
-KERNEL(score_floats, SCORE_SIMDS *LANES, ScoreArguments, device const Step *step, device const Row *rows,
+KERNEL(score_floats, COPY_THREADS, ScoreArguments, device const Step *step, device const Row *rows,
        device const uint *pages, device const uint *cache, device const float *queries, device const float *weights,
        device uint *scratch) {
     await_previous();
@@ -8,8 +8,7 @@ KERNEL(score_floats, SCORE_SIMDS *LANES, ScoreArguments, device const Step *step
     if (row >= step->counts[COUNT_ROWS]) return;
     const uint seen = kept_before(a.heads, rows[row].position + 1);
     queries += ulong(row) * a.in_stride, weights += row * a.weight_stride, pages += rows[row].table;
-    for (uint start = (GROUP.y * SCORE_SIMDS + THREAD / LANES) * PAGE; start < seen;
-         start += a.splits * SCORE_SIMDS * PAGE) {
+    for (uint start = GROUP.y * COPY_THREADS + THREAD - lane; start < seen; start += a.splits * COPY_THREADS) {
         device const uint *page = cache + head_at(a.heads, page_of(pages, start), 0) / KV_EACH;
         const float scale = KV_SCALED ? latent_scale(page, lane, 0) : 1.0f;
         const bool visible = start + lane < seen;
