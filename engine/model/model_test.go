@@ -217,6 +217,8 @@ func FuzzOpen(f *testing.F) {
 	files := []string{
 		"llama-gguf-q4_0/model.gguf", "llama-llama3-gguf-f32/model.gguf", "llama-mixed-mlx4/model.safetensors",
 		"qwen3_next-gguf-f16/model.gguf", "step3p5-gguf-f16/model.gguf", "gemma4_moe-gguf-f16/model.gguf", "deepseek_v3-gguf-f16/model.gguf",
+		"glm5_2-gguf-f16/model.gguf", "deepseek_v4-gguf-mxfp4/model.gguf", "nemotron_h_latent-gguf-f16/model.gguf", "minimax_m3-gguf-f16/model.gguf",
+		"gemma4_small-gguf-f16/model.gguf",
 	}
 	for file := range files {
 		f.Add(uint8(file), uint16(0), []byte{})

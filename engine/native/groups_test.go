@@ -85,6 +85,7 @@ func forks(t *testing.T, m tinyModel, o native.Options, partings ...int) {
 	r := engine.Request{Tokens: tokens, MaxTokens: 3, Endless: true, Fresh: true, Logprobs: 5, Sampling: new(engine.Sampling)}
 	want, cold := logitsOf(t, e, tokens, len(tokens)), must(loadText(t, m.path, o).Generate(t.Context(), r))
 	sameBits(t, "among neighbours", crowded(t, e, tokens[:70]), want[:70])
+	unit := op.PageSize * max(e.Limits().PageRun, 1)
 	for i, at := range partings {
 		other := slices.Concat(tokens[:at], tokens[i+1:][:9])
 		l := newLogitTable(e, other, len(tokens))
@@ -99,7 +100,7 @@ func forks(t *testing.T, m tinyModel, o native.Options, partings ...int) {
 		must(text.Generate(t.Context(), r))
 		r.Tokens = tokens
 		got := must(text.Generate(t.Context(), r))
-		if diff := cmp.Diff(cold.Logprobs, got.Logprobs); diff != "" || got.CachedTokens < at/op.PageSize*op.PageSize-op.PageSize {
+		if diff := cmp.Diff(cold.Logprobs, got.Logprobs); diff != "" || got.CachedTokens < at/unit*unit-op.PageSize {
 			t.Errorf("with %d tokens cached, of %d in common (-cold +cached):\n%s", got.CachedTokens, at, diff)
 		}
 	}
@@ -107,6 +108,6 @@ func forks(t *testing.T, m tinyModel, o native.Options, partings ...int) {
 
 func TestForksChangeNoBit(t *testing.T) {
 	for _, name := range intricate[:5] {
-		t.Run(name, func(t *testing.T) { forks(t, readTiny(name), native.Options{}, 126) })
+		t.Run(name, func(t *testing.T) { forks(t, readTiny(name), native.Options{}, 126, 130) })
 	}
 }

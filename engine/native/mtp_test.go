@@ -55,7 +55,8 @@ func (s mtpSetup) load(t *testing.T) (*engine.Model, *mtpSpy) {
 	m.Taps = recipe.Taps
 	plan := nn.PipelinePlan(m.Layers, slices.Repeat([]float64{1}, max(s.stages, 1)))
 	limits := op.Limits{Rows: 24, Draws: 16, Context: 160, Pages: 16, KV: op.F32}
-	if strings.HasPrefix(s.name, "qwen") || strings.HasPrefix(s.name, "nemotron") || strings.HasPrefix(s.name, "deepseek_v4") {
+	whole := must(m.Record(source, oneRank(m.Layers), 0))
+	if limits.PageRun = whole.PageRun(); len(whole.States) > 0 {
 		limits.Slots = 16
 	}
 	groups := conformance.NewGroups(len(plan))
@@ -124,7 +125,7 @@ func (s mtpSetup) check(t *testing.T, family string, largest float64) {
 	if s.warm {
 		must(m.Generate(t.Context(), engine.Request{Tokens: request.Tokens, MaxTokens: 1}))
 	}
-	for _, cached := range []int{0, 2 * op.PageSize} {
+	for _, cached := range []int{0, 2 * op.PageSize * (1 - strings.Count(family, "v4"))} { // V4 caches whole pools of 128
 		clear(spy.logits)
 		reply := must(m.Generate(t.Context(), request))
 		if reply.CachedTokens < cached || !slices.Equal(reply.Tokens[:len(want)], want) {

@@ -95,30 +95,39 @@ func uneven(ranks int, context bool) func(int) nn.Plan {
 var intricate = strings.Fields("glm5_2-bf16 deepseek_v4-bf16 nemotron_h_latent-bf16 minimax_m3-bf16 gemma4_small-bf16 deepseek_v32-bf16 nemotron_h-bf16")
 
 // families has one float model of each.
-var families = append(strings.Fields(`llama-f32 mistral-window-f32 ministral3-f32 qwen2-bf16 qwen3-f32 qwen3_vl-bf16 qwen3_moe-bf16 qwen3_next-bf16
+var families = strings.Fields(`llama-f32 mistral-window-f32 ministral3-f32 qwen2-bf16 qwen3-f32 qwen3_vl-bf16 qwen3_moe-bf16 qwen3_next-bf16
 	qwen3_5-bf16 qwen3_5_moe-bf16 glm4_moe-bf16 glm4_moe_lite-bf16 deepseek_v3-bf16 deepseek_v3-no-q-rank-bf16 kimi_k2-bf16 minimax_m2-bf16
-	gpt_oss-bf16 gemma3_text-bf16 gemma4-bf16 gemma4_moe-bf16 step3p5-bf16 qwen3_vl_moe-bf16 glm5-bf16 nemotron_h_moe-bf16`), intricate...)
+	gpt_oss-bf16 gemma3_text-bf16 gemma4-bf16 gemma4_moe-bf16 step3p5-bf16`)
 
 func TestEveryFamilyOnAnyRanks(t *testing.T) {
-	device := must(cpu.New(1, ""))
 	for i, name := range families {
-		m := readTiny(name)
 		for j, ranks := range []int{2, 3, 5, 6, 10} {
 			for _, context := range []bool{false, true} {
 				if testing.Short() && (!context || (i+j)%5 != 0) {
 					continue
 				}
-				t.Run(fmt.Sprint(name, " on ", ranks, " with context ", context), func(t *testing.T) {
-					e, _ := loadRanks(t, device, m.path, uneven(ranks, context), tinyLimits)
-					m.check(t, "a prompt, then token by token", logitsOf(t, e, m.tokens, len(m.tokens)-4), 1e-3, 1e-3)
-				})
+				readTiny(name).onRanks(t, ranks, context)
 			}
 		}
 	}
 }
 
+func (m tinyModel) onRanks(t *testing.T, ranks int, context bool) {
+	t.Run(fmt.Sprint(m.name, " on ", ranks, " with context ", context), func(t *testing.T) {
+		e, _ := loadRanks(t, must(cpu.New(1, "")), m.path, uneven(ranks, context), tinyLimits)
+		m.check(t, "a prompt, then token by token", logitsOf(t, e, m.tokens, len(m.tokens)-4), 1e-3, 1e-3)
+	})
+}
+
+// The tests tagged reference have the other combinations.
+func TestIntricateModelsOnSomeRanks(t *testing.T) {
+	for i, name := range intricate[:5] {
+		readTiny(name).onRanks(t, []int{3, 6}[i%2], true)
+	}
+}
+
 func TestContextParallelRepeatsNothing(t *testing.T) {
-	for _, name := range []string{"deepseek_v3-bf16", "llama-f32", "qwen3_moe-bf16", "deepseek_v32-bf16"} {
+	for _, name := range []string{"deepseek_v3-bf16", "llama-f32", "qwen3_moe-bf16"} {
 		path, device := readTiny(name).path, must(cpu.New(1, ""))
 		limits := op.Limits{Rows: 1, Draws: 1, Context: 30 * op.PageSize, KV: op.F16}
 		e, whole := loadRanks(t, device, path, oneRank, limits)

@@ -1,8 +1,10 @@
 """The reference for a model file: transformers in f32, on the weights that the file holds."""
 
 import copy
+import functools
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -108,6 +110,10 @@ def filled(config: dict[str, Any], tensors: Tensors) -> Model:
         report["missing_keys"] = [k for k in report["missing_keys"] if not k.startswith(tower)]
     if any(report.values()):
         raise ValueError(f"the tensors do not fit the config: {report}")
+    # Of equal scores, such as an indexer's zeros, it otherwise takes any. This takes the first.
+    code = vars(sys.modules[type(model).__module__])
+    if select := code.get("select_topk_indices"):
+        code["select_topk_indices"] = functools.partial(select, deterministic=True)
     return model.eval().requires_grad_(False)
 
 

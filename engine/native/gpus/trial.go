@@ -34,7 +34,7 @@ func (t Trial) String() string {
 		words = append(words, map[bool]string{true: "normed", false: "plain"}[t.Normed])
 	}
 	if t.Op == "product" {
-		words = append(words, [...]string{"store", "add", "gated"}[t.Finish])
+		words = append(words, [...]string{"store", "add", "gated", "squared"}[t.Finish])
 	}
 	if t.Op == "attention" {
 		words = append(words, fmt.Sprintf("%dx%d", t.Heads.Group, t.Heads.Size))

@@ -12,3 +12,12 @@ func TestForksChangeNoBitOnAnyRanks(t *testing.T) {
 		}
 	}
 }
+
+func TestIntricateModelsOnAnyRanks(t *testing.T) {
+	for _, name := range intricate {
+		for _, ranks := range []int{3, 6, 10} {
+			readTiny(name).onRanks(t, ranks, false)
+			readTiny(name).onRanks(t, ranks, true)
+		}
+	}
+}
