@@ -30,6 +30,8 @@ INLINE void store_i8(void *p, vi v) {
 INLINE vu look_up(Table table, vu codes) {
     return (vu)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)codes);
 }
+INLINE vu16 low_times_128(vu16 words) { return (vu16)_mm256_maddubs_epi16(_mm256_set1_epi16(128), (__m256i)words); }
+#define low_times_128 low_times_128
 
 // The compiler cannot see that an addition in assembly adds nothing.
 INLINE bool is_known_zero(vi sum) { return __builtin_constant_p(sum[0]) && !sum[0]; }

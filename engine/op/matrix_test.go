@@ -1,6 +1,7 @@
 package op_test
 
 import (
+	"math"
 	"testing"
 
 	"exoc/engine/op"
@@ -22,6 +23,9 @@ func TestFormats(t *testing.T) {
 		{"MLX", op.Format{Bits: 4, Float: op.BF16, Group: 64, Offsets: true}, 64, 4 * (32 + 4)},
 		{"Q2_K", op.Q2K, 256, 84},
 		{"MXFP4", op.MXFP4, 32, 8 * 17},
+		{"FP8", op.FP8, 128, 256 + 2*4},
+		{"MXFP8", op.MXFP8, 32, 8 * 33},
+		{"NVFP4", op.Format{Bits: 4, Float: op.F8, Group: 16, Table: op.E2M1, RowScale: op.Over}, 32, 4*36 + 4},
 	} {
 		if f := tc.format; f.Check() != nil || f.Cut() != tc.cut || f.RowBytes(256) != tc.bytes {
 			t.Errorf("%s: got %v, a cut of %d and %d bytes; want %d and %d", tc.name, f.Check(), f.Cut(), f.RowBytes(256), tc.cut, tc.bytes)
@@ -30,6 +34,7 @@ func TestFormats(t *testing.T) {
 	for _, f := range []op.Format{
 		{Bits: 3, Group: 32}, {Bits: -4, Group: 32}, {Bits: 4}, {Bits: 4, Group: 16}, {Bits: 8, Group: 256}, {Bits: 6, Group: 16, Offsets: true},
 		{Bits: 4, Float: op.E8M0, Group: 32}, {Bits: 5, Group: 32, Table: op.IQ4}, {Bits: 4, Group: 32, ZeroPoints: true}, {Bits: 4, Group: 32, Nibbles: true},
+		{Bits: 4, Group: 32, RowScale: op.Times}, {Bits: 8, Float: op.F8, Group: 32, Table: op.E4M3}, {Bits: 8, Group: 16, Table: op.E4M3},
 	} {
 		if f.Check() == nil {
 			t.Errorf("%#v is allowed", f)
@@ -66,5 +71,17 @@ func TestSlabAt(t *testing.T) {
 		if got := s.At(row, column); got != tc.want {
 			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
 		}
+	}
+}
+
+// The numbers are those of the OCP's specification of 8-bit floats.
+func TestFromF8(t *testing.T) {
+	for code, want := range map[byte]float32{0: 0, 1: 0x1p-9, 7: 0x7p-9, 8: 0x1p-6, 0x38: 1, 0x7e: 448, 0x81: -0x1p-9, 0xfe: -448} {
+		if got := op.FromF8(code); got != want {
+			t.Errorf("%#x is %v, want %v", code, got, want)
+		}
+	}
+	if got := op.FromF8(0xff); !math.IsNaN(float64(got)) {
+		t.Errorf("0xff is %v, want a NaN", got)
 	}
 }

@@ -3,12 +3,14 @@
 //
 //   madd(a, b, c)             a*b + c
 //   accumulate(sum, a, b)     the same, in a tile's inner loop
+//   settled(sum)              if need be: the sum after that loop, so that what follows cannot make it spill there
 //   vmax, vmin                lane by lane; the result for a NaN is unspecified
 //   fold_add, fold_max        down to 4 lanes, keeping each lane's index modulo 4
 //   any(mask)                 whether any lane is set
 //   nearest(v)                rounds to integers, ties to even
 //   load_f16, load_bf16, load_i8, store_f16, store_i8
 //   look_up(table, codes)     replaces each byte, which is below 16, by that entry of the table
+//   low_times_128(words)      if one instruction does it: the low byte of each word, as an int8, times 128
 //
 //   dot(sum, codes, x, quad)  adds to each lane its 4 codes times x[4*quad ...], which are int8
 //   dot_total(sum)            the lanes of such a sum as int32

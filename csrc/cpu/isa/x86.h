@@ -17,5 +17,11 @@ INLINE vf accumulate(vf sum, vf a, vf b) {
 }
 #endif
 
+INLINE vf settled(vf sum) {
+    __asm__ volatile("" : "+v"(sum));
+    return sum;
+}
+#define settled settled
+
 INLINE vf4 fold_add_256(__m256 v) { return _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1); }
 INLINE vf4 fold_max_256(__m256 v) { return _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1)); }

@@ -75,7 +75,7 @@ static void code_panel(const Matrix *m, int panel, const Inputs *x, int rows, fl
                    .x = x->quantized,
                    .words = x->words,
                    .sums = sums};
-    read_units(m, panel, scales.units);
+    UNROLLED (v, PANEL_VECTORS) store(scales.units + v * LANES, splat(1));
     for (int left = m->columns; left > 0; left -= BLOCK, codes += BLOCK_BYTES) {
         b.codes = codes, b.groups = MIN(BLOCK, left) / GROUP, b.ahead = (uintptr_t)codes + ahead;
         for (size_t i = 0; i < header_bytes; i += CACHE_LINE) prefetch_line((uintptr_t)b.header + 2 * header_bytes + i);

@@ -28,10 +28,9 @@ typedef struct {
 // An accumulator that already holds minus the codes' zero point times the sum of the inputs.
 INLINE vi first_sum(const Codes c, const Activations *x, int g, const int half) {
     if (!zero_point(c) || is_centred(c)) return (vi){0};
-    if (c.halves) {
-        const vi start = splat_int(x->half_starts[2 * g + half]);
-        return c.bits == 6 ? start : c.bits == 3 ? dot_eighth(start) : dot_twice(dot_twice(dot_eighth(start)));
-    }
+    if (c.halves)
+        return c.bits == 3 ? dot_eighth(splat_int(x->half_starts[2 * g + half]))
+                           : splat_int(x->half_starts[2 * g + half]);
     const vi eight = splat_int(x->starts[g]);
     return width_of(c) == 4 ? eight : width_of(c) == 5 ? dot_twice(eight) : eight * 16;
 }

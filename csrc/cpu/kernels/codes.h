@@ -15,7 +15,8 @@ INLINE Codes codes_of(const Format *f) {
     return (Codes){f->bits, f->table, .halves = f->bits == 6 || f->group < GROUP, .offsets = f->offsets};
 }
 
-INLINE int width_of(Codes c) { return operand_bits(c.bits, c.table); }
+// NVFP4 passes for 6 bits, whose sums over half a group start at no cost.
+INLINE int width_of(Codes c) { return c.table && c.halves ? 6 : operand_bits(c.bits, c.table); }
 INLINE int sum_inputs(Codes c) { return c.halves ? GROUP / 2 : GROUP; }
 
 // Q2_K alone has an offset for each half of a group.
@@ -51,14 +52,24 @@ INLINE vu read_codes(int bits, const uint8_t *lane, size_t stream_bytes, int qua
 // The same as operands, with the bits of `flip` flipped. A table's values are stored above their zero point, so that
 // they take the arithmetic of plain codes. E2M1's are doubled to be whole, and their scales are halved.
 INLINE vu read_operands(Codes c, const uint8_t *lane, size_t stream_bytes, int quad, uint8_t flip) {
-    const Table doubled = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
+    const Table doubled = (Table){0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12} + (uint8_t)zero_point(c);
     const Table steps = {1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241};
     const vu codes = read_codes(c.bits, lane, stream_bytes, quad);
     return c.table ? look_up((c.table == TABLE_E2M1 ? doubled : steps) ^ flip, codes) : codes ^ 0x01010101u * flip;
 }
 
-// One of each pair of E4M3 floats, as a half that is 2^8 times too small.
-INLINE vu16 f8_halves(vu16 pairs, const int i) { return (vu16)((vi16)(i ? pairs : pairs << 8) >> 1) & 0xbf80; }
+#ifndef low_times_128
+#define low_times_128(words) ((vu16)((vi16)((words) << 8) >> 1))
+#endif
+
+// Turns E4M3 floats [PANEL][2] into halves [2][PANEL], which are 2^8 times too small.
+INLINE void decode_f8_pairs(uint16_t *to, const uint8_t *pairs) {
+    UNROLLED (v, PANEL_VECTORS / 2) {
+        const vu16 both = (vu16)load(pairs + v * sizeof both);
+        store(to + 2 * v * LANES, (vf)(low_times_128(both) & 0xbf80));
+        store(to + PANEL + 2 * v * LANES, (vf)((vu16)((vi16)both >> 1) & 0xbf80));
+    }
+}
 
 // Whether a tile's operands have lost their zero point.
 INLINE bool is_centred(Codes c) { return width_of(c) == 8 && (int)BYTE_CODES != UNSIGNED; }

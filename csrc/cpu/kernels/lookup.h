@@ -10,12 +10,12 @@ static void read_row(const Matrix *m, int row, float *out) {
             out[k] = load_typed(f->type, float_input_at(m, row / PANEL, k), output - lane)[lane];
         return;
     }
+    const float unit = has_units(f) ? row_units(m, row / PANEL, output - lane)[lane] : 1;
     if (f->table == TABLE_E4M3) {
-        read_f8_row(m, row / PANEL, output, out);
+        read_f8_row(m, row / PANEL, output, unit, out);
         return;
     }
     Scales scales;
-    read_units(m, row / PANEL, scales.units);
     const Codes c = codes_of(f);
     const int zero = zero_point(c), sum_shift = __builtin_ctz(sum_inputs(c));
     for (int first = 0; first < m->columns; first += BLOCK) {
@@ -25,7 +25,7 @@ static void read_row(const Matrix *m, int row, float *out) {
             const uint8_t *strip = panel_data(m, row / PANEL) + (size_t)(first + k) / GROUP * STRIP;
             const uint32_t quad =
                 read_operands(c, strip + 4 * (output - lane), m->stream_bytes, k % GROUP / 4, 0)[lane];
-            const float scale = scales.scales[k >> sum_shift][output];
+            const float scale = scales.scales[k >> sum_shift][output] * unit;
             const float offset = f->offsets ? scales.offsets[f->nibbles ? k >> sum_shift : k / GROUP][output] : 0;
             for (int i = 0; i < 4; i++)
                 out[first + k + i] = (float)((int)(quad >> 8 * i & 0xff) - zero) * scale + offset;

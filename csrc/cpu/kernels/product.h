@@ -38,15 +38,21 @@ static Inputs prepare_inputs(Worker *worker, const ProductOp *op, int rows) {
 static void multiply_panel(const ProductOp *op, int linear, int panel, const Inputs *x, int rows, float *sums) {
     const Matrix *m = &op->matrices[linear];
     const float *bias = op->biases[linear];
+    const bool units = has_units(&m->format);
+    vf biases[PANEL_VECTORS];
+    UNROLLED (v, PANEL_VECTORS) biases[v] = bias ? load(bias + panel * PANEL + v * LANES) : splat(0);
     for (int r = 0; r < rows; r++)
-        UNROLLED (v, PANEL_VECTORS)
-            store(sums + r * PANEL + v * LANES, bias ? load(bias + panel * PANEL + v * LANES) : splat(0));
+        UNROLLED (v, PANEL_VECTORS) store(sums + r * PANEL + v * LANES, units ? splat(0) : biases[v]);
     if (m->format.table == TABLE_E4M3)
         f8_panel(m, panel, x->normed, rows, sums);
     else if (m->format.bits)
         code_panel(m, panel, x, rows, sums);
     else
         float_panel(m, panel, x->normed, rows, sums);
+    for (int v = 0; units && v < PANEL_VECTORS; v++) {
+        const vf unit = row_units(m, panel, v * LANES);
+        for (int i = v * LANES; i < rows * PANEL; i += PANEL) store(sums + i, madd(load(sums + i), unit, biases[v]));
+    }
 }
 
 // Finishes a row of the sums, if the op has an activation. `to` may be that row.

@@ -5,17 +5,18 @@
 typedef struct {
     alignas(64) float scales[2 * BLOCK / GROUP][PANEL]; // one row for each integer sum
     float offsets[2 * BLOCK / GROUP][PANEL];            // one for each group, or with nibbles for each sum
-    float units[PANEL], ratios[PANEL];                  // see read_units and fold_scales
+    float units[PANEL], ratios[PANEL];                  // see fold_scales
 } Scales;
 
 INLINE vf load_e8m0(const uint8_t *p) { return (vf)((vu)load_i8(p) << 24 >> 1); }
 
-// What all of a panel's scales are multiplied by: its row scales, and what makes up for f8_halves and for E2M1.
-INLINE void read_units(const Matrix *m, int panel, float *units) {
-    const Format *f = &m->format;
-    const vf unit = splat(f->table == TABLE_E4M3 ? 256 : f->type == TYPE_F8 ? 128 : 1);
-    for (int at = 0; at < PANEL; at += LANES)
-        store(units + at, f->row_scales ? unit * load(panel_row_scales(m, panel) + sizeof(float) * at) : unit);
+// Whether a panel's sums and weights count in units, which row_units gives.
+INLINE bool has_units(const Format *f) { return f->table == TABLE_E4M3 || f->type == TYPE_F8; }
+
+// They are the row scales, and make up for decode_f8_pairs and for the doubling of E2M1.
+INLINE vf row_units(const Matrix *m, int panel, int at) {
+    const vf unit = splat(m->format.table == TABLE_E4M3 ? 256 : 128);
+    return m->format.row_scales ? unit * load_typed(TYPE_F32, panel_row_scales(m, panel), at) : unit;
 }
 
 // Row i of one level of a header. `factors` is its upper level, if it has two.
@@ -85,15 +86,9 @@ INLINE void read_pairs(const bool nibbles, int type, const uint8_t *header, Scal
 // The same for pairs of E4M3 floats. Their halves go through memory, from where they widen fastest.
 INLINE void read_f8_pairs(const uint8_t *pairs, int inputs, Scales *restrict to) {
     alignas(64) uint16_t halves[2 * BLOCK / GROUP][PANEL];
-    vf units[PANEL_VECTORS];
-    for (int g = 0; g < inputs / GROUP; g++)
-        UNROLLED (v, PANEL_VECTORS / 2) {
-            const vu16 both = (vu16)load(pairs + 2 * (g * PANEL + 2 * v * LANES));
-            UNROLLED (i, 2) store(halves[2 * g + i] + 2 * v * LANES, (vf)f8_halves(both, i));
-        }
-    UNROLLED (v, PANEL_VECTORS) units[v] = load(to->units + v * LANES);
+    for (int g = 0; g < inputs / GROUP; g++) decode_f8_pairs(halves[2 * g], pairs + 2 * g * PANEL);
     for (int i = 0; i < inputs / GROUP * 2; i++)
-        UNROLLED (v, PANEL_VECTORS) store(to->scales[i] + v * LANES, load_f16(halves[i] + v * LANES) * units[v]);
+        UNROLLED (v, PANEL_VECTORS) store(to->scales[i] + v * LANES, load_f16(halves[i] + v * LANES));
 }
 
 // Fills `to` from a block's header. This is all that tells formats of one width apart.
