@@ -141,7 +141,7 @@ func TestBadFlagValues(t *testing.T) {
 		"--chunk 4097": "4097", "--shares 1,x": "not a list", "--shares 1,0": "positive", "--shares 1,1 --shards 3": "2 shares for 3",
 		"--split x": `split "x"`, "--transport x": `transport "x"`, "--device x": `device "x"`, "--quantize q3": `"q3"`, "--kv x": `type "x"`,
 		"--stages 0": "--stages is 0", "--stages 2": "2 stages for 1", "--payload f16": `payload "f16"`, "--trace _": "--trace is empty",
-		"--quantize q4 --quantize-ignore lm_head,o_pro": `"o_pro" matches no module`, "--quantize-shared q8": "no shared experts",
+		"--quantize q4 --quantize-ignore lm_head,": "unquantized is empty", "--quantize-shared q5": `experts "q5"`,
 		"--draft-depth 16": "16 guesses", "--max-tokens 0": "--max-tokens is 0", "--temperature -1": "temperature is -1", "--temperature nan": "NaN",
 		"--top-k -7": "top-k is -7", "--top-p 1.5": "top-p is 1.5", "--min-p 2": "min-p is 2",
 		"--repeat-penalty 0": "1 turns it off", "--repeat-penalty 101": "101", "--presence-penalty inf": "+Inf", "--frequency-penalty -101": "-101",

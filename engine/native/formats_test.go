@@ -1,7 +1,11 @@
 package native_test
 
 import (
+	"bytes"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"exoc/engine/draft"
@@ -31,6 +35,31 @@ func TestMTPLayersOfSmallFloats(t *testing.T) {
 		program := must(draft.MTP(must(model.Open(file)), file, own)).Programs[0]
 		if !slices.ContainsFunc(program.Weights(), func(w op.Weight) bool { return w.Matrix.Format().Table == op.E4M3 }) {
 			t.Errorf("the MTP layer of %s has no FP8", name)
+		}
+	}
+}
+
+func TestHeadsOfSmallFloatsCanBePlanned(t *testing.T) {
+	for _, name := range []string{blockFP8, mixedNVFP4, "deepseek_v4-mxfp4"} {
+		dir, o := t.TempDir(), native.Options{Quantize: "q8"}
+		must(0, os.WriteFile(filepath.Join(dir, "config.json"), must(os.ReadFile(filepath.Join(tinyFile(name), "config.json"))), 0o600))
+		path := filepath.Join(dir, "model.safetensors")
+		data := must(os.ReadFile(filepath.Join(tinyFile(name), "model.safetensors")))
+		must(0, os.WriteFile(path, must(weights.ReadHead(bytes.NewReader(data), path, int64(len(data)))), 0o600))
+		got, want := must(native.NewSketch(t.Context(), dir, o)).Weights, must(native.NewSketch(t.Context(), tinyFile(name), o)).Weights
+		if floats := must(native.NewSketch(t.Context(), dir, native.Options{})).Weights; got != want || got >= floats {
+			t.Errorf("%s takes %d bytes by its heads, %d by its files, and %d unquantized", name, got, want, floats)
+		}
+	}
+}
+
+func TestAPatternMustMatchAModule(t *testing.T) {
+	o := native.Options{Quantize: "q4", QuantizeIgnore: []string{"lm_head", "o_pro"}}
+	_, loading := native.LoadEngine(t.Context(), tinyFile(blockFP8), o)
+	_, planning := native.NewSketch(t.Context(), tinyFile(blockFP8), o)
+	for _, err := range []error{loading, planning} {
+		if err == nil || !strings.Contains(err.Error(), `"o_pro" matches no module`) {
+			t.Errorf("got the error %v", err)
 		}
 	}
 }

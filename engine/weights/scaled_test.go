@@ -325,3 +325,21 @@ func FuzzScales(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkReadSmallFloats(b *testing.B) {
+	const rows, columns = 1024, 7168
+	forms := scaledForms(rows, columns)
+	forms["bf16 to q8"], forms["bf16 to mxfp8"] = arrays{".weight": of("BF16", rows, columns)}, arrays{".weight": of("BF16", rows, columns)}
+	for name, stored := range forms {
+		b.Run(name, func(b *testing.B) {
+			source := Quantize(must(stored.open("{}", "w")), Rounding{Format: strings.TrimPrefix(name, "bf16 to ")})
+			w, slab := op.Whole(must(source.Matrix("w", rows, columns))), new(op.Slab)
+			b.SetBytes(w.Bytes())
+			for b.Loop() {
+				for panel := range rows / 16 {
+					must(0, w.ReadPanel(slab, panel, 16))
+				}
+			}
+		})
+	}
+}
