@@ -151,6 +151,19 @@ func TestLongStepsAreCutForTheWatchdog(t *testing.T) {
 	}
 }
 
+func TestPickingAtAMillionPositionsIsBounded(t *testing.T) {
+	const heads, size, depth = 64, 128, 1 << 20
+	o := op.Pick{Queries: op.Value{Width: heads * size}, Weights: op.Value{Buffer: 1, Width: heads}, Out: op.Value{Buffer: 2, Width: 2048}}
+	l, p := new(ledger), &op.Program{Indexes: []op.Index{{Size: size}}, Ops: []op.Op{o}}
+	limits := op.Limits{Rows: 512, Draws: 1, Context: depth, Pages: depth / op.PageSize, KV: op.F16}
+	step := stepAt(depth-limits.Rows, limits.Rows, depth)
+	must(load(t, newDevice(t, l, gpu.Options{}), p, limits, nil).Run(step))
+	// All scores would take 2 GiB. The step's page tables take 192 MiB.
+	if spent := l.bytes - p.CacheBytes(limits); spent > 300<<20 || len(l.submitted) < limits.Rows*depth*heads*size/100e9 {
+		t.Errorf("it takes %d bytes beside the cache, and %d batches", spent, len(l.submitted))
+	}
+}
+
 func TestRecordedBatchesAreBounded(t *testing.T) {
 	l := new(ledger)
 	runner := load(t, newDevice(t, l, gpu.Options{}), llama(hollow{weights.Random{Format: q4}}, 1, 64), longLimits, nil)

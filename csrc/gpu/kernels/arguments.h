@@ -34,7 +34,7 @@ enum {
     CUT_PAIRS = 32,    // the most (row, head) pairs of a threadgroup
     CUTS = 4,          // SIMD groups that share the channels of 16 pairs
 
-    SCORE_SIMDS = 16,
+    SCORE_SIMDS = 12, // as many as have registers for a page each
     SCORE_PAIRS = 96, // the (row, head) pairs of a threadgroup
     BEST_SIMDS = 16,
     BEST_EACH = 32, // ranks that a thread holds
