@@ -9,6 +9,9 @@ import (
 )
 
 func TestSmallFloatsOnGPU(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short leaves these formats to the conformance suite")
+	}
 	eachGPU(t, func(t *testing.T, kind string) {
 		for _, name := range []string{blockFP8, mixedNVFP4} {
 			m := readTiny(name)
