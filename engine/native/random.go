@@ -55,6 +55,9 @@ func (m madeUp) Matrix(module string, rows, columns int) (op.Matrix, error) {
 	if f.TwoLevel && columns%op.ScaleBlock != 0 {
 		*f = op.Format{Bits: min(max(f.Bits, 4), 5), Float: op.F16, Group: 32}
 	}
+	if f.Quantized() && !f.Integral() && f.Group > 32 && columns%f.Group != 0 {
+		f.Group = 32
+	}
 	if f.Quantized() && columns%f.Group != 0 {
 		*f = op.Format{Float: op.BF16}
 	}

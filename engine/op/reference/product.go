@@ -40,7 +40,7 @@ func finishProduct(o op.Product, out []float32, results []float64) {
 
 // multiply applies one of a stack of matrices that have so many rows each.
 func (r *runner) multiply(l op.Linear, matrix, rows int, x []float64) []float64 {
-	if r.RoundsInputs && l.Weight.Matrix.Format().Quantized() {
+	if r.RoundsInputs && l.Weight.Matrix.Format().Integral() {
 		x = slices.Clone(x)
 		for group := range slices.Chunk(x, op.ActivationGroup) {
 			step := max(slices.Max(group), -slices.Min(group), 1e-300) / 127
