@@ -27,6 +27,8 @@ var trialSteps = []int{70, 63, 1, 2, 4, 8, 16}
 // Each step of several generated rows ends in up to trialDrafts, and the next goes on from one of its slots.
 const trialPrompt, trialDrafts = 130, 3
 
+const trialContext = 6 * op.PageSize
+
 var trialSamplings = []op.Sampling{
 	{}, {Temperature: 0.1}, {Temperature: 0.2, TopK: 20, TopP: 0.7}, {Temperature: 0.1, MinP: 0.2, RepeatPenalty: 1.5, FrequencyPenalty: 0.1},
 }
@@ -34,6 +36,8 @@ var trialSamplings = []op.Sampling{
 // partner plays the other ranks. It keeps what it is sent.
 type partner struct {
 	op.Group
+	Trial
+	span  op.Span
 	noise *rand.Rand
 	sent  [][]float32
 }
@@ -42,9 +46,16 @@ func floatsOf(data []byte) []float32 {
 	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/4)
 }
 
-// Receive gives numbers that the CPU quantizes without loss.
-func (p *partner) Receive(_ int, data []byte) error {
-	for i, x := 0, floatsOf(data); i < len(x); i++ {
+// Receive gives lists, or numbers that the CPU quantizes without loss.
+func (p *partner) Receive(from int, data []byte) error {
+	x := floatsOf(data)
+	if rows := int(p.span.Rows); from == listsFeed {
+		for row := range rows {
+			p.fillLists(x[row*len(x)/rows:][:len(x)/rows], int(p.span.Position)+row)
+		}
+		return nil
+	}
+	for i := range x {
 		if x[i] = float32(p.noise.IntN(255)-127) / 128; i%op.ActivationGroup == 0 {
 			x[i] = 127.0 / 128
 		}
@@ -71,8 +82,8 @@ type outcome struct {
 }
 
 func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err error) {
-	const context = 6 * op.PageSize
-	p, run := &partner{noise: rand.New(rand.NewPCG(1, 2))}, int32(max(t.Dealt, 1))
+	p, program := &partner{Trial: t, noise: rand.New(rand.NewPCG(1, 2))}, builders[t.Op](t)
+	run := int32(program.PageRun())
 	var pages []int32
 	for _, first := range []int32{3, 0, 5, 1, 4, 2} {
 		for i := range run {
@@ -80,9 +91,9 @@ func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err er
 		}
 	}
 	limits := op.Limits{
-		Rows: slices.Max(trialSteps), Draws: len(trialSamplings), Context: context, Pages: len(pages), KV: t.KV, Slots: 2 + 2*trialDrafts, PageRun: t.Dealt,
+		Rows: slices.Max(trialSteps), Draws: len(trialSamplings), Context: trialContext, Pages: len(pages), KV: t.KV, Slots: 2 + 2*trialDrafts, PageRun: int(run),
 	}
-	runner, err := device.Load(ctx, builders[t.Op](t), limits, p)
+	runner, err := device.Load(ctx, program, limits, p)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +118,7 @@ func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err er
 		}
 		step.Draws[0].Masked, step.Masks = true, slices.Repeat([]uint32{0x10204 << (rows % 8)}, op.MaskWords(trialVocabulary))
 		step.Draws[1].Biases, step.Biases = 1, []op.Candidate{{Token: int32(position), Logit: float32(rows % 2 * 9)}}
+		p.span = span
 		choices, err := runner.Run(&step)
 		if err != nil {
 			return nil, err
@@ -136,6 +148,9 @@ func (t Trial) compare(ctx context.Context, gpu, cpu op.Device) error {
 		if !slices.Equal(got[i].tokens, w.tokens) {
 			return fmt.Errorf("%w: a step of %d rows chose %v, not %v", errWrong, trialSteps[i], got[i].tokens, w.tokens)
 		}
+		if t.Op == "pick" {
+			got[i].values, w.values = t.merits(got[i].values, w.values), t.merits(w.values, w.values)
+		}
 		for j, numbers := range w.values {
 			if err := near(got[i].values[j], numbers); err != nil {
 				return fmt.Errorf("%w: in a step of %d rows, %w", errWrong, trialSteps[i], err)
@@ -148,10 +163,12 @@ func (t Trial) compare(ctx context.Context, gpu, cpu op.Device) error {
 func near(got, want []float32) error {
 	largest := 0.0
 	for _, x := range want {
-		largest = max(largest, math.Abs(float64(x)))
+		if !math.IsInf(float64(x), 0) { // as is the mass of a row that sees nothing
+			largest = max(largest, math.Abs(float64(x)))
+		}
 	}
 	for i, x := range want {
-		if !(math.Abs(float64(got[i]-x)) <= tolerance*largest) {
+		if got[i] != x && !(math.Abs(float64(got[i]-x)) <= tolerance*largest) {
 			return fmt.Errorf("number %d is %v, not %v", i, got[i], x)
 		}
 	}

@@ -1,7 +1,6 @@
 package gpus
 
 import (
-	"math"
 	"slices"
 	"strconv"
 
@@ -39,14 +38,23 @@ var builders = map[string]func(Trial) *op.Program{
 		if r.Groups, r.KeptGroups = t.Sizes[2], t.Sizes[3]; r.Groups > 0 {
 			r.Sigmoid, r.Bias = true, cycle(r.Logits.Width, 0.01, -0.02, 0.03)
 		}
-		return around([]op.Value{r.Logits}, r.Out, r)
+		if t.has("rooted") {
+			r.Sigmoid, r.Rooted = true, true
+		}
+		if t.has("given") {
+			r.Given = op.Value{Buffer: 1, Width: t.count()}
+		}
+		return withLists(around([]op.Value{r.Logits}, r.Out, r), r.Given)
 	},
 	"experts in": func(t Trial) *op.Program {
 		r := routeOf(trialExperts, trialChosen, 1)
 		o := op.ExpertsIn{
 			Routing: op.Routing{Routes: r.Out, Experts: trialExperts, Own: op.Range{End: trialExperts}}, In: op.Value{Width: trialWidth}, Norm: t.norm(),
-			Gate: randomLinear(t.Formats[0], 0, trialExperts*op.StackUnit), Up: randomLinear(t.Formats[1], 1, trialExperts*op.StackUnit),
+			Up:         randomLinear(t.Formats[len(t.Formats)-1], 1, trialExperts*op.StackUnit),
 			Activation: op.GELU, Out: op.Value{Buffer: 1, Width: trialChosen * op.StackUnit},
+		}
+		if len(t.Formats) > 1 {
+			o.Gate = randomLinear(t.Formats[0], 0, trialExperts*op.StackUnit)
 		}
 		return around([]op.Value{r.Logits, o.In}, o.Out, r, o)
 	},
@@ -80,24 +88,62 @@ var builders = map[string]func(Trial) *op.Program{
 		}
 		return around([]op.Value{o.In}, o.Out, o)
 	},
-	"attention": func(t Trial) *op.Program {
-		h, angles, masses := t.Heads, anglesOf(t.Heads.Size/2), t.masses(t.Heads.Queries)
-		qkv, out := op.Value{Width: h.Width()}, op.Value{Buffer: 1, Width: h.Queries * h.Size}
-		norm := op.Norm{Weight: cycle(h.Size, 1), Epsilon: 1e-5}
-		p := around([]op.Value{qkv}, out, angles,
-			op.Rotate{QKV: qkv, Angles: angles.Out, QueryNorm: norm, KeyNorm: norm, Scale: float32(1 / math.Sqrt(float64(h.Size)))},
-			op.Attend{QKV: qkv, Sinks: cycle(h.Queries, -1, 2), Out: out, Masses: masses})
-		h.Deal.Ranks = t.Dealt
-		p.Ops, p.Caches = append(p.Ops, op.Send{Value: masses}), []op.Heads{h}
+	"attention":        attentionProgram,
+	"latent attention": latentProgram,
+	"pick":             pickProgram,
+	"repick":           repickProgram,
+	"pool": func(t Trial) *op.Program {
+		pooling := op.Pooling{Size: t.Sizes[0], Ratio: t.Sizes[1], Overlap: t.has("overlapping")}
+		o := op.Pool{In: op.Value{Width: pooling.Width()}, Biases: cycle(pooling.Ratio*pooling.Width()/2, 2, -1, 0, 0.5, -3), Out: op.Value{Buffer: 1, Width: pooling.Size}}
+		p := around([]op.Value{o.In}, o.Out, o)
+		p.Pools = []op.Pooling{pooling}
 		return p
 	},
-	"latent attention": func(t Trial) *op.Program {
-		l, masses := op.Latent{Heads: t.Sizes[0], Size: t.Sizes[1], Rope: t.Sizes[2], Deal: op.Deal{Ranks: t.Dealt}}, t.masses(t.Sizes[0])
-		in, queries, angles := op.Value{Width: l.Width()}, op.Value{Buffer: 3, Width: l.Heads * (8 + l.Rope)}, anglesOf(l.Rope/2)
-		absorbed, out := op.Value{Buffer: 4, Width: l.Heads * l.Size}, op.Value{Buffer: 1, Width: l.Heads * l.Size}
-		p := around([]op.Value{in, queries, absorbed}, out, angles, op.RotateLatent{In: in, Queries: queries, Angles: angles.Out, Norm: signs(l.Size)},
-			op.AttendLatent{Absorbed: absorbed, Queries: queries, Scale: float32(2 / math.Sqrt(float64(l.Width()))), Out: out, Masses: masses})
-		p.Ops, p.Latents = append(p.Ops, op.Send{Value: masses}), []op.Latent{l}
+	"turn": func(t Trial) *op.Program {
+		const heads = 3
+		size, angles := t.Sizes[0], anglesOf(t.Sizes[2]/2)
+		o := op.Turn{
+			Value: op.Value{Width: heads * size}, Size: size, Angles: angles.Out, First: t.Sizes[1],
+			Neighbours: t.has("neighbours"), Back: t.has("back"), Mixed: t.has("mixed"),
+		}
+		if t.has("centred") {
+			o.Norm, o.Bias = signs(size), cycle(size, 0.5, -1, 0)
+		} else if t.has("normed") {
+			o.Norm = signs(heads * size)
+		}
+		angles.Lag = 3
+		return around([]op.Value{o.Value}, o.Value, angles, o)
+	},
+	"gate": func(Trial) *op.Program {
+		ups := op.Piece{Value: op.Value{Buffer: 1, Width: 2 * trialWidth}, Columns: op.Range{End: trialWidth}.Plus(op.StackUnit)}
+		o := op.Gate{Value: op.Value{Width: trialWidth}, Ups: ups, Activation: op.GELU}
+		return around(o.Values(), o.Value, o)
+	},
+	"place": func(Trial) *op.Program {
+		all, drawn := op.Value{Width: trialWidth}, op.Value{Buffer: 1, Width: trialWidth, Drawn: true}
+		return around([]op.Value{all}, all, op.Select{In: all, Out: drawn}, op.Place{In: drawn, Out: all})
+	},
+	// As in a model: the streams start alike, pass two blocks, and are blended into one.
+	"streams": func(Trial) *op.Program {
+		const width, logits = trialWidth / op.Streams, op.Streams + op.StreamMixes
+		in, other := op.Value{Width: width}, op.Value{Buffer: 1, Width: width}
+		b := op.Blend{
+			In: op.Value{Buffer: 2, Width: trialWidth}, Logits: op.Value{Buffer: 3, Width: logits}, Gains: cycle(logits, 1, 3, 2), Biases: cycle(logits, 0.5, -1, 0, 1, 0),
+			Epsilon: 1e-6, Rounds: 20, Out: in, Mixes: op.Value{Buffer: 4, Width: op.StreamMixes},
+		}
+		last := op.Blend{In: b.In, Logits: op.Value{Buffer: 5, Width: op.Streams}, Gains: b.Gains[:op.Streams], Biases: b.Biases[:op.Streams], Out: in}
+		return around([]op.Value{in, other, b.Logits, last.Logits}, in, op.Spread{In: in, Out: b.In},
+			b, op.Spread{In: other, Mixes: b.Mixes, Out: b.In}, b, op.Spread{In: in, Mixes: b.Mixes, Out: b.In}, last)
+	},
+	"scan": func(t Trial) *op.Program {
+		const heads = 2
+		size, width := t.Sizes[0], t.Sizes[1]
+		o := op.Scan{
+			In: op.Value{Width: heads*size + 2*width}, Gates: op.Value{Buffer: 2, Width: heads * (size + 1)}, Groups: 1, Group: heads, HeadSize: size, StateWidth: width,
+			Decays: cycle(heads, -0.02, -0.5), StepBiases: cycle(heads, 0.5, -1), Skips: cycle(heads, 4, -8), Out: op.Value{Buffer: 1, Width: heads * size},
+		}
+		p := around([]op.Value{o.In, o.Gates}, o.Out, o)
+		p.States = []int{o.StateSize()}
 		return p
 	},
 	"merge": func(t Trial) *op.Program {
@@ -108,9 +154,12 @@ var builders = map[string]func(Trial) *op.Program{
 		}
 		return around([]op.Value{o.In, o.Masses}, o.Out, o)
 	},
-	"convolve": func(Trial) *op.Program {
+	"convolve": func(t Trial) *op.Program {
 		const width = trialWidth / 2
 		o := op.Convolve{In: op.Value{Width: trialWidth}, Weights: cycle(op.Taps*width, 1, -0.5, 0.25, 2, -1, 0.75, -2), Out: op.Value{Buffer: 1, Width: width}}
+		if t.has("biased") {
+			o.Bias = cycle(width, 0.5, -1, 0)
+		}
 		p := around([]op.Value{o.In}, o.Out, o)
 		p.States = []int{o.StateSize()}
 		return p
@@ -166,9 +215,6 @@ func (t Trial) norm() op.Norm {
 	}
 	return signs(trialWidth)
 }
-
-// masses is empty unless the cache is dealt.
-func (t Trial) masses(heads int) op.Value { return op.Value{Buffer: 5, Width: min(t.Dealt, 1) * heads} }
 
 func randomLinear(f op.Format, seed, rows int) op.Linear {
 	m, _ := weights.Random{Format: f}.Matrix(strconv.Itoa(seed), rows, trialWidth) // it never fails

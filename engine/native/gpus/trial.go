@@ -2,6 +2,7 @@ package gpus
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,17 @@ type Trial struct {
 	Heads   op.Heads    `json:",omitzero"`
 	Sizes   []int       `json:",omitempty"` // that other ops' kernels go by, in the order of trialOf
 	Dealt   int         `json:",omitempty"` // among how many ranks its cache is
+	Ratio   int         `json:",omitempty"` // of its cache
+	Block   int         `json:",omitempty"` // of its picks
+	Options []string    `json:",omitempty"` // those of its op that are on, as in trialOf
 	KV      op.Float    `json:",omitempty"`
+}
+
+func (t Trial) has(option string) bool { return slices.Contains(t.Options, option) }
+
+// those returns the options that are on.
+func those(options map[string]bool) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(options)), func(name string) bool { return !options[name] })
 }
 
 func (t Trial) String() string {
@@ -42,9 +53,9 @@ func (t Trial) String() string {
 	if t.Heads.Gates > 0 {
 		words = append(words, "gated")
 	}
-	if t.Dealt > 0 {
-		words = append(words, fmt.Sprint("dealt-", t.Dealt))
-	}
+	words = slices.Concat(words, t.Options, those(map[string]bool{
+		fmt.Sprint("block-", t.Block): t.Block > 0, fmt.Sprint("dealt-", t.Dealt): t.Dealt > 0, fmt.Sprint("ratio-", t.Ratio): t.Ratio > 0,
+	}))
 	if t.KV == op.F32 && (t.multiplies() || t.attends()) {
 		words = append(words, "kv-f32")
 	}
@@ -55,7 +66,7 @@ func (t Trial) String() string {
 }
 
 func (t Trial) multiplies() bool { return len(t.Formats) > 0 && t.Op != "embed" }
-func (t Trial) attends() bool    { return strings.HasSuffix(t.Op, "attention") }
+func (t Trial) attends() bool    { return strings.HasSuffix(t.Op, "attention") || t.Op == "pick" }
 
 // uses keeps the features that can change a trial's result.
 func (t Trial) uses(f gpu.Features) gpu.Features {
@@ -73,7 +84,7 @@ func trialOf(p *op.Program, o op.Op) Trial {
 	case op.Product:
 		return Trial{Op: "product", Normed: o.Norm.Weight != nil, Finish: o.Finish}
 	case op.Route:
-		return Trial{Op: "route", Sizes: []int{o.Logits.Width, o.Out.Width / 2, o.Groups, o.KeptGroups}}
+		return Trial{Op: "route", Sizes: []int{o.Logits.Width, o.Out.Width / 2, o.Groups, o.KeptGroups}, Options: those(map[string]bool{"rooted": o.Rooted, "given": o.Given.Width > 0})}
 	case op.ExpertsIn:
 		return Trial{Op: "experts in", Normed: o.Norm.Weight != nil}
 	case op.ExpertsOut:
@@ -88,14 +99,40 @@ func trialOf(p *op.Program, o op.Op) Trial {
 		return Trial{Op: "squares"}
 	case op.Attend:
 		h := p.Caches[o.Cache]
-		return Trial{Op: "attention", Heads: op.Heads{Queries: h.Group + 1, Group: h.Group, Size: h.Size, Gates: h.Gates}, Dealt: h.Deal.Ranks}
+		return Trial{
+			Op: "attention", Heads: op.Heads{Queries: h.Group + 1, Group: h.Group, Size: h.Size, Gates: h.Gates}, Dealt: h.Deal.Ranks,
+			Block: min(o.Picks.Width, 1) * o.Block,
+		}
 	case op.AttendLatent:
 		l := p.Latents[o.Cache]
-		return Trial{Op: "latent attention", Sizes: []int{l.Heads, l.Size, l.Rope}, Dealt: l.Deal.Ranks}
+		return Trial{
+			Op: "latent attention", Sizes: []int{l.Heads, l.Size, l.Rope}, Dealt: l.Deal.Ranks, Ratio: l.Deal.Ratio,
+			Options: those(map[string]bool{"picked": o.Picks.Width > 0, "near": o.Near, "windowed": l.Window > 0, "sinks": o.Sinks != nil}),
+		}
+	case op.Pick:
+		index := p.Indexes[o.Cache]
+		return Trial{Op: "pick", Sizes: []int{o.Queries.Width / index.Size, index.Size}, Dealt: index.Deal.Ranks, Ratio: index.Deal.Ratio, Block: o.Block}
+	case op.Repick:
+		return Trial{Op: "repick"}
+	case op.Pool:
+		pooling := p.Pools[o.Cache]
+		return Trial{Op: "pool", Sizes: []int{pooling.Size, pooling.Ratio}, Options: those(map[string]bool{"overlapping": pooling.Overlap})}
+	case op.Turn:
+		return Trial{Op: "turn", Sizes: []int{o.Size, o.First, o.Angles.Width}, Options: those(map[string]bool{
+			"normed": o.Norm.Weight != nil, "centred": o.Bias != nil, "neighbours": o.Neighbours, "back": o.Back, "mixed": o.Mixed,
+		})}
+	case op.Gate:
+		return Trial{Op: "gate"}
+	case op.Place:
+		return Trial{Op: "place"}
+	case op.Blend, op.Spread:
+		return Trial{Op: "streams"}
+	case op.Scan:
+		return Trial{Op: "scan", Sizes: []int{o.HeadSize, o.StateWidth}}
 	case op.Merge:
 		return Trial{Op: "merge", Sizes: []int{o.Out.Width / max(o.Heads(), 1)}}
 	case op.Convolve:
-		return Trial{Op: "convolve"}
+		return Trial{Op: "convolve", Options: those(map[string]bool{"biased": o.Bias != nil})}
 	case op.Delta:
 		return Trial{Op: "delta", Sizes: []int{o.KeySize, o.ValueSize}}
 	case op.Sample:

@@ -104,6 +104,14 @@ func TestACardKeepsOnlyWhatPasses(t *testing.T) {
 	}
 }
 
+func TestAnEmulatedCardPassesTheRareTrials(t *testing.T) {
+	device, err := card.Open(gpu.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	holdToCPU(t, device)
+}
+
 func TestResultsAreRememberedForOneDriver(t *testing.T) {
 	t.Setenv("EXOC_HOME", t.TempDir())
 	damage := func() {
