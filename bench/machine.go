@@ -86,7 +86,7 @@ func (w *work) add(p *op.Program, kv op.Float, spans []op.Span, draws int) {
 // addProduct counts the experts that some row chooses, if routing is even.
 func (w *work) addProduct(u op.Use, rows float64) {
 	madds := rows * u.Share * float64(u.Rows.Len()) * float64(u.Columns.Len())
-	if w.bytes += (1 - math.Pow(1-u.Share, rows)) * float64(u.Bytes()); u.Matrix.Format().Quantized() {
+	if w.bytes += (1 - math.Pow(1-u.Share, rows)) * float64(u.Bytes()); u.Matrix.Format().Integral() {
 		w.int8Madds += madds
 	} else {
 		w.floatMadds += madds

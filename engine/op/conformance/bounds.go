@@ -85,7 +85,7 @@ func halvingErrors(x []float64) []float64 {
 
 // estimates returns the results of one matrix for each row of inputs, which are multiplied in halves or not.
 func (s suite) estimates(l op.Linear, norm op.Norm, inputs [][]float64, halves bool) [][]estimate {
-	width, quantized := l.Weight.Columns.Len(), l.Weight.Matrix.Format().Quantized() && !halves
+	width, quantized := l.Weight.Columns.Len(), l.Weight.Matrix.Format().Integral() && !halves
 	weights, sizes := s.decode(l.Weight), s.termSizes(l.Weight)
 	chain := width + 2
 	if quantized { // sums of 16 inputs are exact; each group adds two of them and an offset

@@ -87,8 +87,15 @@ var badPrograms = map[string]func(*op.Program, *op.Limits){
 }
 
 func testBadPrograms(s suite) {
-	for name, spoil := range badPrograms {
-		p, limits := s.model(modelFormats[1]), modelLimits
+	s.refuse(badPrograms, func() (*op.Program, op.Limits) { return s.model(modelFormats[1]), modelLimits })
+	s.refuse(badSparsePrograms, sparseProgram)
+}
+
+func (s suite) refuse(spoilers map[string]func(*op.Program, *op.Limits), sound func() (*op.Program, op.Limits)) {
+	p, limits := sound()
+	s.must(p.Check(limits))
+	for name, spoil := range spoilers {
+		p, limits := sound()
 		spoil(p, &limits)
 		if runner, err := s.devices[0].Load(s.Context(), p, limits, NewGroups(1)[0]); err == nil {
 			s.Errorf("%s: the program was loaded", name)
