@@ -8,6 +8,7 @@ package conformance
 import (
 	"hash/crc64"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 
@@ -142,6 +143,14 @@ func effort[T any](full, short T) T {
 		return short
 	}
 	return full
+}
+
+// swept adds some slow cases to the quick ones: all if EXOC_SWEEP is set, none with -short, and otherwise the last and one more.
+func swept[T any](s suite, quick, slow []T) []T {
+	if last := len(slow) - 1; os.Getenv("EXOC_SWEEP") == "" {
+		slow = []T{pick(s, slow[:last]...), slow[last]}
+	}
+	return effort(slices.Concat(quick, slow), quick)
 }
 
 func pick[T any](s suite, options ...T) T { return options[s.IntN(len(options))] }

@@ -30,7 +30,7 @@ func testPick(s suite) {
 		{Index: index(32, 0, 0, 0), heads: 2, count: 3, block: 4, recent: 1, most: 1, context: effort(300, 36), kv: op.F16},
 		{Index: index(32, 0, 0, 0), heads: 2, count: 4, context: effort(200, 12), kv: op.F16},
 	}
-	for _, k := range effort(append(all, []picker{
+	for _, k := range swept(s, all, []picker{
 		{Index: index(96, 0, 0, 0), heads: 1, count: 1, most: 1, context: 70, kv: op.Q8},
 		{Index: index(32, 2, 1, 4), heads: 5, count: 9, most: 1, context: 400, kv: op.F16},
 		{Index: index(128, 0, 0, 0), heads: 4, count: 2, block: 128, recent: 1, most: 127, context: 420, kv: op.F16},
@@ -38,12 +38,13 @@ func testPick(s suite) {
 		{Index: index(32, 0, 0, 0), heads: 17, count: 6, block: 1, most: 1, context: 70, kv: op.F16},
 		{Index: index(128, 0, 0, 0), heads: 32, count: 16, context: 100, kv: op.Q8},
 		{Index: index(64, 0, 0, 0), heads: 2, count: 4, block: 8, context: 150, kv: op.F32},
-		{Index: index(32, 0, 0, 0), heads: 2, count: 2048, most: 1, context: 9000, kv: op.F16},
 		{Index: index(32, 0, 0, 0), heads: 2, count: op.MaxPicks, most: 127, context: 5000, kv: op.F32},
 		{Index: index(32, 2, 0, 4), heads: 3, count: 512, most: 127, context: 20000, kv: op.F16},
 		{Index: index(32, 0, 0, 0), heads: 2, count: 16, block: op.MaxBlock, recent: 2, most: 127, context: 9000, kv: op.F16},
 		{Index: index(32, 0, 0, 0), heads: 2, count: 300, context: 5000, kv: op.F16},
-	}...), all) {
+		{Index: index(32, 0, 0, 0), heads: 2, count: 2048, most: 1, context: 9000, kv: op.F16},
+		{Index: index(32, 0, 0, 0), heads: 2, count: 600, most: 1, context: 5000, kv: op.F16},
+	}) {
 		s.run(fmt.Sprintf("%+v", k), func(s suite) {
 			p, o := k.program()
 			p.Ops = append(p.Ops, output(o.Out))
@@ -155,10 +156,10 @@ func testRepick(s suite) {
 		{Index: index(32, 3, 0, 0), heads: 2, count: 5, most: 1, context: effort(130, 12), kv: op.F16},
 		{Index: index(32, 2, 0, 0), heads: 3, count: 3, block: 4, recent: 1, most: 1, context: effort(130, 20), kv: op.F32},
 	}
-	for _, k := range effort(append(all,
-		picker{Index: index(64, 5, 0, 4), heads: 9, count: 20, most: 127, context: 250, kv: op.Q8},
-		picker{Index: index(32, 10, 0, 0), heads: 2, count: 7, block: 2, recent: 2, most: 127, context: 70, kv: op.F16},
-	), all) {
+	for _, k := range swept(s, all, []picker{
+		{Index: index(64, 5, 0, 4), heads: 9, count: 20, most: 127, context: 250, kv: op.Q8},
+		{Index: index(32, 10, 0, 0), heads: 2, count: 7, block: 2, recent: 2, most: 127, context: 70, kv: op.F16},
+	}) {
 		s.run(fmt.Sprintf("%+v", k), k.testDealt)
 	}
 	for _, shape := range effort([][2]int{{1, 1}, {4, 2048}, {3, op.MaxPicks}, {32, 300}}, [][2]int{{2, 70}}) {

@@ -16,13 +16,13 @@ func testPickedAttention(s suite) {
 		{Heads: heads(3, 2, 1, 16, 0, 0), picks: 3, block: 4, context: effort(300, 40), kv: op.F16},
 		{Heads: heads(2, 2, 0, 8, 3, 1), picks: 2, block: 2, context: effort(200, 12), kv: op.Q8},
 	}
-	for _, a := range effort(append(all, []attentionOptions{
+	for _, a := range swept(s, all, []attentionOptions{
 		{Heads: heads(16, 16, 0, 128, 0, 0), picks: 2, block: 32, context: 130, kv: op.Q8},
 		{Heads: op.Heads{Queries: 2, Group: 1, Size: 40, Gates: 1}, picks: 40, block: 1, context: 100, sinks: true},
 		{Heads: heads(2, 2, 0, 8, 0, 0), picks: 2, block: 128, context: 600, kv: op.F16},
 		{Heads: heads(4, 2, 0, 8, 0, 0), picks: 17, block: 128, context: 5000, kv: op.F16},
 		{Heads: heads(2, 2, 0, 8, 3, 0), picks: 5, block: op.MaxBlock, context: 3000, kv: op.F16},
-	}...), all) {
+	}) {
 		s.run(fmt.Sprintf("%+v %d of %d", a.Heads, a.picks, a.block), a.test)
 	}
 }
@@ -32,13 +32,13 @@ func testPickedLatents(s suite) {
 		{Latent: op.Latent{Heads: 3, Size: 32, Rope: 8}, picks: 7, context: effort(300, 36), kv: op.F16},
 		{Latent: op.Latent{Heads: 2, Size: 96, Rope: 64, Deal: op.Deal{Ranks: 3, Turn: 1}}, picks: 4, context: effort(150, 10), kv: op.Q8},
 	}
-	for _, l := range effort(append(all, []latent{
+	for _, l := range swept(s, all, []latent{
 		{Latent: op.Latent{Heads: 20, Size: 512, Rope: 64}, picks: 9, context: 24, kv: op.F16},
 		{Latent: op.Latent{Heads: 35, Size: 32, Rope: 16}, picks: 33, context: 70, kv: op.F32},
 		{Latent: op.Latent{Size: 32, Rope: 8}, picks: 2, context: 5, kv: op.F16},
 		{Latent: op.Latent{Heads: 2, Size: 32, Rope: 8}, picks: 2048, context: 5000, kv: op.F16},
 		{Latent: op.Latent{Heads: 1, Size: 32, Rope: 8, Deal: op.Deal{Ranks: 2}}, picks: 1500, context: 3000, kv: op.Q8},
-	}...), all) {
+	}) {
 		s.run(fmt.Sprintf("%+v", l), l.test)
 	}
 }
@@ -59,7 +59,7 @@ func testBareLatents(s suite) {
 		{latent: layer(2, 64, 0, op.Deal{Ratio: 4}, 3, effort(300, 24), op.Q8), near: 6, sinks: true},
 		{latent: layer(1, 32, 0, op.Deal{Ranks: 2, Turn: 1, Ratio: 4}, 0, effort(300, 17), op.F32)},
 	}
-	for _, l := range effort(append(all, []bareLatent{
+	for _, l := range swept(s, all, []bareLatent{
 		{latent: layer(20, 512, 0, op.Deal{Ratio: 4}, 4, 24, op.F16), near: 9, sinks: true},
 		{latent: layer(35, 32, 0, op.Deal{}, 0, 40, op.F16)},
 		{latent: layer(2, 32, 0, op.Deal{}, 5, 70, op.F16), damaged: true},
@@ -71,7 +71,7 @@ func testBareLatents(s suite) {
 		{latent: layer(0, 32, 0, op.Deal{Ratio: 4}, 2, 9, op.F16), near: 3, sinks: true},
 		{latent: layer(2, 32, 0, op.Deal{Ratio: 4}, 512, 5000, op.F16), near: 16, sinks: true},
 		{latent: layer(1, 32, 0, op.Deal{Ranks: 3, Turn: 1, Ratio: 128}, 0, 15000, op.F16)},
-	}...), all) {
+	}) {
 		s.run(fmt.Sprintf("%+v", l), l.test)
 	}
 }
