@@ -73,9 +73,8 @@ INLINE void f8_tile(const bool decodes, const int rows, const int vectors, int o
     }
 }
 
-// The most rows that leave registers for decoding.
-enum { DECODING_ROWS = FLOAT_TILE * 2 / 3 / PANEL_VECTORS };
-_Static_assert(DECODING_ROWS < (FLOAT_ROWS + 1) / 2, "no tile among several is that short");
+// The most rows that leave registers for decoding. No tile among several is that short.
+enum { DECODING_ROWS = MIN(FLOAT_TILE * 2 / 3 / PANEL_VECTORS, (FLOAT_ROWS - 1) / 2) };
 
 INLINE void f8_outputs(const int rows, const F8Run *t) {
     const int vectors = MAX(tile_vectors(FLOAT_TILE, rows), NARROWEST);
