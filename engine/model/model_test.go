@@ -43,6 +43,7 @@ type reading struct {
 	Frequencies   []float32
 	Gain, Epsilon float32
 	Windows       []int
+	Weights       int64 // the numbers in all matrices, for the families that have only these and their frequencies
 }
 
 func TestConfigsMeanWhatTheyDoInTransformers(t *testing.T) {
@@ -67,6 +68,12 @@ func TestConfigsMeanWhatTheyDoInTransformers(t *testing.T) {
 					got.Windows = append(got.Windows, p.Caches[o.Cache].Window)
 				case op.Product:
 					got.Epsilon = max(got.Epsilon, o.Norm.Epsilon)
+				}
+			}
+			if tc.Weights > 0 {
+				got = reading{Frequencies: got.Frequencies}
+				for _, w := range p.Weights() {
+					got.Weights += int64(w.Rows.Len()) * int64(w.Columns.Len())
 				}
 			}
 			if diff := cmp.Diff(tc.reading, got, cmpopts.EquateApprox(2e-6, 0)); diff != "" {

@@ -79,7 +79,7 @@ func TestGroupsChangeNoBit(t *testing.T) {
 
 // forks reads a text after others that part from it at some positions: once by a rollback, and once through the prefix cache.
 func forks(t *testing.T, m tinyModel, o native.Options, partings ...int) {
-	o.Device, o.Threads, o.Sequences, o.Chunk, o.Context, o.Draft = "cpu", 1, 1, 48, 320, "off"
+	o.Device, o.Threads, o.Sequences, o.Chunk, o.Context, o.Draft = "cpu", 1, 3, 48, 320, "off"
 	text, e := loadText(t, m.path, o), loadTokens(t, m.path, o)
 	tokens := slices.Repeat(m.tokens, 4)[:slices.Max(partings)+20]
 	r := engine.Request{Tokens: tokens, MaxTokens: 3, Endless: true, Fresh: true, Logprobs: 5, Sampling: new(engine.Sampling)}

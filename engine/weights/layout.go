@@ -38,6 +38,8 @@ type layout struct {
 	inside  func(layer int) []rule // for what follows a layer's number
 	// moved puts some tensors of no layer in one, before all other rules.
 	moved []rule
+	// certain has rules that hold of the files even if no tensor shows it.
+	certain []rule
 	// drafting is the layers that only predict further tokens.
 	drafting op.Range
 	// needless reports whether text generation can do without a tensor.
@@ -186,7 +188,9 @@ func (c *Checkpoint) fileName(name string) string {
 			}
 		}
 	}
-	undo(func(r rule) bool { return l.applied[[2]string{r.from, r.to}] })
+	undo(func(r rule) bool {
+		return l.applied[[2]string{r.from, r.to}] || slices.ContainsFunc(l.certain, func(c rule) bool { return c.from == r.from })
+	})
 	undo(func(r rule) bool { return !inside || c.Metadata != nil && r.view == nil })
 	return move(prefix+name, l.moved, true)
 }

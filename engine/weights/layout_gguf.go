@@ -46,10 +46,10 @@ var ggufNames = []rule{
 	{"attn_k_b.", "self_attn.embed_q.", nil},
 	{"attn_v_b.", "self_attn.unembed_out.", nil},
 
-	{"indexer.attn_q_b.", "self_attn.indexer.wq_b.", nil},
-	{"indexer.attn_k.", "self_attn.indexer.wk.", nil},
-	{"indexer.proj.", "self_attn.indexer.weights_proj.", nil},
 	{"indexer.", "self_attn.indexer.", nil},
+	{"self_attn.indexer.attn_q_b.", "self_attn.indexer.wq_b.", nil},
+	{"self_attn.indexer.attn_k.", "self_attn.indexer.wk.", nil},
+	{"self_attn.indexer.proj.", "self_attn.indexer.weights_proj.", nil},
 
 	{"ssm_in.", "linear_attn.in_proj_qkvz.", nil},
 	{"ssm_ba.", "linear_attn.in_proj_ba.", nil},
@@ -112,10 +112,10 @@ var ggufV4 = append([]rule{
 	{"attn_compressor_gate.", "self_attn.compressor.gate_proj.", nil},
 	{"attn_compressor_ape.weight", "self_attn.compressor.position_bias", nil},
 	{"attn_compressor_norm.", "self_attn.compressor.kv_norm.", nil},
-	{"indexer_compressor_kv.", "self_attn.indexer.kv_proj.", nil},
-	{"indexer_compressor_gate.", "self_attn.indexer.gate_proj.", nil},
-	{"indexer_compressor_ape.weight", "self_attn.indexer.position_bias", nil},
-	{"indexer_compressor_norm.", "self_attn.indexer.kv_norm.", nil},
+	{"indexer_compressor_kv.", "indexer.kv_proj.", nil},
+	{"indexer_compressor_gate.", "indexer.gate_proj.", nil},
+	{"indexer_compressor_ape.weight", "indexer.position_bias", nil},
+	{"indexer_compressor_norm.", "indexer.kv_norm.", nil},
 	{"ffn_gate_tid2eid.", "mlp.gate.tid2eid.", nil},
 }, streamMixes(".weight", "hc_attn_", "attn_hc.", "hc_ffn_", "ffn_hc.")...)
 

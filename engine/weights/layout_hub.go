@@ -53,9 +53,12 @@ func (s sizes) fused() []rule {
 
 // hubNames are those that the makers, transformers and MLX give to the parts of a layer.
 var hubNames = []rule{
-	// MiniMax.
-	{"block_sparse_moe.", "mlp.", nil},
-	{"mlp.e_score_correction_bias", "mlp.gate.e_score_correction_bias", nil},
+	// MiniMax, whose dense layers have an mlp.
+	{"block_sparse_moe.gate.", "mlp.gate.", nil},
+	{"block_sparse_moe.experts.", "mlp.experts.", nil},
+	{"block_sparse_moe.switch_mlp.", "mlp.switch_mlp.", nil},
+	{"block_sparse_moe.shared_experts.", "mlp.shared_experts.", nil},
+	{"block_sparse_moe.e_score_correction_bias", "mlp.gate.e_score_correction_bias", nil},
 	{"mlp.experts.#.w1.", "mlp.experts.#.gate_proj.", nil},
 	{"mlp.experts.#.w2.", "mlp.experts.#.down_proj.", nil},
 	{"mlp.experts.#.w3.", "mlp.experts.#.up_proj.", nil},
@@ -85,6 +88,7 @@ var hubNames = []rule{
 	{"transformer.shared_head.output.", "lm_head.", nil},
 	// Any family, as transformers holds it in memory.
 	{"mlp.experts.gate_up_proj", "mlp.switch_mlp.gate_up_proj.weight", nil},
+	{"mlp.experts.up_proj", "mlp.switch_mlp.up_proj.weight", nil},
 	{"mlp.experts.down_proj", "mlp.switch_mlp.down_proj.weight", nil},
 }
 
@@ -130,7 +134,6 @@ var nemotronNames = []rule{
 	{"mixer.", "mlp.", nil},
 	{"mlp.switch_mlp.fc1.", "mlp.switch_mlp.up_proj.", nil},
 	{"mlp.switch_mlp.fc2.", "mlp.switch_mlp.down_proj.", nil},
-	{"mlp.experts.up_proj", "mlp.switch_mlp.up_proj.weight", nil},
 }
 
 // besideText are the modules that a text model can do without.
@@ -246,7 +249,7 @@ func hubLayout(config []byte, tensors []*tensor) layout {
 	case keys.family("qwen3_next", "qwen3_5"):
 		l.moved = qwenMTP(mtp, next)
 	case keys.family("nemotron_h"):
-		l.moved = nemotronMTP(mtp, next)
+		l.moved, l.certain = nemotronMTP(mtp, next), nemotronNames
 		l.outside = append(l.outside, rule{body + "embeddings.", "model.embed_tokens.", nil}, rule{body + "norm_f.", "model.norm.", nil})
 	case keys.family("deepseek_v4"): // the release has no prefix, though it is not Bare
 		l.moved = append([]rule{{l.layers, canonicalLayers, nil}}, v4MTP(mtp, fmt.Sprint(canonicalLayers, keys.Layers, "."))...)

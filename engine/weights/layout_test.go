@@ -88,6 +88,21 @@ func TestViews(t *testing.T) {
 			rows{"mlp.experts.0.gate_proj": {{1, 5, 9}, {3, 7, 11}}, "mlp.experts.0.up_proj": {{2, 6, 10}, {4, 8, 12}}},
 		},
 		{
+			"Qwen3-VL's experts as transformers saves them again",
+			shapes{"model.layers.0.mlp.experts.gate_up_proj": {1, 2, 3}}.folder(`{"model_type": "qwen3_vl_moe", "hidden_size": 3}`),
+			rows{"mlp.experts.0.gate_proj": {{1, 2, 3}}, "mlp.experts.0.up_proj": {{4, 5, 6}}},
+		},
+		{
+			"DeepSeek V4 as mlx-vlm holds it",
+			shapes{"model.layers.0.attn.wo_a.weight": {2, 1, 2}, "model.layers.0.attn_hc.fn": {1, 2}}.folder(`{"model_type": "deepseek_v4"}`),
+			rows{"self_attn.o_a_proj": {{1, 2}, {3, 4}}, "attn_hc": {{1, 2}}},
+		},
+		{
+			"MiniMax M3 with its shared expert in the stack",
+			shapes{"model.layers.0.block_sparse_moe.switch_mlp.gate_up_proj.weight": {2, 2, 1}}.folder(`{"model_type": "minimax_m3_vl", "num_local_experts": 1}`),
+			rows{"mlp.experts.0.gate_proj": {{1}}, "mlp.experts.0.up_proj": {{2}}, "mlp.shared_experts.gate_proj": {{3}}, "mlp.shared_experts.up_proj": {{4}}},
+		},
+		{
 			"GGUF with fused experts",
 			shapes{"blk.0.ffn_gate_up_exps.weight": {1, 4, 1}}.gguf("qwen3moe", nil),
 			rows{"mlp.experts.0.gate_proj": {{1}, {2}}, "mlp.experts.0.up_proj": {{3}, {4}}},

@@ -2,10 +2,13 @@
 
 import importlib
 import json
+import re
 from pathlib import Path
 
+import torch
 import transformers
 
+import reference
 from tiny_cases import Config, shape
 
 SHAPE = shape(2048, 30, 32, 8, 64) | {"vocab_size": 300}
@@ -43,6 +46,60 @@ CASES: dict[str, tuple[str, Config]] = {
 }
 
 
+def released(**keys: object) -> Config:
+    """Leave all other sizes to transformers' defaults, which are those of a release."""
+    return {"num_hidden_layers": 5, "vocab_size": 300} | keys
+
+
+def ramp(factor: int, original: int, **keys: object) -> Config:
+    settings = {"type": "yarn", "beta_fast": 32, "beta_slow": 1, "factor": factor}
+    return settings | {"original_max_position_embeddings": original} | keys
+
+
+WIDE = {"intermediate_size": 12288, "hidden_size": 6144, "num_attention_heads": 64}
+RELEASED: dict[str, Config] = {
+    "deepseek_v32": released(**WIDE, rope_scaling=ramp(40, 4096, mscale=1.0, mscale_all_dim=1.0)),
+    "glm_moe_dsa": released(
+        **WIDE, rope_parameters={"rope_theta": 8e6}, index_topk_freq=4, index_skip_topk_offset=3
+    ),
+    "deepseek_v4": released(
+        hidden_size=4096,
+        num_attention_heads=64,
+        compress_ratios=[0, 0, 4, 128, 4, 0],
+        rope_scaling=ramp(16, 65536),
+    ),
+    "nemotron_h": released(
+        **WIDE,
+        hybrid_override_pattern="M-*EM",
+        moe_intermediate_size=2688,
+        moe_latent_size=1024,
+        moe_shared_expert_intermediate_size=5376,
+    ),
+    "minimax_m3_vl_text": released(
+        hidden_size=6144,
+        intermediate_size=3072,
+        num_attention_heads=64,
+        partial_rotary_factor=0.5,
+        moe_layer_freq=[0, 0, 0, 1, 1],
+        sparse_attention_config={"sparse_attention_freq": [0, 0, 0, 1, 1]},
+    ),
+}
+
+
+def size(family: str, keys: Config) -> Config:
+    """Count the numbers in a model's matrices, and give its last table of frequencies."""
+    config = keys | {"model_type": family}
+    with torch.device("meta"):
+        model = reference.build(config)
+    tensors = model.state_dict().items()
+    weights = sum(t.numel() for k, t in tensors if t.ndim > 1 and not re.search("conv1d|_bias", k))
+    tables = []
+    if rope := getattr(model.model, "rotary_emb", None):
+        tables = [t for k, t in type(rope)(model.config).named_buffers() if "main" not in k]
+    frequencies = [float(f"{x:.7g}") for x in tables[0].tolist()] if tables else None
+    return {"config": config, "frequencies": frequencies, "weights": weights}
+
+
 def reading(family: str, keys: Config) -> Config:
     text = json.dumps(SHAPE | keys | {"model_type": family})
     config = transformers.AutoConfig.for_model(**json.loads(text))
@@ -60,7 +117,9 @@ def reading(family: str, keys: Config) -> Config:
 
 
 def main() -> None:
-    lines = (f"{json.dumps(name)}: {json.dumps(reading(*case))}" for name, case in CASES.items())
+    cases = {name: reading(*case) for name, case in CASES.items()}
+    cases |= {family: size(family, keys) for family, keys in RELEASED.items()}
+    lines = (f"{json.dumps(name)}: {json.dumps(case)}" for name, case in cases.items())
     path = Path(__file__).resolve().parents[1] / "configs.json"
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -206,6 +206,7 @@ def load_mlx(origin: Path, folder: Path) -> Model:
         values = mx.dequantize(stored[f"{module}.weight"], *parts, **sizes).astype(mx.float32)
         name = module.replace("language_model.model", "model.language_model")
         name = name.replace("language_model.lm_head", "lm_head").replace("switch_mlp", "experts")
+        name = name.replace("backbone", "model")
         tensors[f"{name}.weight"] = torch.from_numpy(np.array(values))
     return replace(load(origin), tensors)
 

@@ -476,6 +476,7 @@ CASES = [
     ),
     replace(case("deepseek_v3-mlx4", DEEPSEEK_V3 | WIDE_LATENT), mlx_group=32),
     replace(case("qwen3_5_moe-mixed-mlx3", qwen3_5_moe(64)), mlx_group=32, mlx_recipe="mixed_3_6"),
+    replace(case("gemma4_small-mlx4", GEMMA4_SMALL), mlx_group=32),
     case("gpt_oss-mxfp4", WIDE_GPT_OSS),
     replace(case("gpt_oss-mlx-mxfp4-q8", WIDE_GPT_OSS), mlx_group=32),
     case("gpt_oss-gguf-mxfp4", WIDE_GPT_OSS),

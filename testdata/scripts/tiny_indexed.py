@@ -7,6 +7,7 @@ from tiny_families import (
     DEEPSEEK,
     LATENT,
     MLX_ONLY,
+    case,
     latent_yarn,
     text,
     twins,
@@ -140,5 +141,6 @@ CASES = [
     *twins("glm5", GLM5, MLX_ONLY),
     *twins("glm5_2", GLM5_2, ("gguf-f16",)),  # mlx-lm has no shared indexers
     *twins("minimax_m3", MINIMAX_M3),
-    *(replace(case, tokens=270) for case in twins("deepseek_v4", DEEPSEEK_V4, V4_FORMATS)),
+    *(replace(twin, tokens=270) for twin in twins("deepseek_v4", DEEPSEEK_V4, V4_FORMATS)),
+    replace(case("glm5-mlx4", GLM5), mlx_group=32),
 ]

@@ -1,9 +1,10 @@
 """The tiny models with Mamba2 layers."""
 
 import math
+from dataclasses import replace
 
 from tiny_cases import Config, shape
-from tiny_families import MLX_ONLY, text, twins, without
+from tiny_families import MLX_ONLY, case, text, twins, without
 
 
 def nemotron(pattern: str, heads: int, head_size: int, groups: int) -> Config:
@@ -59,4 +60,5 @@ CASES = [
     *twins("nemotron_h", DENSE),
     *twins("nemotron_h_moe", MOE, MLX_ONLY),
     *twins("nemotron_h_latent", LATENT_MOE),
+    replace(case("nemotron_h-mlx4", DENSE), mlx_group=32),
 ]
