@@ -41,6 +41,7 @@ type Graph struct {
 	plan        Plan
 	rank, stage int
 	layer       int
+	sections    int
 
 	program     op.Program
 	buffers     map[string]int

@@ -29,12 +29,22 @@ func (p *Program) Check(l Limits) error {
 		slices.ContainsFunc(p.States, func(floats int) bool { return !fitsInt32(floats) }) {
 		return fmt.Errorf("program: bad latents %+v, indexes %+v, pools %+v or states %v", p.Latents, p.Indexes, p.Pools, p.States)
 	}
+	if slices.ContainsFunc(p.Shelves, func(floats int) bool { return !fitsInt32(floats) }) || l.Overlap && len(p.Shelves) > 0 {
+		return fmt.Errorf("program: bad shelves %v", p.Shelves)
+	}
+	for _, w := range p.Held {
+		if err := w.check(); err != nil {
+			return fmt.Errorf("program: a weight that it holds: %w", err)
+		}
+	}
 	routes := routes{}
 	for i, o := range p.Ops {
 		_, samples := o.(Sample)
 		attend, _ := o.(Attend)
+		_, parts := o.(Section)
 		wild := slices.ContainsFunc(o.Values(), func(v Value) bool { return !fitsInt32(v.Width) })
-		if err := cmp.Or(require(!wild, !samples || i == len(p.Ops)-1, routes.follow(o), !attend.Ahead || !l.Overlap), o.check(p)); err != nil {
+		if err := cmp.Or(require(!wild, !samples || i == len(p.Ops)-1 && len(p.Shelves) == 0, !parts || len(p.Shelves) > 0,
+			routes.follow(o), !attend.Ahead || !l.Overlap), o.check(p)); err != nil {
 			return fmt.Errorf("program: op %d, %T of %+v: %w", i, o, o.Values(), err)
 		}
 	}
@@ -53,6 +63,8 @@ func (r routes) follow(o Op) bool {
 		return true
 	case Send:
 		return true
+	case Section:
+		clear(r)
 	case routed:
 		kept = o.routing().Routes
 		if route, ok := r[kept.Buffer]; !ok || route.Out != kept || route.Logits.Width != o.routing().Experts {
@@ -205,6 +217,7 @@ func (o Attend) check(p *Program) error {
 	h, ok := at(p.Caches, o.Cache)
 	return require(ok, apart(o), !o.QKV.Drawn, o.QKV.Width == h.Width() || o.QKV.Width == o.Out.Width && h.Gates == 0,
 		o.Out.Width == h.Queries*h.Size, optional(o.Sinks, h.Queries), h.Deal.weighed(o.Masses, h.Queries), o.Sinks == nil || h.Deal.Turn == 0,
+		len(o.Nudges) == 0 || o.Ahead && h.Deal.Ranks == 0 && len(o.Nudges)%max(h.Queries, 1) == 0 && len(o.Nudges)/max(h.Queries, 1)%2 == 1,
 		o.Picks.Width == 0 || h.Window == 0 && !o.Ahead && h.KV() > 0 && o.Picks.Width%h.KV() == 0 && o.Picks.Width/h.KV() <= MaxPicks && isBlock(o.Block))
 }
 

@@ -131,6 +131,8 @@ type Rotate struct {
 	// Queries are multiplied by Scale * (1 + Growth*ln(1 + floor(position/GrowthPeriod))).
 	Scale, Growth float32
 	GrowthPeriod  int
+	// Neighbours pairs channel 2i with 2i+1 instead.
+	Neighbours bool
 	// NoQueries says that QKV has only the keys and values, of rows that only fill the cache.
 	NoQueries bool
 	// NoKeys says that it has only the queries, of a layer that reads another's cache. Nothing is cached.
@@ -153,6 +155,9 @@ type Attend struct {
 	// The cache then has no window, and Ahead is off.
 	Picks Value
 	Block int
+	// Nudges, if any, has an odd number of terms for each query head, of which one is added to each score: the middle one if the key's
+	// position is the row's, the next if it is one later, and so on, up to the first and the last. It goes with Ahead.
+	Nudges []float32
 	// OnlyDrawn lets a device leave anything in the rows of Out and Masses that no draw names.
 	OnlyDrawn bool
 }

@@ -15,6 +15,9 @@ type Program struct {
 	Indexes []Index   // the keys by which rows pick positions
 	Pools   []Pooling // what each Pool keeps of its last inputs
 	States  []int     // the floats that each recurrent op keeps in a slot
+	Shelves []int     // the floats of each; see Section
+	// Held is weights that no op reads, for guests to find.
+	Held []Weight
 	// Borrows has a guest use its Host's Caches, which must be the same, under the same Limits.
 	Borrows bool
 }
@@ -74,7 +77,8 @@ type Runner interface {
 type Host interface {
 	Runner
 	// Beside loads another program, which shares this one's threads and any weights that both have. It is a Host too. Only one
-	// of them runs at a time, though a Queue may have steps under way. Guests are closed first.
+	// of them runs at a time, though a Queue may have steps under way. Guests are closed first,
+	// which frees what they alone have.
 	Beside(ctx context.Context, p *Program, l Limits, g Group) (Runner, error)
 }
 

@@ -34,11 +34,17 @@ func (r Routing) share() float64 { return float64(r.Chosen()) / float64(r.Expert
 // Weights lists the distinct weights of the program, in order of first use.
 func (p *Program) Weights() (all []Weight) {
 	seen := map[Weight]bool{}
+	add := func(w Weight) {
+		if !seen[w] {
+			all, seen[w] = append(all, w), true
+		}
+	}
+	for _, w := range p.Held {
+		add(w)
+	}
 	for _, o := range p.Ops {
 		for _, u := range Uses(o) {
-			if !seen[u.Weight] {
-				all, seen[u.Weight] = append(all, u.Weight), true
-			}
+			add(u.Weight)
 		}
 	}
 	return all
@@ -138,13 +144,16 @@ func (p *Program) StateBytes() (n int64) {
 	return n
 }
 
-// CacheBytes returns the size of all pages and slots.
+// CacheBytes returns the size of all pages, slots and shelves.
 func (p *Program) CacheBytes(l Limits) int64 {
-	if p.Borrows {
-		return p.StateBytes() * int64(l.Slots)
+	n := p.StateBytes() * int64(l.Slots)
+	for _, floats := range p.Shelves {
+		n += 4 * int64(floats)
 	}
-	return PageSize*(p.PositionBytes(l.KV)*int64(l.Pages)+p.WindowPositionBytes(l.KV)*int64(l.PagesOf(Heads{Window: 1}))) +
-		p.StateBytes()*int64(l.Slots)
+	if p.Borrows {
+		return n
+	}
+	return n + PageSize*(p.PositionBytes(l.KV)*int64(l.Pages)+p.WindowPositionBytes(l.KV)*int64(l.PagesOf(Heads{Window: 1})))
 }
 
 // Buffers returns how many floats each buffer must hold.

@@ -23,6 +23,8 @@ type Step struct {
 	Masks []uint32
 	// Biases has those of each draw, in order. Each Logit is added to its token's, after the penalties.
 	Biases []Candidate
+	// Section is the one that runs, and Base the row of its shelves that the step's first stands for.
+	Section, Base int32
 }
 
 // Span is a run of rows at consecutive positions of one sequence. It overwrites what the
@@ -36,10 +38,15 @@ type Span struct {
 	From, To int32
 	// Drafts is how many of the last rows may turn out wrong. To gets the state before those. They follow a generated row.
 	Drafts int32
+	// Beyond is how many cached positions after the span count as its own, to attention that looks Ahead.
+	Beyond int32
 }
 
 // Pages returns the length of the span's page table.
-func (s Span) Pages() int { return CeilDiv(int(s.Position+s.Rows), PageSize) }
+func (s Span) Pages() int { return CeilDiv(int(s.End()), PageSize) }
+
+// End returns the position after the span, and after what lies Beyond.
+func (s Span) End() int32 { return s.Position + s.Rows + s.Beyond }
 
 // Sampling says how to choose a token. Penalties come first, then the temperature, top-k,
 // top-p and min-p. The zero value takes the likeliest token.
@@ -145,7 +152,7 @@ func (s *Step) RowsOf(v Value) int { return Limits{Rows: len(s.Tokens), Draws: l
 type Row struct {
 	Token, Position, Prompt int32
 	Table                   int32 // where the sequence's page table starts in Step.Pages
-	End                     int32 // the position after the span
+	End                     int32 // that of the span
 }
 
 // AppendRows appends the rows of a checked step.
@@ -153,18 +160,19 @@ func (s *Step) AppendRows(rows []Row) []Row {
 	tokens, table := s.Tokens, 0
 	for _, span := range s.Spans {
 		for i, token := range tokens[:span.Rows] {
-			rows = append(rows, Row{token, span.Position + int32(i), span.Prompt, int32(table), span.Position + span.Rows})
+			rows = append(rows, Row{token, span.Position + int32(i), span.Prompt, int32(table), span.End()})
 		}
 		tokens, table = tokens[span.Rows:], table+span.Pages()
 	}
 	return rows
 }
 
-// Check returns an error unless native code can run the step without leaving its memory. A program that samples also needs Sample.CheckStep.
+// Check returns an error unless native code can run the step without leaving its memory. It also needs Sections.Check,
+// and if the program samples, Sample.CheckStep.
 func (s *Step) Check(l Limits) error {
 	rows, pages, drafts := 0, 0, 0
 	for _, span := range s.Spans {
-		if span.Position < 0 || span.Rows < 1 || int(span.Position)+int(span.Rows) > min(l.Context, math.MaxInt32) {
+		if span.Position < 0 || span.Rows < 1 || span.Beyond < 0 || int(span.Position)+int(span.Rows)+int(span.Beyond) > min(l.Context, math.MaxInt32) {
 			return fmt.Errorf("step: span %+v is outside a context of %d", span, l.Context)
 		}
 		if span.Drafts < 0 || span.Drafts >= span.Rows || span.Drafts > 0 && span.Position+span.Rows-span.Drafts <= span.Prompt {

@@ -17,7 +17,7 @@ type Turn struct {
 	Mixed bool
 }
 
-// Gate replaces each number of Value by its Activation, with that of Ups as the up.
+// Gate replaces each number of Value by its Activation, with that of Ups as the up, or if that has no width with 1.
 type Gate struct {
 	Value      Value
 	Ups        Piece
@@ -28,7 +28,7 @@ type Gate struct {
 func (o Turn) Values() []Value { return andAny([]Value{o.Value}, o.Angles) }
 
 // Values implements Op.
-func (o Gate) Values() []Value { return []Value{o.Value, o.Ups.Value} }
+func (o Gate) Values() []Value { return andAny([]Value{o.Value}, o.Ups.Value) }
 
 func (o Turn) check(*Program) error {
 	return require(apart(o), !o.Value.Drawn, o.Size > 0, o.Size%StackUnit == 0, o.Value.Width%max(o.Size, 1) == 0,
@@ -38,6 +38,6 @@ func (o Turn) check(*Program) error {
 }
 
 func (o Gate) check(*Program) error {
-	return require(apart(o), o.Ups.Columns.Within(o.Ups.Value.Width), o.Ups.Columns.Len() == o.Value.Width,
+	return require(apart(o), o.Ups.Columns.Within(o.Ups.Value.Width), o.Ups.Columns.Len() == o.Value.Width || o.Ups.Value.Width == 0,
 		o.Value.Width%StackUnit == 0, o.Ups.Columns.Start%StackUnit == 0)
 }

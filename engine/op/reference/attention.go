@@ -55,13 +55,13 @@ func (r *runner) rotate(o op.Rotate) {
 		}
 		for head := range queries {
 			query := part(qkv, head, h.Size)
-			for j, x := range r.mixed(turned(normed(query, o.QueryNorm, 0, head), angles), false) {
+			for j, x := range r.mixed(turned(normed(query, o.QueryNorm, 0, head), angles, o.Neighbours), false) {
 				query[j] = float32(x * scale)
 			}
 		}
 		for head := 0; head < h.KV() && !o.NoKeys && h.Deal.Keeps(int(row.Position)); head++ {
 			key, value := r.cached(o.Cache, row, int(row.Position), head)
-			for j, x := range r.mixed(turned(normed(part(qkv, queries+head, h.Size), o.KeyNorm, 1, head), angles), true) {
+			for j, x := range r.mixed(turned(normed(part(qkv, queries+head, h.Size), o.KeyNorm, 1, head), angles, o.Neighbours), true) {
 				key[j] = float32(x)
 			}
 			finish(value, normalized(part(qkv, queries+h.KV()+head, h.Size), o.ValueNorm), op.Store)
@@ -71,11 +71,14 @@ func (r *runner) rotate(o op.Rotate) {
 	}
 }
 
-func turned(x []float64, angles []float32) []float64 {
+func turned(x []float64, angles []float32, neighbours bool) []float64 {
 	pairs := len(angles) / 2
 	for i := range pairs {
-		cos, sin := float64(angles[i]), float64(angles[pairs+i])
-		x[i], x[pairs+i] = x[i]*cos-x[pairs+i]*sin, x[pairs+i]*cos+x[i]*sin
+		a, b, cos, sin := i, pairs+i, float64(angles[i]), float64(angles[pairs+i])
+		if neighbours {
+			a, b = 2*i, 2*i+1
+		}
+		x[a], x[b] = x[a]*cos-x[b]*sin, x[b]*cos+x[a]*sin
 	}
 	return x
 }
@@ -136,6 +139,9 @@ func (r *runner) attend(o op.Attend) {
 			for _, p := range picked(seen(h, row, end), part(r.row(o.Picks, i), kv, o.Picks.Width/h.KV()), o.Block) {
 				key, value := r.cached(o.Cache, row, p, kv)
 				scores, values = append(scores, dot(query, key)), append(values, value)
+				if terms := len(o.Nudges) / h.Queries; terms > 0 {
+					scores[len(scores)-1] += float64(o.Nudges[head*terms+min(max(terms/2+p-int(row.Position), 0), terms-1)])
+				}
 			}
 			if o.Sinks != nil {
 				scores = append(scores, float64(o.Sinks[head]))

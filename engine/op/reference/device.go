@@ -28,7 +28,8 @@ type runner struct {
 	indexes [][]float32 // the same
 	pools   [][]float32 // the same
 	states  [][]float32 // for each of Limits.Slots
-	history []int32     // the token in each slot
+	shelves [][]float32
+	history []int32 // the token in each slot
 
 	exchanger op.Exchanger
 
@@ -86,6 +87,9 @@ func (d Device) load(ctx context.Context, p *op.Program, l op.Limits, g op.Group
 	for _, floats := range p.States {
 		r.states = append(r.states, make([]float32, l.Slots*floats))
 	}
+	for _, floats := range p.Shelves {
+		r.shelves = append(r.shelves, make([]float32, floats))
+	}
 	return r, nil
 }
 
@@ -108,7 +112,8 @@ func Decode(w op.Weight) ([]float32, error) {
 
 // Run implements op.Runner.
 func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
-	if err := step.Check(r.limits); err != nil {
+	sections := r.program.Sections()
+	if err := cmp.Or(step.Check(r.limits), sections.Check(step)); err != nil {
 		return nil, err
 	}
 	for _, o := range r.program.Ops {
@@ -119,7 +124,7 @@ func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
 		}
 	}
 	r.step, r.rows = step, step.AppendRows(r.rows[:0])
-	for _, o := range r.program.Ops {
+	for _, o := range r.program.Ops[sections[step.Section].Ops.Start:sections[step.Section].Ops.End] {
 		switch o := o.(type) {
 		case op.Embed:
 			r.embed(o)
@@ -182,6 +187,18 @@ func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
 			r.spread(o)
 		case op.Scan:
 			r.mamba(o)
+		case op.Fetch:
+			copy(r.all(o.Out), r.shelves[o.Shelf][int(step.Base)*o.Out.Width:])
+		case op.Stash:
+			copy(r.shelves[o.Shelf][int(step.Base)*o.In.Width:], r.all(o.In))
+		case op.Modulate:
+			r.modulate(o)
+		case op.Unfold:
+			r.unfold(o)
+		case op.Fold:
+			r.fold(o)
+		case op.Moments:
+			r.moments(o)
 		case op.Merge:
 			r.merge(o)
 		case op.Sum, op.Send, op.Receive, op.Trade:

@@ -12,11 +12,7 @@ func (r *runner) turnedPart(queries op.Value, l op.Latent, row, head int) []floa
 	return all[len(all)-l.Rope:]
 }
 
-func turnNeighbours(x, angles []float32) {
-	for i := range len(x) / 2 {
-		finish(x[2*i:][:2], turned(widened(x[2*i:][:2]), []float32{angles[i], angles[len(x)/2+i]}), op.Store)
-	}
-}
+func turnNeighbours(x, angles []float32) { finish(x, turned(widened(x), angles, true), op.Store) }
 
 func (r *runner) rotateLatent(o op.RotateLatent) {
 	l := r.program.Latents[o.Cache]

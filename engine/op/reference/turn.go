@@ -1,6 +1,8 @@
 package reference
 
 import (
+	"slices"
+
 	"exoc/engine/op"
 )
 
@@ -14,17 +16,11 @@ func (r *runner) turn(o op.Turn) {
 		if o.Bias != nil {
 			y = layerNormed(widened(x), norm, o.Bias)
 		}
-		angles := widened(r.row(o.Angles, head*o.Size/o.Value.Width))
-		for pair, pairs := 0, len(angles)/2; pair < pairs; pair++ {
-			a, b, cos, sin := o.First+pair, o.First+pairs+pair, angles[pair], angles[pairs+pair]
-			if o.Neighbours {
-				a, b = o.First+2*pair, o.First+2*pair+1
-			}
-			if o.Back {
-				sin = -sin
-			}
-			y[a], y[b] = y[a]*cos-y[b]*sin, y[b]*cos+y[a]*sin
+		angles := slices.Clone(r.row(o.Angles, head*o.Size/o.Value.Width))
+		for sine := len(angles) / 2; sine < len(angles) && o.Back; sine++ {
+			angles[sine] *= -1
 		}
+		turned(y[o.First:], angles, o.Neighbours)
 		if o.Mixed {
 			y = hadamard(y, 1)
 		}
@@ -52,7 +48,11 @@ func (r *runner) gate(o op.Gate) {
 	for i := range r.step.RowsOf(o.Value) {
 		x, ups := r.row(o.Value, i), r.row(o.Ups.Value, i)[o.Ups.Columns.Start:]
 		for j := range x {
-			x[j] = float32(Activate(o.Activation, float64(x[j]), float64(ups[j])))
+			up := 1.0
+			if len(ups) > 0 {
+				up = float64(ups[j])
+			}
+			x[j] = float32(Activate(o.Activation, float64(x[j]), up))
 		}
 	}
 }
