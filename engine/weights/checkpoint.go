@@ -34,7 +34,7 @@ var ErrDamaged = errors.New("the file is damaged or incomplete; download or conv
 // Checkpoint is a model's open files. Only their headers are in memory.
 type Checkpoint struct {
 	Path string
-	// Config is a folder's config.json. It is nil for GGUF.
+	// Config is a folder's config.json. It is nil for GGUF, and for a component that has none.
 	Config []byte
 	// Metadata is a GGUF file's. It is nil for a folder.
 	Metadata Metadata

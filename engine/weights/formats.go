@@ -81,6 +81,9 @@ var codebookType = regexp.MustCompile(`^IQ[123]_`)
 
 // storedMatrix decodes the tensors of a module.
 func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, error) {
+	if m, ok, err := c.convolution(module, rows, columns); ok {
+		return m, err
+	}
 	name := module + ".weight"
 	if c.tensors[name+"_packed"] != nil {
 		name += "_packed"
@@ -107,9 +110,9 @@ func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, 
 	if err != nil {
 		return nil, err
 	}
-	if t.kind == "NVFP4" && c.Config == nil {
+	if t.kind == "NVFP4" && c.Metadata != nil {
 		return underTensorScale(nvfp4Blocks{t}, t)
-	} else if blocks := blockTypes[t.kind]; blocks != nil && c.Config == nil {
+	} else if blocks := blockTypes[t.kind]; blocks != nil && c.Metadata != nil {
 		return blockMatrix{t, blocks}, nil
 	}
 	if codebookType.MatchString(t.kind) {
@@ -129,5 +132,6 @@ type floatMatrix struct {
 func (m floatMatrix) Format() op.Format { return op.Format{Float: m.element} }
 
 func (m floatMatrix) Read(dst *op.Slab, row, column int) error {
-	return m.readRows(dst.Codes, row, dst.Rows, m.shape[1]*m.element.Size(), column*m.element.Size())
+	_, columns := m.Shape()
+	return m.readRows(dst.Codes, row, dst.Rows, columns*m.element.Size(), column*m.element.Size())
 }

@@ -46,6 +46,8 @@ type layout struct {
 	needless func(name string) bool
 	// offsetNorms is set if a norm multiplies by its stored weight plus one.
 	offsetNorms bool
+	// convolutions is set if their weights count as matrices.
+	convolutions bool
 
 	applied map[[2]string]bool // the rules that some tensor has matched
 }

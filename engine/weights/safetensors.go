@@ -27,26 +27,41 @@ func (c *Checkpoint) openFolder(fsys fs.FS) (err error) {
 	} else if err != nil {
 		return err
 	}
+	if err := c.readFormat(); err != nil {
+		return err
+	}
+	tensors, err := c.readShards(fsys, modeldir.WeightsFile)
+	if err != nil {
+		return err
+	}
+	return c.arrange(hubLayout(c.Config, tensors), tensors)
+}
+
+func (c *Checkpoint) readFormat() (err error) {
 	if c.mlx, err = parseQuantization(c.Config); err != nil {
 		return fmt.Errorf("%s: %w", c.Path, err)
 	}
-	paths, err := c.shardNames(fsys)
+	return nil
+}
+
+// readShards takes the names that the weights may have as one file.
+func (c *Checkpoint) readShards(fsys fs.FS, wholes ...string) ([]*tensor, error) {
+	paths, err := c.shardNames(fsys, wholes)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for i, name := range paths {
 		paths[i] = filepath.Join(c.Path, name)
 	}
 	tensors, err := c.readHeaders(fsys, paths, func(_ int, file io.Reader, size int64) ([]*tensor, error) { return parseSafetensors(file, size) })
 	if err != nil {
-		return err
+		return nil, err
 	}
-	tensors = c.bindScales(tensors)
-	return c.arrange(hubLayout(c.Config, tensors), tensors)
+	return c.bindScales(tensors), nil
 }
 
 // shardNames chooses a folder's weight files as transformers does, or else takes all that it has.
-func (c *Checkpoint) shardNames(fsys fs.FS) ([]string, error) {
+func (c *Checkpoint) shardNames(fsys fs.FS, wholes []string) ([]string, error) {
 	dir := c.Path
 	entries, err := fs.ReadDir(fsys, dir)
 	if err != nil {
@@ -58,26 +73,25 @@ func (c *Checkpoint) shardNames(fsys fs.FS) ([]string, error) {
 			present = append(present, e.Name())
 		}
 	}
-	if slices.Contains(present, modeldir.WeightsFile) {
-		return []string{modeldir.WeightsFile}, nil
-	}
-	var index modeldir.Index
-	path := filepath.Join(dir, modeldir.IndexFile)
-	if _, err = readJSON(fsys, path, &index); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	if c.onlyMTP {
-		needed := MTPTensors(c.Config)
-		maps.DeleteFunc(index.Files, func(tensor, _ string) bool { return !needed(tensor) })
-	}
-	names := index.Names()
-	if i := slices.IndexFunc(names, func(name string) bool { return !filepath.IsLocal(name) }); i >= 0 {
-		return nil, fmt.Errorf("%s names %q, which is outside the model's folder: %w", path, names[i], ErrDamaged)
-	}
-	if names = index.Shards(present, func(name string) bool { return slices.Contains(present, name) || filepath.Dir(name) != "." }); names == nil {
+	names, err := modeldir.Choose(wholes, present, func(name string) (index modeldir.Index, err error) {
+		path := filepath.Join(dir, name)
+		if _, err = readJSON(fsys, path, &index); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return index, err
+		}
+		if c.onlyMTP {
+			needed := MTPTensors(c.Config)
+			maps.DeleteFunc(index.Files, func(tensor, _ string) bool { return !needed(tensor) })
+		}
+		names := index.Names()
+		if i := slices.IndexFunc(names, func(name string) bool { return !filepath.IsLocal(name) }); i >= 0 {
+			return index, fmt.Errorf("%s names %q, which is outside the model's folder: %w", path, names[i], ErrDamaged)
+		}
+		return index, nil
+	})
+	if err == nil && names == nil {
 		return nil, fmt.Errorf("%s has no .safetensors file; use %s", dir, supportedFormats)
 	}
-	return names, nil
+	return names, err
 }
 
 // parseSafetensors reads a header: its length, then JSON that places each tensor in the bytes after it.

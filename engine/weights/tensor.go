@@ -153,4 +153,7 @@ func (t *tensor) readRows(dst []byte, row, rows, rowBytes, from int) error {
 }
 
 // Shape implements op.Matrix.
-func (t *tensor) Shape() (rows, columns int) { return t.shape[0], t.shape[1] }
+func (t *tensor) Shape() (rows, columns int) {
+	each, _ := elements(t.shape[1:])
+	return t.shape[0], int(each)
+}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 )
@@ -30,6 +31,31 @@ func (x Index) Shards(found []string, exists func(name string) bool) []string {
 		return names
 	}
 	return found
+}
+
+// ComponentFiles are what diffusers and transformers call the weights of a part of an image model.
+var ComponentFiles = []string{"diffusion_pytorch_model.safetensors", WeightsFile}
+
+// Choose returns the weight files among those found in a folder: one of the wholes, or else the Shards of such a one's index.
+// An index that is missing reads as empty.
+func Choose(wholes, found []string, read func(index string) (Index, error)) ([]string, error) {
+	exists := func(name string) bool { return slices.Contains(found, name) || path.Dir(name) != "." }
+	var missing []string
+	for _, whole := range wholes {
+		if exists(whole) {
+			return []string{whole}, nil
+		}
+		index, err := read(whole + ".index.json")
+		if names := index.Names(); err != nil || slices.ContainsFunc(names, exists) {
+			return names, err
+		} else if missing == nil {
+			missing = names
+		}
+	}
+	if len(found) == 0 {
+		return missing, nil
+	}
+	return found, nil
 }
 
 // stringOrInfinity matches the strings of JSON, and outside them what Python writes for a number that JSON lacks.
