@@ -53,22 +53,24 @@ func addLargeFamilies(p *op.Program, stacks []op.Linear) {
 	}
 }
 
-// addSparseFamilies adds the ops of GLM-5, DeepSeek V4, MiniMax M3 and Nemotron-H, whole and with few heads of a dealt context.
-func addSparseFamilies(p *op.Program) {
+// sparseFamilies has the ops of GLM-5, DeepSeek V4, MiniMax M3 and Nemotron-H, whole and with few heads of a dealt context.
+func sparseFamilies() *op.Program {
+	p := new(op.Program)
 	value := func(buffer, width int) op.Value { return op.Value{Buffer: buffer, Width: width} }
 	zeros := func(n int) []float32 { return make([]float32, n) }
 	x, streams, mixes, drawn := value(0, 512), value(1, op.Streams*512), value(2, op.StreamMixes), op.Value{Buffer: 1, Width: 512, Drawn: true}
 	scan := op.Scan{
 		In: value(0, 64+2*128), Gates: value(1, 64+1), Groups: 1, Group: 1, HeadSize: 64, StateWidth: 128,
-		Decays: zeros(1), StepBiases: zeros(1), Skips: zeros(1), State: len(p.States), Out: value(2, 64),
+		Decays: zeros(1), StepBiases: zeros(1), Skips: zeros(1), Out: value(2, 64),
 	}
-	p.States, p.Pools = append(p.States, scan.StateSize()), []op.Pooling{{Size: 512, Ratio: 4}}
+	p.States, p.Pools = []int{scan.StateSize()}, []op.Pooling{{Size: 512, Ratio: 4}}
 	p.Ops = append(p.Ops, scan, op.Pool{In: value(1, 1024), Biases: zeros(4 * 512), Out: x}, op.Place{In: drawn, Out: x},
 		op.Turn{Value: x, Size: 512, Norm: op.Norm{Weight: zeros(512)}}, op.Turn{Value: x, Size: 128, Mixed: true},
 		op.Gate{Value: x, Ups: op.Piece{Value: streams, Columns: op.Range{End: 512}}}, op.Spread{In: x, Mixes: mixes, Out: streams},
 		op.Blend{In: streams, Logits: value(2, op.Streams), Gains: zeros(op.Streams), Biases: zeros(op.Streams), Out: x},
 		op.Repick{In: x, Scores: value(1, 512), Parts: 1, Lists: 1, Out: value(2, 512)})
-	for heads, deal := range map[int]op.Deal{64: {}, 16: threeWays} {
+	for i, deal := range []op.Deal{{}, threeWays} {
+		heads := 64 >> (2 * i)
 		pooled, picks, masses := op.Deal{Ranks: deal.Ranks, Ratio: 4}, value(4, 64), massesOf(deal, heads)
 		index, latent, absorbed, out := len(p.Indexes), len(p.Latents), value(0, heads*512), value(2, heads*512)
 		p.Indexes, p.Caches = append(p.Indexes, op.Index{Size: 128, Deal: deal}), append(p.Caches, op.Heads{Queries: heads, Group: 16, Size: 128, Deal: deal})
@@ -80,12 +82,14 @@ func addSparseFamilies(p *op.Program) {
 			op.AttendLatent{Absorbed: absorbed, Queries: value(1, heads*256), Cache: latent, Picks: picks, Out: out, Masses: masses},
 			op.AttendLatent{Absorbed: absorbed, Cache: latent + 2, Picks: picks, Near: true, Sinks: zeros(heads), Out: out, Masses: masses},
 			op.Attend{QKV: value(0, heads*128), Cache: len(p.Caches) - 1, Picks: picks, Block: 128, Out: value(2, heads*128), Masses: masses})
-		if !testing.Short() {
-			p.Ops = append(p.Ops, op.AttendLatent{Absorbed: absorbed, Cache: latent + 1, Out: out},
-				op.AttendLatent{Absorbed: absorbed, Cache: latent + 2, Near: true, Out: out, Masses: masses},
-				op.Pick{Queries: value(0, 64*128), Weights: value(1, 64), Cache: index, Out: picks, Scores: massesOf(deal, picks.Width)})
+		if testing.Short() {
+			break
 		}
+		p.Ops = append(p.Ops, op.AttendLatent{Absorbed: absorbed, Cache: latent + 1, Out: out},
+			op.AttendLatent{Absorbed: absorbed, Cache: latent + 2, Near: true, Out: out, Masses: masses},
+			op.Pick{Queries: value(0, 64*128), Weights: value(1, 64), Cache: index, Out: picks, Scores: massesOf(deal, picks.Width)})
 	}
+	return p
 }
 
 var threeWays = op.Deal{Ranks: 3}
@@ -95,7 +99,7 @@ func massesOf(d op.Deal, heads int) op.Value {
 }
 
 // everyKernel returns the kernels of layers in each format, and of attention in the shapes that models have.
-func everyKernel(t *testing.T, dialect driver.Dialect, formats []op.Format, heads []op.Heads) (all []driver.Source) {
+func everyKernel(dialect driver.Dialect, formats []op.Format, heads []op.Heads) (all []driver.Source) {
 	const width = 256
 	x, y := op.Value{Width: width}, op.Value{Buffer: 1, Width: width}
 	logits := op.Value{Buffer: 2, Width: width, Drawn: true}
@@ -115,7 +119,6 @@ func everyKernel(t *testing.T, dialect driver.Dialect, formats []op.Format, head
 		stacks = stacks[1:2]
 	}
 	addLargeFamilies(p, stacks)
-	addSparseFamilies(p)
 	for i, h := range heads {
 		qkv := op.Value{Width: h.Width()}
 		p.Ops = append(p.Ops, op.Rotate{QKV: qkv, Angles: op.Value{Buffer: 1}, Cache: i},
@@ -124,9 +127,10 @@ func everyKernel(t *testing.T, dialect driver.Dialect, formats []op.Format, head
 	p.Ops = append(p.Ops, op.Select{In: x, Out: logits}, op.Sample{Logits: logits, Tokens: op.Range{End: width}, Vocabulary: width, Ranks: op.Range{End: 1}})
 	seen := map[string]bool{}
 	for _, kv := range []op.Float{op.F16, op.F32, op.Q8} {
-		sources, err := gpu.Sources(dialect, gpu.FeaturesOf(dialect, driver.Info{}), p, op.Limits{Rows: 16, Draws: 1, Context: 32, Pages: 3, PageRun: 3, Slots: 1, KV: kv})
-		if err != nil {
-			t.Fatal(err)
+		features, limits := gpu.FeaturesOf(dialect, driver.Info{}), op.Limits{Rows: 16, Draws: 1, Context: 32, Pages: 3, PageRun: 3, Slots: 1, KV: kv}
+		sources := must(gpu.Sources(dialect, features, p, limits))
+		if kv == op.F16 || !testing.Short() {
+			sources = append(sources, must(gpu.Sources(dialect, features, sparseFamilies(), limits))...)
 		}
 		for _, s := range sources {
 			if rare := kv != op.F16 && strings.Contains(s.Text, "DEALT_AMONG 3"); !seen[s.Text] && (!rare || !testing.Short()) {
@@ -156,7 +160,7 @@ func TestNVRTCSpillsNothing(t *testing.T) {
 	}
 	var work errgroup.Group
 	work.SetLimit(runtime.GOMAXPROCS(0))
-	for i, s := range everyKernel(t, cuda.Dialect(), formats, heads) {
+	for i, s := range everyKernel(cuda.Dialect(), formats, heads) {
 		for _, sm := range []int{80, 90, 120} {
 			work.Go(func() error {
 				name := fmt.Sprintf("%s-%d-sm_%d", s.Name, i, sm)
