@@ -22,6 +22,7 @@ enum {
     MAX_GROUPS = 32,
     MAX_LATENT = 512 + 64, // numbers of a position, with its key
     LATENT_GROUP = 64,     // of those, under one scale
+    LATENT_QUERIES = 64,   // that attend to them at a time
     TAPS = 4,
     MAX_DELTA_HEAD = 128,
     SCAN_UNIT = 16,  // divides a head of a scan
@@ -118,11 +119,13 @@ typedef struct {
     float *normed;          // [row][width]
 } Inputs;
 
-// The work of PANEL queries on a latent cache, with a query in each lane.
+// The work of some queries on a section of a latent cache. Rows are padded, so that they spread over the cache's sets.
 typedef struct {
-    float queries[MAX_LATENT][PANEL], scores[SECTION][PANEL], sums[MAX_HEAD][PANEL];
-    float page[PAGE][MAX_LATENT + 16]; // padded, so that its rows spread over the cache's sets
-    float outputs[PANEL][MAX_HEAD + 16];
+    float queries[LATENT_QUERIES * MAX_LATENT], scores[LATENT_QUERIES * SECTION];
+    union { // what is widened for either product
+        float positions[8][MAX_LATENT + 16], channels[SECTION * PANEL];
+    };
+    float outputs[LATENT_QUERIES][MAX_HEAD + 16];
 } LatentWork;
 
 // Memory that only one thread touches.
@@ -139,7 +142,7 @@ struct Scratch {
 // float scales of its keys and then of its values follow, as [2][PAGE].
 //
 // A page of latents has `head_bytes` for each position: size + rope numbers, up to whole panels, and with TYPE_Q8 then
-// a float scale for each group. Its "heads" are only panels of queries, and all lie at the same place. A pool's is the
+// a float scale for each group. Attention makes up "heads" for it, which only group the queries. A pool's is the
 // same.
 //
 // A page of an index is [size][PAGE], or with TYPE_Q8 codes [size / 4][PAGE][4] and then float scales [PAGE].
@@ -321,7 +324,7 @@ typedef struct {
         int16_t words[MAX_INDEX_HEADS][MAX_INDEX]; // in the order of Words
     };
     float scales[MAX_INDEX_HEADS];
-    int32_t starts[MAX_INDEX_HEADS]; // what takes the keys' zero point out of a sum
+    int32_t starts[MAX_INDEX_HEADS]; // what a sum must start from
 } IndexQueries;
 
 typedef struct {

@@ -157,7 +157,7 @@ func (l *layout) layOutCaches(p *op.Program) {
 		padded := op.Latent{Size: latent.Size, Rope: roundUp(latent.Rope, C.PANEL)}.Bytes(kv)
 		l.latents[i] = C.Cache{
 			head_bytes: C.size_t(padded), _type: C.int32_t(kv), size: C.int32_t(latent.Size), rope: C.int32_t(latent.Rope),
-			queries: C.int32_t(latent.Heads), group: C.PANEL, heads: C.int32_t(op.CeilDiv(latent.Heads, C.PANEL)),
+			queries: C.int32_t(latent.Heads),
 		}
 		page(&l.latents[i], latent.Paging(), padded*op.PageSize)
 	}

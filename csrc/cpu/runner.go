@@ -34,8 +34,8 @@ type runner struct {
 
 	guest, closed bool
 	// These are for a guest that borrows them.
-	heads  []op.Heads
-	caches []C.Cache
+	lent                     op.Program // only its caches
+	caches, latents, indexes []C.Cache
 }
 
 func (h *house) load(ctx context.Context, p *op.Program, limits op.Limits, g op.Group, host *runner) (*runner, error) {
@@ -43,7 +43,7 @@ func (h *house) load(ctx context.Context, p *op.Program, limits op.Limits, g op.
 	if err == nil && host == nil {
 		err = p.CheckHost(limits, nil, limits)
 	} else if err == nil {
-		err = p.CheckHost(limits, &op.Program{Caches: host.heads}, host.limits)
+		err = p.CheckHost(limits, &host.lent, host.limits)
 	}
 	if err == nil {
 		err = h.pack(ctx, p.Weights())
@@ -53,12 +53,15 @@ func (h *house) load(ctx context.Context, p *op.Program, limits op.Limits, g op.
 	}
 	l := &lowering{layout: newLayout(p, limits, h.memory), isa: h.isa, weights: h.weights}
 	if p.Borrows {
-		l.caches = host.caches
+		l.caches, l.latents, l.indexes = host.caches, host.latents, host.indexes
 	} else {
 		l.layOutCaches(p)
 	}
 	l.layOutStates(p)
-	r := &runner{house: h, group: g, guest: host != nil, heads: p.Caches, caches: l.caches, scratch: l.newScratch(h.threads)}
+	r := &runner{
+		house: h, group: g, guest: host != nil, scratch: l.newScratch(h.threads),
+		lent: op.Program{Caches: p.Caches, Latents: p.Latents, Indexes: p.Indexes}, caches: l.caches, latents: l.latents, indexes: l.indexes,
+	}
 	if r.lane, err = l.newLane(p, l.buffers, g); err == nil && limits.Overlap {
 		r.overlap = &overlap{lanes: [2]*lane{1: r.lane}}
 		r.overlap.lanes[0], err = l.newLane(p, l.halfBuffers, g)

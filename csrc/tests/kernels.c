@@ -54,6 +54,7 @@ static void test_device(const ISA *isa, int threads) {
     seed = threads;
     test_products(&device);
     test_attention(&device);
+    test_sparse(&device);
     test_stacks(&device);
     test_mixers(&device);
     test_elements(&device);

@@ -40,6 +40,18 @@ static inline Value random_value(int rows, int width) {
     return (Value){.data = random_floats((size_t)rows * width), .width = width};
 }
 
+static inline double inner(const float *a, const float *b, int n) {
+    double sum = 0;
+    for (int i = 0; i < n; i++) sum += (double)a[i] * b[i];
+    return sum;
+}
+
+static inline size_t latent_bytes(int type, int width) {
+    return CEIL_DIV(width, PANEL) * PANEL * type_size(type) +
+           (type == TYPE_Q8) * CEIL_DIV(width, LATENT_GROUP) * sizeof(float);
+}
+
+void test_sparse(const Device *device);
 void test_stacks(const Device *device);
 void test_mixers(const Device *device);
 void test_elements(const Device *device);

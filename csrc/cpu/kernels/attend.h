@@ -83,10 +83,11 @@ INLINE size_t query_index(const Queries *q, int i) {
 typedef struct {
     Section section;
     LatentWork *latent; // takes the place of `section` for a latent cache, and is otherwise NULL
-    Softmax softmaxes[PANEL];
+    size_t loaded;      // one more than the query_index of the first query in `latent`, or 0
+    Softmax softmaxes[LATENT_QUERIES];
 } Tile;
 
-INLINE int tallest_tile(const Tile *t) { return t->latent ? PANEL : FLOAT_ROWS; }
+INLINE int tallest_tile(const Tile *t) { return t->latent ? LATENT_QUERIES : FLOAT_ROWS; }
 INLINE const float *output_of(const Tile *t, int i) {
     return t->latent ? t->latent->outputs[i] : t->section.outputs[i];
 }
@@ -116,33 +117,44 @@ static void find_latents(Latents *l, const Queries *q, int query, int count, int
             const int position = entry_of(q->picks[i], q->position);
             if (position >= 0 && keeps(c, position)) l->at[l->count++] = latent_at(c, table, position);
         }
-        for (int i = 0; i < PANEL; i++) l->from[i] = 0, l->until[i] = SECTION;
+        for (int i = 0; i < LATENT_QUERIES; i++) l->from[i] = 0, l->until[i] = SECTION;
         return;
     }
     const Range range = range_of(q, c, query, count, near ? section - q->far : section);
     for (int kept = range.from; kept < range.until; kept++)
         l->at[l->count++] = latent_at(c, table, position_of(c, kept));
-    for (int i = 0; i < PANEL; i++) {
+    for (int i = 0; i < LATENT_QUERIES; i++) {
         const int at = query + MIN(i, count - 1);
         l->from[i] = seen_from(q, c, at) - range.from, l->until[i] = seen_until(q, c, at) - range.from;
     }
 }
 
-static bool attend_latents(const Queries *q, int query, int count, int section, Tile *tile) {
+// Spare lanes repeat the last query.
+static void load_queries(LatentWork *w, const Queries *q, int query, int count) {
     const AttendOp *op = q->op;
     const Cache *c = &op->cache;
-    LatentWork *w = tile->latent;
+    const float scale = op->scale;
+    for (int first = 0; first < count; first += WIDE) {
+        size_t absorbed[WIDE], turned[WIDE];
+        for (int i = 0; i < WIDE; i++) {
+            const size_t index = query_index(q, query + MIN(first + i, count - 1));
+            absorbed[i] = index * c->size, turned[i] = (index + 1) * (op->qkv.width / c->queries) - c->rope;
+        }
+        float *to = latent_query(w, first);
+        for (int k = 0; k < c->size; k++, to += WIDE)
+            for (int i = 0; i < WIDE; i++) to[i] = op->absorbed.data[absorbed[i] + k] * scale;
+        for (int k = 0; k < latent_width(c) - c->size; k++, to += WIDE)
+            for (int i = 0; i < WIDE; i++) to[i] = k < c->rope ? op->qkv.data[turned[i] + k] * scale : 0;
+    }
+}
+
+static bool attend_latents(const Queries *q, int query, int count, int section, Tile *tile) {
     Latents latents;
     find_latents(&latents, q, query, count, section);
     if (!latents.count) return false;
-    for (int i = 0; i < PANEL; i++) { // spare lanes repeat the last query
-        const size_t index = query_index(q, query + MIN(i, count - 1));
-        const float *absorbed = op->absorbed.data + index * c->size;
-        const size_t turned = (index + 1) * (op->qkv.width / c->queries) - c->rope;
-        for (int k = 0; k < c->size; k++) w->queries[k][i] = absorbed[k] * op->scale;
-        for (int k = 0; k < c->rope; k++) w->queries[c->size + k][i] = op->qkv.data[turned + k] * op->scale;
-    }
-    latent_section(w, c, &latents, count, tile->softmaxes);
+    if (tile->loaded != query_index(q, query) + 1) load_queries(tile->latent, q, query, count);
+    tile->loaded = query_index(q, query) + 1;
+    latent_section(tile->latent, &q->op->cache, &latents, count, tile->softmaxes);
     return true;
 }
 
@@ -213,10 +225,10 @@ static void finish_query(const AttendOp *op, Softmax softmax, size_t query) {
 // One thread takes all sections. Each is read from memory once, and by later tiles from the cache.
 static void attend_alone(const Queries *q, Tile *tile) {
     enum { BATCH = 128 };
-    const int size = q->op->cache.size;
+    const int size = q->op->cache.size, batch = tile->latent ? LATENT_QUERIES : BATCH;
     float *out = q->op->out.data;
-    for (int first = 0; first < q->count; first += BATCH) {
-        const int count = MIN(BATCH, q->count - first);
+    for (int first = 0; first < q->count; first += batch) {
+        const int count = MIN(batch, q->count - first);
         Softmax so_far[BATCH];
         memset(so_far, 0, count * sizeof *so_far);
         for (int s = 0; s < q->sections; s++)
@@ -258,22 +270,29 @@ static void attend_shared(Worker *worker, const Step *step, const AttendOp *op, 
     }
 }
 
+static int most_sections(const AttendOp *op, const Step *step) {
+    int sections = 1;
+    for (int task = 0; task < op->cache.heads * step->bundle_count; task++)
+        EACH_QUERIES (q, op, step, task) sections = MAX(sections, q.sections);
+    return sections;
+}
+
 static void attend(Worker *worker, const Step *step, const void *arguments) {
-    const AttendOp *op = arguments;
-    const int bundles = op->cache.heads * step->bundle_count;
+    AttendOp op = *(const AttendOp *)arguments;
+    Cache *c = &op.cache;
+    if (op.latent) c->group = LATENT_QUERIES, c->heads = CEIL_DIV(c->queries, c->group);
+    const bool share =
+        step->row_count <= SHARED_ROWS && worker->count > 1 && c->heads * step->bundle_count < 8 * worker->count;
+    const int sections = share ? most_sections(&op, step) : 1;
+    while (op.latent && c->group > WIDE && c->heads * step->bundle_count * sections < 4 * (worker->count - 1))
+        c->group /= 2, c->heads = CEIL_DIV(c->queries, c->group);
     Tile tile;
-    tile.latent = op->latent ? worker->scratch->latent : NULL;
-    if (step->row_count <= SHARED_ROWS && worker->count > 1 && bundles < 8 * worker->count) {
-        int sections = 1;
-        for (int task = 0; task < bundles; task++)
-            EACH_QUERIES (q, op, step, task) sections = MAX(sections, q.sections);
-        if (sections > 1) {
-            attend_shared(worker, step, op, sections, &tile);
-            return;
-        }
-    }
-    TASKS (task, worker, bundles)
-        EACH_QUERIES (q, op, step, task) attend_alone(&q, &tile);
+    tile.latent = op.latent ? worker->scratch->latent : NULL, tile.loaded = 0;
+    if (sections > 1)
+        attend_shared(worker, step, &op, sections, &tile);
+    else
+        TASKS (task, worker, c->heads * step->bundle_count)
+            EACH_QUERIES (q, &op, step, task) attend_alone(&q, &tile);
 }
 
 static void merge(Worker *worker, const Step *step, const void *arguments) {

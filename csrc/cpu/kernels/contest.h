@@ -16,7 +16,8 @@ typedef struct {
 INLINE vi flip(vi bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
 // Both zeros rank alike, and a NaN as minus infinity.
-INLINE vi rank_of(vf score) { return flip((vi)choose(score == score, score + 0, splat(-INFINITY))); }
+INLINE vf ordered(vf score) { return choose(score == score, score + 0, splat(-INFINITY)); }
+INLINE vi rank_of(vf score) { return flip((vi)ordered(score)); }
 
 static void start_contest(Contest *c, int wanted) { c->count = 0, c->wanted = wanted, c->bar = ABSENT; }
 

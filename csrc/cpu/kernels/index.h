@@ -1,12 +1,18 @@
 // The products of a row's queries with a page of an index. Lanes are positions.
 //
 // So many heads read each key that this is bound by the multiply-add, which for TYPE_Q8 is that of integers, and exact.
+// Where codes must widen to words, it goes by Winograd's identity, which needs half the multiplications:
+//
+//     k0*q0 + k1*q1 = (k0 + q1)*(k1 + q0) - k0*k1 - q0*q1
+//
+// The last two terms are summed once for each key and each query.
 #pragma once
 
 #include "keep.h"
 
 enum {
-    INDEX_ROWS = FLOAT_ROWS,                      // the tallest tile
+    INDEX_ROWS = MIN(4, FLOAT_ROWS),              // the tallest tile
+    INDEX_RUN = 16,                               // inputs in a turn of its loop
     KEY_BYTES = (int)BYTE_CODES == WORDS ? 2 : 1, // of a code, as it is multiplied
 };
 
@@ -15,15 +21,30 @@ typedef struct {
     const float *scales; // NULL unless they are codes
     int size;
     uintptr_t ahead, ahead_end; // what is still to be fetched of a later page
-    alignas(64) vu words[KEY_BYTES == 2 ? MAX_INDEX / 2 : 1][PANEL_VECTORS];
+    vi starts[PANEL_VECTORS];
+    alignas(64) vi words[KEY_BYTES == 2 ? MAX_INDEX / 2 : 1][PANEL_VECTORS];
     alignas(64) float products[MAX_INDEX_HEADS][PAGE]; // before any scale
 } IndexPage;
+
+#ifdef FOLDED_TILE
+// Adds to each lane the products of its two int16 in a and b. The compiler must not reorder the additions.
+INLINE vi dot_pairs(vi sum, vi a, vi b) {
+    sum += dot_times(a, b);
+    __asm__ volatile("" : "+x"(sum));
+    return sum;
+}
+#else
+#define dot_pairs(sum, a, b) (sum) // never reached
+#endif
 
 static void round_queries(IndexQueries *to, const float *queries, int heads, int size) {
     for (int h = 0; h < heads; h++) {
         int8_t codes[MAX_INDEX];
-        to->scales[h] = round_key(codes, queries + h * size, size), to->starts[h] = 0;
-        for (int i = 0; i < size; i++) to->starts[h] -= KEY_ZERO * codes[i];
+        to->scales[h] = round_key(codes, queries + h * size, size);
+        int32_t excess = 0;
+        for (int i = 0; i < size; i += 2)
+            excess += KEY_BYTES == 2 ? codes[i] * codes[i + 1] : KEY_ZERO * (codes[i] + codes[i + 1]);
+        to->starts[h] = -excess;
         if (KEY_BYTES == 1)
             memcpy(to->codes[h], codes, size);
         else
@@ -35,47 +56,56 @@ static void round_queries(IndexQueries *to, const float *queries, int heads, int
 static void open_page(IndexPage *p, const Cache *c, const uint8_t *keys, const uint8_t *later) {
     p->keys = keys, p->size = c->size, p->scales = c->type == TYPE_Q8 ? (const float *)(keys + c->size * PAGE) : NULL;
     p->ahead = (uintptr_t)later, p->ahead_end = p->ahead + (c->size + sizeof(float)) * PAGE;
-    for (int quad = 0; KEY_BYTES == 2 && c->type == TYPE_Q8 && quad < c->size / 4; quad++)
+    vi excess[PANEL_VECTORS] = {0};
+    for (int quad = 0, quads = KEY_BYTES == 2 && p->scales ? c->size / 4 : 0; quad < quads; quad++)
         UNROLLED (v, PANEL_VECTORS) {
             const vu16 codes = (vu16)load(keys + quad * STRIP + 4 * v * LANES);
-            p->words[2 * quad][v] = (vu)((vi16)(codes << 8) >> 8), p->words[2 * quad + 1][v] = (vu)((vi16)codes >> 8);
+            const vi even = (vi)((vi16)(codes << 8) >> 8), odd = (vi)((vi16)codes >> 8);
+            p->words[2 * quad][v] = even, p->words[2 * quad + 1][v] = odd, excess[v] = dot_pairs(excess[v], even, odd);
         }
+    UNROLLED (v, PANEL_VECTORS) p->starts[v] = -excess[v];
 }
 
 INLINE vf key_scales(const IndexPage *p, int v) { return p->scales ? load(p->scales + v * LANES) : splat(1); }
 
-// A few lines at a time arrive while the next tile computes.
-INLINE void fetch_ahead(IndexPage *p, int lines) {
-    for (; lines && p->ahead < p->ahead_end; lines--, p->ahead += CACHE_LINE) prefetch_far(p->ahead);
+// So few arrive while the tile goes on. It returns where they end.
+INLINE uintptr_t fetch_lines(uintptr_t at) {
+    UNROLLED (line, 3) prefetch_far(at + line * CACHE_LINE);
+    return at + 3 * CACHE_LINE;
 }
 
-// Adds four quads of inputs to a tile. `x` is its first head's.
-INLINE void index_inputs(const int rows, vi sums[][NARROWEST], const uint8_t *w, const void *x) {
-    UNROLLED (step, 4 * KEY_BYTES) {
-        vu keys[NARROWEST];
-        UNROLLED (v, NARROWEST) keys[v] = (vu)load(w + step * STRIP + 4 * v * LANES);
-        UNROLLED (r, rows)
-            UNROLLED (v, NARROWEST)
-                sums[r][v] = KEY_BYTES == 2
-                                 ? dot_words(sums[r][v], keys[v], (const int16_t *)x + r * MAX_INDEX + 2 * step)
-                                 : dot(sums[r][v], keys[v], (const int8_t *)x + r * MAX_INDEX, step);
+// Adds a quad of a run of inputs to a tile. `x` is the run of its first head.
+INLINE void index_quad(const int rows, vi sums[][NARROWEST], const uint8_t *w, const int8_t *x, const int quad) {
+    vu keys[2][NARROWEST];
+    UNROLLED (i, KEY_BYTES)
+        UNROLLED (v, NARROWEST) keys[i][v] = (vu)load(w + (KEY_BYTES * quad + i) * STRIP + 4 * v * LANES);
+    UNROLLED (r, rows) {
+        int32_t pairs[2] = {0};
+        UNROLLED (i, KEY_BYTES) memcpy(&pairs[i], x + (r * MAX_INDEX + 4 * quad) * KEY_BYTES + 4 * i, sizeof *pairs);
+        UNROLLED (v, NARROWEST)
+            if (KEY_BYTES == 1)
+                sums[r][v] = dot(sums[r][v], keys[0][v], x + r * MAX_INDEX, quad);
+            else
+                sums[r][v] = dot_pairs(sums[r][v], (vi)((vi16)keys[0][v] + (vi16)splat_int(pairs[1])),
+                                       (vi)((vi16)keys[1][v] + (vi16)splat_int(pairs[0])));
     }
 }
 
 INLINE void code_heads(const int rows, IndexPage *p, const IndexQueries *q, int head) {
-    enum { RUN = 16 };
     for (int slot = 0; slot < PAGE; slot += NARROWEST * LANES) {
         vi sums[INDEX_ROWS][NARROWEST];
         UNROLLED (r, rows)
-            UNROLLED (v, NARROWEST) sums[r][v] = splat_int(q->starts[head + r]);
+            UNROLLED (v, NARROWEST) sums[r][v] = q->starts[head + r] + p->starts[slot / LANES + v];
         const uint8_t *w = (KEY_BYTES == 2 ? (const uint8_t *)p->words : p->keys) + 4 * slot;
         const int8_t *x = (const int8_t *)q + head * MAX_INDEX * KEY_BYTES, *end = x + p->size * KEY_BYTES;
-        fetch_ahead(p, 8);
-        for (; x < end; x += RUN * KEY_BYTES, w += RUN * PAGE * KEY_BYTES) {
-            index_inputs(rows, sums, w, x);
+        uintptr_t ahead = p->ahead;
+        for (; x < end; x += INDEX_RUN * KEY_BYTES, w += INDEX_RUN * PAGE * KEY_BYTES) {
+            UNROLLED (quad, INDEX_RUN / 4) index_quad(rows, sums, w, x, quad);
+            if (ahead < p->ahead_end) ahead = fetch_lines(ahead);
             OPAQUE(x);
             OPAQUE(w);
         }
+        p->ahead = ahead;
         UNROLLED (r, rows)
             UNROLLED (v, NARROWEST) store(p->products[head + r] + slot + v * LANES, to_float(sums[r][v]));
     }
@@ -86,7 +116,7 @@ NOINLINE void multiply_codes(IndexPage *p, const IndexQueries *q, int heads) {
         rows = next_height(heads - head, INDEX_ROWS);
         FOR_HEIGHT(rows, INDEX_ROWS, code_heads(height, p, q, head));
     }
-    fetch_ahead(p, MAX_INDEX);
+    while (p->ahead < p->ahead_end) p->ahead = fetch_lines(p->ahead);
 }
 
 INLINE void float_heads(const int rows, IndexPage *p, const float *queries, int head) {

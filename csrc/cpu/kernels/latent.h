@@ -1,99 +1,136 @@
-// Attention of a panel of queries over one section of a latent cache.
+// Attention of some queries over one section of a latent cache.
 //
-// So many heads read each position that this is bound by the multiply-add. Lanes are queries: then one copy of a
-// position serves as both key and value, as it lies, and the softmax needs no horizontal step.
+// So many heads read each position that this is bound by the multiply-add. Both products widen only as much of the
+// cache as stays in the first cache, and pass all queries by it. For the scores lanes are queries, so a position is
+// read as it lies and the softmax needs no horizontal step. For the outputs lanes are channels.
 #pragma once
 
 #include "cache.h"
 
-enum { LATENT_STRIDE = sizeof((LatentWork *)0)->page[0] / sizeof(float) };
+enum {
+    WIDE = NARROWEST * LANES, // the lanes of a tile
+    LATENT_STRIDE = sizeof((LatentWork *)0)->positions[0] / sizeof(float),
+    OUTPUT_STRIDE = sizeof((LatentWork *)0)->outputs[0] / sizeof(float),
+};
 
-// The positions of a section, wherever they lie. Lane i sees those in [from[i], until[i]).
+// The positions of a section, wherever they lie. Query i sees those in [from[i], until[i]).
 typedef struct {
-    const uint8_t *at[SECTION];
+    const uint8_t *at[SECTION + FLOAT_ROWS]; // with room to repeat the last
     int count;
-    int32_t from[PANEL], until[PANEL];
+    int32_t from[LATENT_QUERIES], until[LATENT_QUERIES];
 } Latents;
 
-INLINE void widen_page_of(const int type, LatentWork *w, const Cache *c, const Latents *l, int first, int slots) {
-    const int width = latent_width(c);
-    for (int slot = 0; slot < slots; slot++) {
-        const uint8_t *from = l->at[first + slot], *next = l->at[MIN(first + slot + PAGE, l->count - 1)];
-        for (int k = 0; k < width; k += PANEL) {
-            const float scale = type == TYPE_Q8 ? ((const float *)(from + width))[k / LATENT_GROUP] : 1;
-            prefetch_far((uintptr_t)next + k * type_size(type));
-            UNROLLED (v, PANEL_VECTORS)
-                store(w->page[slot] + k + v * LANES, load_typed(type, from, k + v * LANES) * scale);
-        }
+// A query's numbers, and its scores, lie WIDE apart.
+INLINE float *latent_query(LatentWork *w, int i) { return w->queries + i / WIDE * WIDE * MAX_LATENT + i % WIDE; }
+INLINE float *latent_scores(LatentWork *w, int i) { return w->scores + i / WIDE * WIDE * SECTION + i % WIDE; }
+
+// Turns WIDE numbers of a position into floats.
+INLINE void widen_latent(const int type, float *to, const uint8_t *position, int width, unsigned k) {
+    UNROLLED (v, NARROWEST) {
+        const vf x = load_typed(type, position, k + v * LANES);
+        store(to + v * LANES, type == TYPE_Q8 ? x * ((const float *)(position + width))[k / LATENT_GROUP] : x);
     }
 }
 
-// Turns up to a page of positions into floats, and returns how many.
-static int widen_page(LatentWork *w, const Cache *c, const Latents *l, int first) {
-    const int slots = MIN(PAGE, l->count - first);
-    if (c->type == TYPE_F16) widen_page_of(TYPE_F16, w, c, l, first, slots);
-    if (c->type == TYPE_F32) widen_page_of(TYPE_F32, w, c, l, first, slots);
-    if (c->type == TYPE_Q8) widen_page_of(TYPE_Q8, w, c, l, first, slots);
-    return slots;
-}
+// Runs a statement in which `type` is a constant equal to a cache's.
+#define FOR_TYPE(cache, statement)                                                                                     \
+    UNROLLED (i_, 3) {                                                                                                 \
+        const int type = i_ == 0 ? TYPE_F16 : i_ == 1 ? TYPE_Q8 : TYPE_F32;                                            \
+        if (type == (cache)->type) {                                                                                   \
+            statement;                                                                                                 \
+        }                                                                                                              \
+    }
 
-// sums[r] += the sum over k of x[r * row_stride + k * input_stride] * lanes[k], for the lanes of some queries.
-INLINE void lane_tile(const int rows, const int row_stride, const int input_stride, float *sums, const float *x,
-                      const float *lanes, int inputs, int queries) {
-    for (int lane = 0; lane < queries; lane += NARROWEST * LANES) {
-        vf tile[FLOAT_ROWS][PANEL_VECTORS];
-        start_sums(rows, NARROWEST, tile, sums + lane, PANEL);
-        const float *w = lanes + lane, *at = x;
+// Some positions, which are widened, against WIDE queries. It also fetches the next ones.
+INLINE void score_tile(const int rows, float *scores, const float *x, const float *queries, const Cache *c,
+                       const uint8_t *const *next) {
+    vf sums[FLOAT_ROWS][PANEL_VECTORS];
+    start_sums(rows, NARROWEST, sums, NULL, 0);
+    const size_t step = PANEL * type_size(c->type);
+    for (size_t at = 0, end = latent_width(c) * type_size(c->type); at < end; at += step) {
+        UNROLLED (r, rows) prefetch_far((uintptr_t)next[r] + at);
         PRAGMA(GCC unroll 1)
-        for (const float *end = w + inputs * PANEL; w < end; w += PANEL, at += input_stride) {
-            float_input(TYPE_F32, rows, NARROWEST, tile, (const uint8_t *)w, at, row_stride);
-            OPAQUE(at);
+        for (const float *stop = x + PANEL; x < stop; x += 2, queries += 2 * WIDE) {
+            UNROLLED (i, 2)
+                float_input(TYPE_F32, rows, NARROWEST, sums, (const uint8_t *)(queries + i * WIDE), x + i,
+                            LATENT_STRIDE);
+            OPAQUE(x);
         }
-        store_sums(rows, NARROWEST, tile, sums + lane, PANEL);
     }
+    store_sums(rows, NARROWEST, sums, scores, WIDE);
 }
 
-INLINE void lane_product(int rows, const int row_stride, const int input_stride, float *sums, const float *x,
-                         const float *lanes, int inputs, int queries) {
-    for (int next; rows > 0; rows -= next, sums += next * PANEL, x += next * row_stride) {
-        next = next_height(rows, FLOAT_ROWS);
-        FOR_HEIGHT(next, FLOAT_ROWS, lane_tile(height, row_stride, input_stride, sums, x, lanes, inputs, queries));
-    }
-}
-
-// Turns scores into exp(score - max), with zeros where a lane does not see.
-static void soften_lanes(LatentWork *w, const Latents *l, Softmax *softmaxes) {
-    for (int lane = 0; lane < PANEL; lane += LANES) {
-        const vi from = (vi)load(l->from + lane), until = (vi)load(l->until + lane);
-        vf max = splat(-FLT_MAX), mass = splat(0);
-        for (int p = 0; p < l->count; p++)
-            max = vmax(max, choose((from <= p) & (until > p), load(w->scores[p] + lane), max));
-        for (int p = 0; p < l->count; p++) {
-            const vf weight = choose((from <= p) & (until > p), vexp(load(w->scores[p] + lane) - max), splat(0));
-            store(w->scores[p] + lane, weight);
-            mass += weight;
+NOINLINE void score_latents(LatentWork *w, const Cache *c, Latents *l, int queries) {
+    static const float zeros[MAX_LATENT];
+    const int width = latent_width(c);
+    for (int i = 0; i < FLOAT_ROWS; i++) l->at[l->count + i] = l->at[l->count - 1];
+    for (int p = 0, rows; p < l->count; p += rows) {
+        rows = next_height(l->count - p, FLOAT_ROWS);
+        for (int r = 0; r < rows; r++) {
+            const uint8_t *position = l->at[p + r];
+            FOR_TYPE(c,
+                     for (int k = 0; k < width; k += WIDE) widen_latent(type, w->positions[r] + k, position, width, k));
+            // A damaged position spoils the weights of the queries that see it. Its value must leave the others alone.
+            if (isnan(w->positions[r][0])) l->at[p + r] = (const uint8_t *)zeros;
         }
-        for (int i = 0; i < LANES; i++) softmaxes[lane + i] = (Softmax){max[i], mass[i]};
+        for (int i = 0; i < queries; i += WIDE)
+            FOR_HEIGHT(rows, FLOAT_ROWS,
+                       score_tile(height, latent_scores(w, i) + p * WIDE, w->positions[0], latent_query(w, i), c,
+                                  l->at + p + rows));
     }
 }
 
-// Fills the outputs of some queries.
-NOINLINE void latent_section(LatentWork *w, const Cache *c, const Latents *l, int queries, Softmax *softmaxes) {
-    memset(w->scores, 0, l->count * sizeof *w->scores);
-    memset(w->sums, 0, c->size * sizeof *w->sums);
-    for (int p = 0; p < l->count; p += PAGE) {
-        const int slots = widen_page(w, c, l, p);
-        lane_product(slots, LATENT_STRIDE, 1, w->scores[p], w->page[0], w->queries[0], c->size + c->rope, queries);
+// Turns the scores of WIDE queries into exp(score - max), with zeros where one does not see.
+static void soften_lanes(float *scores, const Latents *l, int first, Softmax *softmaxes) {
+    vi from[NARROWEST], until[NARROWEST];
+    vf max[NARROWEST], mass[NARROWEST] = {0};
+    UNROLLED (v, NARROWEST) {
+        from[v] = (vi)load(l->from + first + v * LANES), until[v] = (vi)load(l->until + first + v * LANES);
+        max[v] = splat(-FLT_MAX);
     }
-    soften_lanes(w, l, softmaxes);
-    for (int p = 0; p < l->count; p += PAGE) {
-        const int slots = widen_page(w, c, l, p);
-        // A damaged position has spoiled the weights of the lanes that see it, and must leave the others alone.
-        for (int slot = 0; slot < slots; slot++)
-            if (isnan(w->page[slot][0])) memset(w->page[slot], 0, sizeof w->page[slot]);
-        lane_product(c->size, 1, LATENT_STRIDE, w->sums[0], w->page[0], w->scores[p], slots, queries);
+    for (int p = 0; p < l->count; p++)
+        UNROLLED (v, NARROWEST) {
+            float *at = scores + p * WIDE + v * LANES;
+            const vf score = choose((from[v] <= p) & (until[v] > p), load(at), splat(-INFINITY));
+            store(at, score), max[v] = vmax(max[v], score);
+        }
+    for (float *at = scores; at < scores + l->count * WIDE; at += WIDE) {
+        vf weights[NARROWEST];
+        UNROLLED (v, NARROWEST) weights[v] = load(at + v * LANES) - max[v];
+        vexp_all(NARROWEST, weights);
+        UNROLLED (v, NARROWEST) store(at + v * LANES, weights[v]), mass[v] += weights[v];
     }
-    for (int first = 0; first < c->size; first += PANEL)
-        for (int i = 0; i < queries; i++)
-            for (int k = first; k < first + PANEL; k++) w->outputs[i][k] = w->sums[k][i];
+    for (int i = 0; i < WIDE; i++)
+        softmaxes[first + i] = (Softmax){max[i / LANES][i % LANES], mass[i / LANES][i % LANES]};
+}
+
+// Some queries' weights times WIDE channels of the positions.
+INLINE void output_tile(const int rows, float *outputs, const float *weights, const float *channels, int positions) {
+    vf sums[FLOAT_ROWS][PANEL_VECTORS];
+    start_sums(rows, NARROWEST, sums, NULL, 0);
+    PRAGMA(GCC unroll 1)
+    for (const float *end = weights + positions * WIDE; weights < end; weights += WIDE, channels += WIDE) {
+        float_input(TYPE_F32, rows, NARROWEST, sums, (const uint8_t *)channels, weights, 1);
+        OPAQUE(weights);
+    }
+    store_sums(rows, NARROWEST, sums, outputs, OUTPUT_STRIDE);
+}
+
+NOINLINE void weigh_latents(LatentWork *w, const Cache *c, const Latents *l, int queries) {
+    const int width = latent_width(c), count = l->count;
+    for (int k = 0; k < c->size; k += WIDE) {
+        FOR_TYPE(c, for (int p = 0; p < count; p++) widen_latent(type, w->channels + p * WIDE, l->at[p], width, k));
+        for (int i = 0, rows; i < queries; i += rows) {
+            rows = next_height(MIN(WIDE - i % WIDE, queries - i), FLOAT_ROWS);
+            FOR_HEIGHT(rows, FLOAT_ROWS,
+                       output_tile(height, w->outputs[i] + k, latent_scores(w, i), w->channels, count));
+        }
+    }
+}
+
+// Fills the outputs of the queries in a LatentWork.
+static void latent_section(LatentWork *w, const Cache *c, Latents *l, int queries, Softmax *softmaxes) {
+    score_latents(w, c, l, queries);
+    for (int i = 0; i < queries; i += WIDE) soften_lanes(latent_scores(w, i), l, i, softmaxes);
+    weigh_latents(w, c, l, queries);
 }

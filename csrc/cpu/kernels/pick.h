@@ -48,15 +48,19 @@ static void rank_positions(int32_t *ranks, const IndexPage *page, const float *w
 // Raises the ranks of the blocks to which the first slots of a page belong. It starts at a kept position.
 static void rank_blocks(int32_t *ranks, const PickOp *op, const IndexPage *page, int head, float scale, int kept,
                         int slots) {
-    int32_t own[PAGE];
+    vf scores[PANEL_VECTORS];
     UNROLLED (v, PANEL_VECTORS)
-        store(own + v * LANES, (vf)rank_of(load(page->products[head] + v * LANES) * scale * key_scales(page, v)));
-    for (int slot = 0; slot < slots;) {
-        const int block = position_of(&op->cache, kept + slot) / op->block;
-        int32_t best = ranks[block];
-        for (const int end = MIN(slots, kept_of(&op->cache, (block + 1) * op->block) - kept); slot < end; slot++)
-            best = MAX(best, own[slot]);
-        ranks[block] = best;
+        scores[v] = ordered(load(page->products[head] + v * LANES) * scale * key_scales(page, v));
+    for (int slot = 0, end; slot < slots; slot = end) {
+        const int block = position_of(&op->cache, kept + slot) >> __builtin_ctz(op->block);
+        end = MIN(slots, kept_of(&op->cache, (block + 1) * op->block) - kept);
+        vf best = splat(-INFINITY);
+        UNROLLED (v, PANEL_VECTORS) {
+            const vi at = lane_indexes() + v * LANES;
+            best = vmax(best, choose((at >= slot) & (at < end), scores[v], best));
+        }
+        const int32_t rank = rank_of(splat(largest(best)))[0];
+        ranks[block] = MAX(ranks[block], rank);
     }
 }
 
