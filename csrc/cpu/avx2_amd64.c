@@ -45,11 +45,15 @@ INLINE vi dot(vi sum, vu codes, const int8_t *x, int quad) {
     __asm__ volatile("vpaddw %2, %1, %0" : "=x"(sum) : "x"(sum), "x"(products));
     return sum;
 }
-INLINE vi dot_words(vi sum, vu codes, const int16_t *x) {
-    const vi products = (vi)_mm256_madd_epi16((__m256i)codes, _mm256_set1_epi32(quad_at((const int8_t *)x, 0)));
+INLINE vi dot_pairs(vi sum, vi a, vi b) {
+    const vi products = (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b);
     if (is_known_zero(sum)) return products;
     __asm__ volatile("vpaddd %2, %1, %0" : "=x"(sum) : "x"(sum), "x"(products));
     return sum;
+}
+#define dot_pairs dot_pairs
+INLINE vi dot_words(vi sum, vu codes, const int16_t *x) {
+    return dot_pairs(sum, (vi)codes, (vi)_mm256_set1_epi32(quad_at((const int8_t *)x, 0)));
 }
 #define dot_words dot_words
 INLINE vi dot_total(vi sum) { return (vi)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1)); }

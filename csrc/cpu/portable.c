@@ -25,8 +25,10 @@ INLINE vu load_u16(const void *p) {
     return __builtin_convertvector(halves, vu);
 }
 INLINE vf load_f16(const void *p) {
-    const vu h = load_u16(p), size = (h & 0x7fff) << 13;
-    return (vf)(pick((h & 0x7c00) == 0x7c00, size | 0x7f800000, (vu)((vf)size * 0x1p112f)) | (h & 0x8000) << 16);
+    const vu h = load_u16(p), size = h & 0x7fff;
+    const vu normal = ((size << 13) + (112u << 23)) | ((vu)((vi)size >= 0x7c00) & 0x7f800000);
+    const vf small = __builtin_convertvector((vi)size, vf) * 0x1p-24f; // a subnormal operand would be slow
+    return (vf)(pick((vi)size < 0x400, (vu)small, normal) | (h & 0x8000) << 16);
 }
 INLINE vf load_bf16(const void *p) { return (vf)(load_u16(p) << 16); }
 INLINE vi load_i8(const void *p) {

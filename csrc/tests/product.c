@@ -147,6 +147,7 @@ static void test_product(const Device *device, Format f, int rows, int width, in
         }
         for (int o = 0, at = r * op.out.width; o < op.out.width; o++, at++) {
             double want = sums[o] + (finish == FINISH_ADD ? before[at] : 0), error = errors[o];
+            if (finish == FINISH_SQUARED) want = pow(fmax(want, 0), 2), error *= 2 * fabs(sums[o]) + error;
             if (gated) {
                 const int up = heights[0] + o;
                 want = sums[o] / (1 + exp(-sums[o])) * sums[up];
@@ -204,7 +205,7 @@ void test_products(const Device *device) {
         const int cut = !f->bits ? 1 : f->two_level ? BLOCK : f->group < GROUP ? GROUP : f->group;
         const int widths[] = {cut, BLOCK + cut, CEIL_DIV(3 * GROUP - 1, cut) * cut};
         for (size_t i = 0; i < COUNT(row_counts); i++)
-            test_product(device, *f, row_counts[i], widths[(i + device->threads) % 3], random_below(3),
+            test_product(device, *f, row_counts[i], widths[(i + device->threads) % 3], random_below(4),
                          random_below(2));
         test_embed(device, *f, BLOCK + cut);
     }

@@ -74,7 +74,10 @@ static void test_stack(const Device *device, Format f, int rows, KernelName kern
 
 void test_stacks(const Device *device) {
     static const Format formats[] = {
-        {.type = TYPE_BF16}, {.bits = 4, .type = TYPE_F16, .group = 32}, {.bits = 8, .type = TYPE_F16, .group = 32}};
+        {.type = TYPE_BF16},
+        {.bits = 4, .type = TYPE_F16, .group = 32},
+        {.bits = 8, .type = TYPE_F16, .group = 32},
+        {.bits = 8, .type = TYPE_E8M0, .group = 32, .table = TABLE_E4M3, .row_scales = true}};
     static const KernelName kernels[] = {KERNEL_EXPERTS_IN, KERNEL_EXPERTS_OUT, KERNEL_HEAD_PRODUCT};
     for (size_t i = 0; i < COUNT(formats) * COUNT(kernels); i++)
         for (int rows = 1; rows < 40; rows *= 6)

@@ -19,6 +19,7 @@
 //   dot_eighth(sum)           an eighth of one whose parts are multiples of 8
 //   spin_dot(sum, x)          the multiply-add instruction alone, to measure its peak rate
 //   BYTE_CODES                how dot takes 8-bit codes: UNSIGNED, SIGNED, or not at all, so they widen to WORDS
+//   dot_pairs(sum, a, b)      with WORDS: adds to each lane its 2 int16 of a times those of b
 //   dot_words(sum, codes, x)  with WORDS: adds to each lane its 2 codes times x[0] and x[1], which are int16
 //   dot_times(sum, factors)   with FOLDED_TILE: dot_total times dot_factors(small), which are int8, at no more cost
 //   load_pairs(p)             with FOLDED_TILE: two int8 for each lane, as int16; dot_times multiplies such pairs too
