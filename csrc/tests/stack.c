@@ -40,6 +40,7 @@ static void test_stack(const Device *device, Format f, int rows, KernelName kern
     *p = (ProductOp){.in.width = ins * WIDTH,
                      .out = random_value(rows, outs * WIDTH),
                      .count = ins == 1 ? 2 : 1,
+                     .finish = ins == 1 ? FINISH_GATED : FINISH_STORE,
                      .activation = SILU};
     float *weights[] = {NEW(float, HELD *WIDTH *WIDTH), NEW(float, HELD *WIDTH *WIDTH)};
     for (int i = 0; i < p->count; i++) p->matrices[i] = random_matrix(f, HELD * WIDTH, WIDTH, weights[i]);

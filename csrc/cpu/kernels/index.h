@@ -26,14 +26,7 @@ typedef struct {
     alignas(64) float products[MAX_INDEX_HEADS][PAGE]; // before any scale
 } IndexPage;
 
-#ifdef FOLDED_TILE
-// Adds to each lane the products of its two int16 in a and b. The compiler must not reorder the additions.
-INLINE vi dot_pairs(vi sum, vi a, vi b) {
-    sum += dot_times(a, b);
-    __asm__ volatile("" : "+x"(sum));
-    return sum;
-}
-#else
+#ifndef dot_pairs
 #define dot_pairs(sum, a, b) (sum) // never reached
 #endif
 
