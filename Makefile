@@ -64,6 +64,7 @@ peers: exoc $(PEERS_VENV)/ready
 test:
 	go test ./...
 
+test-all: export EXOC_SWEEP = 1
 test-all: FUZZ_TIME = 60s
 test-all: EMULATED_FLAGS =
 test-all: FAULT_FLAGS = -trials 500 -slow-load 3m
