@@ -38,8 +38,8 @@ func (t *Tokenizer) addToken(id int32, token addedToken) error {
 	if token.Normalized {
 		token.pattern, matcher = t.normalize(token.Content), &a.normalized
 	}
-	if len(token.pattern) > maxAddedBytes {
-		return fmt.Errorf("added token %d has %d bytes and the limit is %d", id, len(token.pattern), maxAddedBytes)
+	if token.pattern == "" || len(token.pattern) > maxAddedBytes {
+		return fmt.Errorf("added token %d has %d bytes; it must have from 1 to %d", id, len(token.pattern), maxAddedBytes)
 	}
 	if a.byID == nil {
 		a.byID, a.byContent = map[int32]addedToken{}, map[string]int32{}

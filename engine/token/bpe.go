@@ -12,10 +12,11 @@ import (
 type bpe struct {
 	vocab        vocabulary
 	merges       mergeTable
-	ignoreMerges bool  // a word that is in the vocabulary is taken whole
-	unknown      int32 // or none
-	fuseUnknown  bool  // neighbouring unknown characters give one token
-	spacesCut    bool  // no merge reaches from another character to a following metaspace
+	ignoreMerges bool   // a word that is in the vocabulary is taken whole
+	unknown      int32  // or none
+	fuseUnknown  bool   // neighbouring unknown characters give one token
+	spacesCut    bool   // no merge reaches from another character to a following metaspace
+	wordSuffix   string // ends the piece of a word's last character
 
 	runeIDs [alphabetEnd]int32 // spares the commonest characters a hash lookup
 	byteIDs [256]int32         // "<0x41>" and its like, for characters that have no piece
@@ -44,6 +45,7 @@ func (b *bpe) indexCharacters(byteFallback bool) {
 type scratch struct {
 	links []link
 	queue queue
+	paths []path
 }
 
 // link gives the positions of a piece's neighbours while a word merges.
@@ -81,7 +83,9 @@ func (b *bpe) appendCharacters(ids []int32, word string) []int32 {
 	for at, r := range word {
 		character := word[at : at+utf8.RuneLen(r)]
 		var id int32
-		if r < alphabetEnd {
+		if b.wordSuffix != "" && at+len(character) == len(word) {
+			id = b.vocab.id(character + b.wordSuffix)
+		} else if r < alphabetEnd {
 			id = b.runeIDs[r]
 		} else {
 			id = b.vocab.id(character)

@@ -30,6 +30,7 @@ type jsonStep struct {
 	Replacement      string                         `json:"replacement"`
 	PrependScheme    string                         `json:"prepend_scheme"`
 	Split            *bool                          `json:"split"`
+	Charmap          []byte                         `json:"precompiled_charsmap"`
 	Start            int                            `json:"start"`
 	Stop             int                            `json:"stop"`
 

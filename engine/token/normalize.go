@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// A normalizer rewrites a text that is not empty into another.
+// A normalizer rewrites a text that is not empty.
 type normalizer func(string) string
 
 func (t *Tokenizer) normalize(text string) string {

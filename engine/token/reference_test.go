@@ -35,3 +35,10 @@ func BenchmarkEncodeReal(b *testing.B) {
 		b.Run(name, func(b *testing.B) { benchmarkEncode(b, load(b, folder, name), text) })
 	}
 }
+
+func TestRealT5(t *testing.T) {
+	folder := referenceFolder(t, "../flan-t5-small")
+	for _, file := range []string{"tokenizer.json", "spiece.model"} {
+		checkWholeTexts(t, "t5", someFiles(t, folder, file), folder)
+	}
+}

@@ -1,7 +1,8 @@
 // Package token turns text into token ids and back.
 //
 // It reads BPE tokenizers, byte-level and SentencePiece style, from tokenizer.json, tiktoken.model,
-// tekken.json and GGUF metadata. Ids equal those of Hugging Face's tokenizers library, or of tiktoken,
+// tekken.json and GGUF metadata, and the folders of CLIP, Qwen2 and T5, which is a Unigram.
+// Ids equal those of Hugging Face's tokenizers library, or of tiktoken,
 // and what it cannot reproduce it refuses by name. Text passes through the library's stages: added
 // tokens are cut out, the rest is normalized and split into words, and each word is merged into pieces.
 package token
@@ -28,6 +29,7 @@ type Tokenizer struct {
 	normalizers    []normalizer
 	splitters      []splitter
 	model          bpe
+	unigram        *unigram // if set, it cuts words in the model's place
 	decoder        decoder
 	prefix, suffix []int32
 }
@@ -51,8 +53,11 @@ func (t *Tokenizer) Encode(text string) ([]int32, error) {
 		e.ids = append(e.ids, id)
 	}
 	emitText := func(word string) {
-		e.begun = true
-		e.ids = t.model.appendWord(e.ids, word, &e.scratch)
+		if e.begun = true; t.unigram != nil {
+			e.ids = t.unigram.appendWord(e.ids, word, &e.scratch)
+		} else {
+			e.ids = t.model.appendWord(e.ids, word, &e.scratch)
+		}
 	}
 	for _, split := range slices.Backward(t.splitters) {
 		next := emitText

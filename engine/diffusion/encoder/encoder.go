@@ -3,9 +3,13 @@ package encoder
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"image"
 
 	"exoc/engine/diffusion/studio"
+	"exoc/engine/internal/modeldir"
+	"exoc/engine/weights"
 )
 
 // Encoder is a family's tokenizers and encoders.
@@ -22,3 +26,28 @@ type Encoder interface {
 
 // Encoding is a prompt's states, row after row, and in FLUX a vector for all of it.
 type Encoding struct{ States, Pooled []float32 }
+
+// Part is an encoder's open files. No tensor is read before it is needed.
+type Part struct {
+	// Rounded has the matrices as they are to be loaded. It may be the Source.
+	Source, Rounded weights.Source
+	// Config is nil for the released sizes.
+	Config []byte
+}
+
+// readConfig leaves what a config, which may be nil, does not have.
+func readConfig(name string, config []byte, into ...any) error {
+	for _, fields := range into {
+		if err := json.Unmarshal(modeldir.PlainJSON(config), fields); config != nil && err != nil {
+			return fmt.Errorf("the config of the %s is damaged; download it again: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func tooLong(tokens, most int) error {
+	if tokens > most {
+		return fmt.Errorf("the prompt takes %d tokens, but this model reads up to %d; shorten it", tokens, most)
+	}
+	return nil
+}
