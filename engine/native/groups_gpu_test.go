@@ -25,8 +25,8 @@ func TestSnapshotsOnGPU(t *testing.T) {
 				r := engine.Request{Tokens: slices.Repeat(tiny.tokens, 3)[:94], MaxTokens: 6, Endless: true, Sampling: &engine.Sampling{Seed: 1, Temperature: 1}}
 				want := must(m.Generate(t.Context(), r))
 				got := must(m.Generate(t.Context(), r))
-				if diff := cmp.Diff(want.Tokens, got.Tokens); diff != "" || got.CachedTokens != 64 {
-					t.Errorf("with %d tokens cached, of the 64 expected (-cold +cached):\n%s", got.CachedTokens, diff)
+				if diff := cmp.Diff(want.Tokens, got.Tokens); diff != "" || got.CachedTokens < 64 { // more, where no snapshot is needed
+					t.Errorf("with %d tokens cached, of at least 64 expected (-cold +cached):\n%s", got.CachedTokens, diff)
 				}
 			})
 		}
