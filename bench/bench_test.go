@@ -94,6 +94,26 @@ func TestShapeFromConfig(t *testing.T) {
 	}
 }
 
+func TestMadeUpWeightsSkipToTheirDepth(t *testing.T) {
+	for _, family := range []string{"qwen3_5_moe-bf16", "gpt_oss-bf16", "glm5-bf16", "deepseek_v4-bf16", "minimax_m3-bf16", "gemma4_small-bf16"} {
+		s := Settings{Model: "../testdata/models/" + family + "/config.json", Tokens: 2, Depth: 100, Batch: 2, Options: native.Options{Device: "cpu", Shards: 2}}
+		if err := s.complete(); err != nil {
+			t.Fatal(err)
+		}
+		loaded, _, err := s.load(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		r := &run{model: loaded, random: rand.New(rand.NewPCG(1, 2))}
+		if err := errors.Join(r.prepare(t.Context(), s), r.decode(t.Context(), s), loaded.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if len(r.steps) != s.Tokens || r.steps[0].spans[1].Position != 100 {
+			t.Errorf("%s took the steps %+v, want two from depth 100 on", family, r.steps)
+		}
+	}
+}
+
 func TestKernels(t *testing.T) {
 	results, _, err := Kernels(t.Context(), "Sample", native.Options{Device: "cpu", Threads: 1})
 	var names []string

@@ -174,7 +174,11 @@ func (r *run) prepare(ctx context.Context, s Settings) error {
 	for range s.Batch {
 		r.sequences = append(r.sequences, &schedule.Sequence{Sampling: s.Sampling, Report: -1, Prompt: s.Depth})
 	}
-	r.give(s.Depth)
+	if r.give(s.Depth); s.skips() {
+		if err := r.model.Skip(r.sequences...); err != nil {
+			return err
+		}
+	}
 	if err := r.finish(ctx); err != nil { // so that a recurrent state can come back to this very depth
 		return err
 	}

@@ -36,13 +36,20 @@ func onlyConfig(path string) bool {
 		slices.ContainsFunc(entries, is(".json")) && !slices.ContainsFunc(entries, is(".safetensors")) && !slices.ContainsFunc(entries, is(".gguf"))
 }
 
+func (s *Settings) madeUp() bool {
+	return s.Model == "" || s.Layers != 0 || s.Format != "" || onlyConfig(s.Model)
+}
+
+// skips reports whether the caches hold noise up to the Depth. Reading that many tokens can take a large model hours.
+func (s *Settings) skips() bool { return s.Depth > 0 && s.madeUp() }
+
 // load also returns a description of the model.
 func (s *Settings) load(ctx context.Context) (*native.Loaded, string, error) {
 	options := s.Options
 	switch {
 	case s.Model != "" && s.Shape != "":
 		return nil, "", errors.New("a shape is for random weights; leave it out, or the model")
-	case s.Model != "" && s.Layers == 0 && s.Format == "" && !onlyConfig(s.Model):
+	case !s.madeUp():
 		loaded, err := native.LoadEngine(ctx, s.Model, options)
 		return loaded, s.Model, err
 	case s.Format != "" && options.Quantize != "none":
@@ -63,7 +70,7 @@ func (s *Settings) load(ctx context.Context) (*native.Loaded, string, error) {
 		description += fmt.Sprintf(" in %d layers", s.Layers)
 	}
 	options.Quantize = ""
-	loaded, err := native.LoadRandom(ctx, native.Shape{Config: config, Format: format, Layers: s.Layers}, options)
+	loaded, err := native.LoadRandom(ctx, native.Shape{Config: config, Format: format, Layers: s.Layers, Filled: s.skips()}, options)
 	return loaded, description + ", random " + name, err
 }
 

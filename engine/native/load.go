@@ -169,6 +169,7 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 	for rank, seat := range l.seats {
 		jobs[rank] = job{
 			Tokens: m.Tokens, Taps: tapsOf(l.drafter), Rounding: o.rounding(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != "",
+			Filled: m.Shape != nil && m.Shape.Filled,
 		}
 		if o.Launch == nil {
 			jobs[rank].Origin = m.origin

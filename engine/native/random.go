@@ -18,6 +18,8 @@ type Shape struct {
 	Format op.Format
 	// Layers, if not 0, keeps only so many in a row; see model.Model.KeepLayers.
 	Layers int
+	// Filled has the caches start full of noise, for sequences that Skip to a depth.
+	Filled bool
 }
 
 // LoadRandom loads a shape.

@@ -29,6 +29,7 @@ type job struct {
 	Rank     int
 	Seat     Seat
 	Traced   bool
+	Filled   bool // as in Shape
 }
 
 // origin says where a child finds the weights: in files, or made up in a shape.
@@ -157,8 +158,16 @@ func (j job) load(ctx context.Context, program *op.Program, party *meet.Party) (
 	if err != nil {
 		return r, err
 	}
-	if r.Runner, err = device.Load(ctx, program, j.Limits, r.group); err != nil || !j.Traced {
+	if r.Runner, err = device.Load(ctx, program, j.Limits, r.group); err != nil {
 		return r, err
+	}
+	if j.Filled {
+		if err := fillCaches(ctx, r.Runner, program, j.Limits); err != nil {
+			return r, errors.Join(err, r.Close())
+		}
+	}
+	if !j.Traced {
+		return r, nil
 	}
 	traced, ok := r.Runner.(op.Traced)
 	if !ok {

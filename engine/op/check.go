@@ -69,7 +69,8 @@ func (r routes) follow(o Op) bool {
 
 // CheckHost returns an error if the program Borrows what its host, which may be nil, does not have.
 func (p *Program) CheckHost(l Limits, host *Program, hosts Limits) error {
-	if p.Borrows && (host == nil || !slices.Equal(p.Caches, host.Caches) || len(p.Latents)+len(p.Indexes)+len(p.Pools) > 0 || l != hosts) {
+	if p.Borrows && (host == nil || !slices.Equal(p.Caches, host.Caches) || !slices.Equal(p.Latents, host.Latents) ||
+		!slices.Equal(p.Indexes, host.Indexes) || len(p.Pools) > 0 || l != hosts) {
 		return errors.New("program: it borrows caches that no host has")
 	}
 	return nil

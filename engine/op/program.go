@@ -15,7 +15,7 @@ type Program struct {
 	Indexes []Index   // the keys by which rows pick positions
 	Pools   []Pooling // what each Pool keeps of its last inputs
 	States  []int     // the floats that each recurrent op keeps in a slot
-	// Borrows has a guest use its Host's Caches, which must be the same, under the same Limits.
+	// Borrows has a guest use its Host's Caches, Latents and Indexes, which must be the same, under the same Limits.
 	Borrows bool
 }
 

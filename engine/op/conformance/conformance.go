@@ -97,6 +97,7 @@ var parts = []struct {
 	{"damaged weights", testDamagedWeights},
 	{"model", testModel},
 	{"guests", testGuests},
+	{"lent latents", testLentLatents},
 	{"allocations", testAllocations},
 	{"bad programs", testBadPrograms},
 	{"bad steps", testBadSteps},

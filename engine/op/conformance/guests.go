@@ -69,3 +69,22 @@ func testGuests(s suite) {
 	last := stepAt(steps + 1)
 	check("host, with its guests gone,", run(host, last), loneHost, last)
 }
+
+// A guest writes latents and keys, of which its host then picks one.
+func testLentLatents(s suite) {
+	const rows, size = 3, 32
+	in, weight, picks, out := op.Value{Width: size}, op.Value{Buffer: 1, Width: 1}, op.Value{Buffer: 2, Width: 1}, op.Value{Buffer: 3, Width: size}
+	p := program(input(in), input(weight), op.Pick{Queries: in, Weights: weight, Out: picks}, op.AttendLatent{Absorbed: in, Picks: picks, Out: out}, output(out))
+	p.Latents, p.Indexes = []op.Latent{{Heads: 1, Size: size}}, []op.Index{{Size: size}}
+	writer := *p
+	writer.Ops, writer.Borrows = []op.Op{input(in), op.KeepLatent{In: in}, op.KeepIndex{In: in}}, true
+	host, groups := s.load(s.devices[0], limitsFor(rows), p), NewGroups(tester+1)
+	guest, err := host.runners[0].(op.Host).Beside(s.Context(), &writer, host.limits, groups[0])
+	s.must(err)
+	defer func() { s.must(guest.Close()) }()
+	x := s.signs(rows*size, 1) // so each is nearest to itself
+	s.must(groups[tester].Send(0, op.Bytes(x)))
+	_, err = guest.Run(stepOf(blank(rows)))
+	s.must(err)
+	s.same(host.run(stepOf(blank(rows)), x, repeat[float32](rows, 1)).outputs[0], x, "the picked latents")
+}

@@ -71,14 +71,14 @@ func (d Device) load(ctx context.Context, p *op.Program, l op.Limits, g op.Group
 	for _, h := range p.Caches {
 		r.caches = append(r.caches, make([]float32, l.PagesOf(h)*op.PageSize*2*h.KV()*h.Size))
 	}
-	if p.Borrows {
-		r.caches = host.caches
-	}
 	for _, latent := range p.Latents {
 		r.latents = append(r.latents, make([]float32, l.PagesOf(latent.Paging())*op.PageSize*latent.Width()))
 	}
 	for _, index := range p.Indexes {
 		r.indexes = append(r.indexes, make([]float32, slots/index.Deal.Stride()*index.Size))
+	}
+	if p.Borrows {
+		r.caches, r.latents, r.indexes = host.caches, host.latents, host.indexes
 	}
 	for _, pooling := range p.Pools {
 		r.pools = append(r.pools, make([]float32, l.PagesOf(pooling.Paging())*op.PageSize*pooling.Width()))
