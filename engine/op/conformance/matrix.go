@@ -186,9 +186,6 @@ func endCodes(f op.Format) (bottom, top byte) {
 	if f.Table == op.E2M1 {
 		return 15, 7
 	}
-	if f.Table == op.E4M3 {
-		return 0xfe, 0x7e
-	}
 	return 0, topCode(f)
 }
 

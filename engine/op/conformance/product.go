@@ -217,7 +217,7 @@ func testShapes(s suite) {
 // device might sum in narrow integers.
 func testExtremes(s suite) {
 	for _, f := range Formats() {
-		if f.Float != op.F32 && f.Table == op.NoTable || !f.Quantized() || f.TwoLevel || f.Group > effort(128, 32) {
+		if f.Float != op.F32 && f.Table == op.NoTable || !f.Integral() || f.TwoLevel || f.RowScale != op.NoRowScale || f.Group > effort(128, 32) {
 			continue
 		}
 		s.run(formatName(f), func(s suite) {
