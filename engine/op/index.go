@@ -9,6 +9,9 @@ const (
 	MaxBlock                    = 256
 )
 
+// exactFloats is how many positions a list can tell apart.
+const exactFloats = 1 << 24
+
 // Index describes a cache of those keys. They have the Q8 form, with one scale each, unless Limits.KV is F32: they only rank
 // positions, and their makers keep them in 8 bits or fewer.
 type Index struct {
@@ -79,7 +82,7 @@ func (o Pick) Values() []Value { return andAny([]Value{o.Queries, o.Out}, o.Weig
 func (o Repick) Values() []Value { return []Value{o.In, o.Scores, o.Out} }
 
 func (i Index) fit(l Limits) bool {
-	return i.Size > 0 && i.Size <= MaxIndexSize && i.Size%StackUnit == 0 && i.Deal.fits(l, i.Deal.Stride())
+	return i.Size > 0 && i.Size <= MaxIndexSize && i.Size%StackUnit == 0 && l.Context <= exactFloats && i.Deal.fits(l, i.Deal.Stride())
 }
 
 func isBlock(positions int) bool {

@@ -52,7 +52,7 @@ type AttendLatent struct {
 	// Picks, unless its width is 0, is a Pick's list. The row sees only those of its positions that the cache keeps.
 	// The cache then has no Window.
 	Picks Value
-	// Near has the same softmax also take in the cache before Cache, which has the same sizes and a Window.
+	// Near has the same softmax also take in the cache before Cache, which has the same sizes and a Window. It goes with position 0.
 	Near bool
 	// These are as in Attend. Only a cache with no Rope has Sinks.
 	Sinks       []float32
@@ -99,6 +99,6 @@ func (o AttendLatent) check(p *Program) error {
 	near, _ := at(p.Latents, o.Cache-1)
 	return require(ok, apart(o), !o.Out.Drawn, l.takes(o.Queries), o.Absorbed.Width == l.Heads*l.Size, o.Out.Width == o.Absorbed.Width,
 		l.Deal.weighed(o.Masses, l.Heads), o.Picks.Width <= MaxPicks, o.Picks.Width == 0 || l.Window == 0,
-		!o.Near || l.Rope == 0 && l.Window == 0 && near.Window > 0 && near.Size == l.Size,
+		!o.Near || l.Rope == 0 && l.Window == 0 && l.Deal.Turn == 0 && near.Window > 0 && near.Size == l.Size,
 		o.Sinks == nil || len(o.Sinks) == l.Heads && l.Rope == 0 && l.Deal.Turn == 0)
 }

@@ -160,7 +160,7 @@ type Attend struct {
 // Select copies the rows that the step's draws name.
 type Select struct{ In, Out Value }
 
-// Place copies them back, and zeros the other rows.
+// Place copies them back, and zeros the other rows. Draws of one row must have the same numbers.
 type Place struct{ In, Out Value }
 
 // Sample answers the step's draws. Logits holds this rank's Tokens of a Vocabulary that
