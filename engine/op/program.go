@@ -18,7 +18,7 @@ type Program struct {
 	Shelves []int     // the floats of each; see Section
 	// Held is weights that no op reads, for guests to find.
 	Held []Weight
-	// Borrows has a guest use its Host's Caches, which must be the same, under the same Limits.
+	// Borrows has a guest use its Host's Caches, Latents and Indexes, which must be the same, under the same Limits.
 	Borrows bool
 }
 
