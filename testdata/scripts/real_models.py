@@ -1,4 +1,4 @@
-"""Prepare SmolLM2 in each format, with reference data, in DIR. What is there already is kept.
+"""Prepare SmolLM2 in each format, and a T5, with reference data, in DIR. What is there is kept.
 
 text.txt                English prose, for perplexity and KL divergence
 135m/hf                 the model as released
@@ -7,6 +7,7 @@ text.txt                English prose, for perplexity and KL divergence
 135m/kl/NAME.safetensors  `tokens` [512], and `logprobs` [256, vocab] after tokens 256 to 511
 135m/peer.json          llama.cpp's mean KL divergence from those, and its perplexity on text.txt
 135m/peer_cache.json    what a q8_0 KV cache costs llama.cpp, as a KL divergence
+flan-t5-small/          as released, with its tokenizer's ids and its encoder's states
 1.7b/                   with --large: two GGUF files, a text.txt of 4 chunks, and peer.json
 """
 
@@ -29,6 +30,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "bench" / "peers"))
 import accuracy
 import llama_cpp
 import reference
+import tiny_encoders
 
 GGUF_KINDS = ["q4_0", "q8_0", "q4_k_m"]
 MLX_BITS = {"mlx4": 4, "mlx8": 8}
@@ -172,6 +174,13 @@ def prepare_large(folder: Path, text: Path, chunks: int = 4) -> None:
         path.write_text(json.dumps({"perplexity": {"q4_0": perplexity}}, indent=2))
 
 
+def prepare_t5(folder: Path) -> None:
+    files = ["config.json", "tokenizer*.json", "spiece.model", "model.safetensors"]
+    for path in missing(folder):
+        origin = huggingface_hub.snapshot_download("google/flan-t5-small", allow_patterns=files)
+        tiny_encoders.real_t5(shutil.copytree(Path(origin), path))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -183,6 +192,7 @@ def main() -> None:
     for path in missing(text):
         path.write_text(prose(), "utf-8")
     prepare_small(args.dir / "135m", text)
+    prepare_t5(args.dir / "flan-t5-small")
     if args.large:
         prepare_large(args.dir / "1.7b", text)
 
