@@ -35,15 +35,13 @@ type Model struct {
 	close  func() error
 }
 
-// newModel checks that the parts are of one model. The scheduler's config may be nil.
-func newModel(t *Transformer, e encoder.Encoder, a Autoencoder, inputs int, scheduler []byte) (*Model, error) {
-	width, _, pooled := e.Sizes()
+// newModel returns one with no encoder yet. The scheduler's config may be nil.
+func newModel(t *Transformer, a Autoencoder, inputs int, scheduler []byte) (*Model, error) {
 	scale, channels := a.Sizes()
-	if width != t.Text || pooled != t.Pooled || 4*channels != t.Patch {
-		return nil, fmt.Errorf("its transformer reads texts of %d and %d and tokens of %d, but its other parts make %d, %d and %d; they are not of one model",
-			t.Text, t.Pooled, t.Patch, width, pooled, 4*channels)
+	if 4*channels != t.Patch {
+		return nil, fmt.Errorf("its transformer reads tokens of %d numbers, and its autoencoder makes %d; %s, but not Fill, Canny or Depth", t.Patch, 4*channels, supportedModels)
 	}
-	m := &Model{Transformer: t, encoder: e, autoencoder: a, schedule: t.family.schedule}
+	m := &Model{Transformer: t, autoencoder: a, schedule: t.family.schedule}
 	m.Description = Description{Family: Flux, Inputs: inputs, Steps: [3]int{10, 25, 50}, Guidance: 3.5, Unit: 2 * scale}
 	switch {
 	case t.family == families[Qwen]:
@@ -60,6 +58,14 @@ func newModel(t *Transformer, e encoder.Encoder, a Autoencoder, inputs int, sche
 		return m, nil
 	}
 	return m, m.schedule.read(scheduler)
+}
+
+func (m *Model) setEncoder(e encoder.Encoder) error {
+	m.encoder = e
+	if width, _, pooled := e.Sizes(); width != m.Transformer.Text || pooled != m.Transformer.Pooled {
+		return fmt.Errorf("its transformer reads texts of %d and %d, but its encoders make %d and %d; they are not of one model", m.Transformer.Text, m.Transformer.Pooled, width, pooled)
+	}
+	return nil
 }
 
 // Close closes the files.

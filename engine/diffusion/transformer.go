@@ -19,6 +19,7 @@ type Transformer struct {
 	transformerConfig
 	family *family
 	source weights.Source
+	files  *weights.Checkpoint // or nil
 }
 
 // transformerConfig has the keys of its config.json.
@@ -45,7 +46,7 @@ func NewTransformer(name string, config []byte, source weights.Source) (*Transfo
 	if !known {
 		return nil, fmt.Errorf("the image model family %.40q is not supported; exoc runs FLUX.1 and Qwen-Image", name)
 	}
-	t := &Transformer{f.released, f, source}
+	t := &Transformer{transformerConfig: f.released, family: f, source: source}
 	t.Guided = source.Has("time_text_embed.guidance_embedder.linear_1.weight")
 	if config != nil {
 		if err := json.Unmarshal(config, &t.transformerConfig); err != nil {

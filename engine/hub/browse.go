@@ -79,7 +79,7 @@ type remoteFS struct {
 }
 
 func (r remoteFS) Stat(name string) (fs.FileInfo, error) {
-	if name == r.snapshot.repo {
+	if name == r.snapshot.repo || slices.ContainsFunc(r.paths, func(inside string) bool { return path.Join(r.snapshot.repo, path.Dir(inside)) == name }) {
 		return remoteInfo{name: path.Base(name), mode: fs.ModeDir}, nil
 	}
 	inside, ok := strings.CutPrefix(name, r.snapshot.repo+"/")

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // Copy is a model that is whole on this machine.
@@ -141,6 +143,10 @@ func folderFiles(dir string) []string {
 	has := func(path string) bool {
 		_, ok := fileSize(filepath.Join(dir, path))
 		return ok
+	}
+	if modeldir.HoldsImageModel(os.DirFS(dir), ".") {
+		paths, _ := imageFiles(imageFolderFiles(dir), readerOf(dir)) // what is wrong with it is said when it is opened
+		return paths
 	}
 	names := namesIn(dir)
 	weights, err := safetensorsFiles(names, nil, readerOf(dir))

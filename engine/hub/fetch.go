@@ -80,7 +80,11 @@ func (h *Hub) plan(ctx context.Context, remote *snapshot, tag string, need Need)
 	if err != nil {
 		return entry{}, err
 	}
-	if h.Check != nil && s.weights && s.gguf == "" {
+	if h.CheckImage != nil && s.image {
+		if err := h.CheckImage(remoteFS{ctx, remote, h.sourceOf(remote), s.paths}, remote.repo); err != nil {
+			return entry{}, err
+		}
+	} else if h.Check != nil && s.weights && s.gguf == "" && !s.image {
 		config, err := read(configFile)
 		if err != nil {
 			return entry{}, err

@@ -54,7 +54,11 @@ func (f foreignFolder) find(tag string, need Need, drafts tensorTest) (Copy, boo
 		return Copy{}, false
 	}
 	listed := f.listedSizes()
-	if s.gguf == "" && need != NeedDrafter {
+	if s.image {
+		if !imageComplete(s.paths, slices.Concat(slices.Collect(maps.Keys(sizes)), slices.Collect(maps.Keys(listed))), readerOf(f.dir)) {
+			return Copy{}, false
+		}
+	} else if s.gguf == "" && need != NeedDrafter {
 		for _, path := range settingsFiles {
 			_, present := sizes[path]
 			_, inRepository := listed[path]

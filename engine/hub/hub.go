@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 )
@@ -33,6 +34,8 @@ type Hub struct {
 	// Check, if set, sees a repository's config.json before any weights are
 	// fetched, and its error stops the download. A GGUF model has no such file.
 	Check func(configJSON []byte) error
+	// CheckImage does the same for an image model, whose files it sees as Browse gives them.
+	CheckImage func(remote fs.FS, path string) error
 	// DraftTensors, if set, returns a test for the names of those tensors that draft for the rest of a model.
 	DraftTensors func(configJSON []byte) func(name string) bool
 

@@ -15,6 +15,8 @@ import (
 	"unicode"
 
 	"golang.org/x/sync/errgroup"
+
+	"exoc/engine/internal/modeldir"
 )
 
 const (
@@ -70,6 +72,11 @@ func (l Listing) Need() Need {
 	return NeedAll
 }
 
+// Image reports whether it is of an image model.
+func (l Listing) Image() bool {
+	return l.GGUF == "" && slices.ContainsFunc(l.Files, func(f File) bool { return modeldir.IsImageModel([]string{f.Path}) })
+}
+
 // Bytes is the size of all its files.
 func (l Listing) Bytes() (total int64) {
 	for _, f := range l.Files {
@@ -86,7 +93,7 @@ func (l Listing) Check() error {
 	}
 	seen := map[string]bool{}
 	for _, f := range l.Files {
-		known := f.IsWeights() && f.Size <= maxFileSize || (f.Path == indexFile || slices.Contains(textFiles, f.Path)) && f.Size <= maxDocument
+		known := f.IsWeights() && f.Size <= maxFileSize || (f.Path == indexFile || slices.Contains(textFiles, f.Path) || imageDocument.MatchString(f.Path)) && f.Size <= maxDocument
 		if !safePath(f.Path) || !known || f.Size < 0 || f.Hashed() && !hashPattern.MatchString(f.hash()) || seen[f.Path] {
 			return fmt.Errorf("the listing of %s has a file with a name, size or checksum that is not valid: %.200q", l.Name, f.Path)
 		}

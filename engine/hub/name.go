@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // modelID names a hub repository and, with a tag, one GGUF model in it.
@@ -91,7 +93,7 @@ func resolveFolder(dir, tag string) (string, error) {
 	models := ggufModels(names)
 	if tag == "" {
 		switch {
-		case slices.ContainsFunc(names, func(name string) bool { return hasExtension(name, ".safetensors") }):
+		case slices.ContainsFunc(names, func(name string) bool { return hasExtension(name, ".safetensors") }), modeldir.HoldsImageModel(os.DirFS(dir), "."):
 			return dir, nil
 		case len(models) > 1:
 			return "", fmt.Errorf("%q holds several GGUF models; give one file, or add one of these tags: %s", dir, tagList(models))

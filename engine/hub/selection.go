@@ -36,6 +36,7 @@ type selection struct {
 	gguf    string // the first GGUF part; empty for a safetensors folder
 	tag     string
 	weights bool
+	image   bool
 }
 
 // entry leaves its Files to be filled in.
@@ -55,6 +56,14 @@ func selectFiles(available []string, tag string, need Need, drafts tensorTest, r
 	folderServes := (tokenizer >= 0 || need == NeedDrafter) && (need == NeedTokenizer || has(configFile) && (has(weightsFile) || has(indexFile)))
 	var s selection
 	switch {
+	case tag == "" && !folderServes && modeldir.IsImageModel(available):
+		if need != NeedAll {
+			return s, errors.New("it is an image model; name a text model")
+		}
+		paths, err := imageFiles(available, read)
+		if s = (selection{paths: paths, weights: true, image: true}); err != nil {
+			return s, err
+		}
 	case tag != "" || (!folderServes && len(models) > 0):
 		g, err := chooseGGUF(models, tag)
 		if err != nil {
@@ -94,16 +103,9 @@ func safetensorsFiles(available []string, drafts tensorTest, read func(path stri
 	if slices.Contains(available, weightsFile) {
 		return []string{weightsFile}, nil
 	}
-	text, err := read(indexFile)
+	index, err := readIndex(indexFile, read)
 	if err != nil {
 		return nil, err
-	}
-	var index modeldir.Index
-	if err := json.Unmarshal(modeldir.TrimMark(text), &index); err != nil {
-		return nil, fmt.Errorf("read %s: %w; tell the model's publisher", indexFile, err)
-	}
-	if len(index.Files) == 0 || slices.ContainsFunc(index.Names(), func(shard string) bool { return !hasExtension(shard, ".safetensors") }) {
-		return nil, fmt.Errorf("%s does not name safetensors files; tell the model's publisher", indexFile)
 	}
 	if drafts != nil {
 		config, err := read(configFile)
@@ -120,6 +122,20 @@ func safetensorsFiles(available []string, drafts tensorTest, read func(path stri
 		return !matches
 	})
 	return append(index.Shards(own, func(shard string) bool { return slices.Contains(available, shard) }), indexFile), nil
+}
+
+func readIndex(name string, read func(path string) ([]byte, error)) (index modeldir.Index, err error) {
+	text, err := read(name)
+	if err != nil {
+		return index, err
+	}
+	if err := json.Unmarshal(modeldir.TrimMark(text), &index); err != nil {
+		return index, fmt.Errorf("read %s: %w; tell the model's publisher", name, err)
+	}
+	if len(index.Files) == 0 || slices.ContainsFunc(index.Names(), func(shard string) bool { return !hasExtension(shard, ".safetensors") }) {
+		return index, fmt.Errorf("%s does not name safetensors files; tell the model's publisher", name)
+	}
+	return index, nil
 }
 
 // unusable says why a repository holds no model that exoc can read.

@@ -135,7 +135,9 @@ func (c *Checkpoint) Vector(name string, length int) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	if count, _ := elements(t.shape); count != int64(length) {
+	if module := strings.TrimSuffix(name, ".weight"); c.width(module+".scales") > 0 && c.width(name) > 0 && t.shape[0] > 0 && length%t.shape[0] == 0 {
+		return c.decoded(module, t.shape[0], length/t.shape[0])
+	} else if count, _ := elements(t.shape); count != int64(length) {
 		return nil, t.misfit([]int{length})
 	}
 	float, err := t.float()

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"exoc/engine/internal/modeldir"
+	"exoc/engine/op"
 )
 
 // OpenComponent opens one folder of an image model, such as its "vae". Tensors go by their names in the files that diffusers and
@@ -36,32 +37,22 @@ func (c *Checkpoint) openComponent(fsys fs.FS) (err error) {
 	if err != nil {
 		return err
 	}
-	l := componentLayout(tensors)
-	l.inside, l.convolutions = func(int) []rule { return nil }, true
-	l.needless = func(name string) bool {
-		return name == "lm_head.weight" || strings.HasSuffix(name, ".position_ids") || strings.HasSuffix(name, ".inv_freq")
+	if c.mlx == nil {
+		c.mlx = mfluxSettings()
 	}
-	return c.arrange(l, tensors)
-}
-
-// componentLayout undoes what later releases of transformers have renamed.
-func componentLayout(tensors []*tensor) layout {
-	has := func(prefix string) bool {
-		return slices.ContainsFunc(tensors, func(t *tensor) bool { return strings.HasPrefix(t.name, prefix) })
+	naming := namingOf(tensors)
+	rename := strings.NewReplacer(naming.pairs...)
+	c.layout = layout{inside: func(int) []rule { return nil }, layers: canonicalLayers, needless: naming.needless, convolutions: true}
+	c.tensors, c.biases = map[string]*tensor{}, map[string]bool{}
+	for _, t := range tensors {
+		if t.used = naming.needless(t.name); naming.channelsLast {
+			t.putChannelsFirst()
+		}
+		if err := c.add(rename.Replace("^" + t.name)[1:], t); err != nil {
+			return err
+		}
 	}
-	switch {
-	case has("embeddings.token_embedding."):
-		return layout{layers: canonicalLayers, outside: []rule{
-			{"embeddings.", "text_model.embeddings.", nil}, {"encoder.", "text_model.encoder.", nil}, {"final_layer_norm.", "text_model.final_layer_norm.", nil},
-		}}
-	case has("model.language_model."):
-		return layout{layers: "model.language_model.layers.", outside: []rule{{"model.language_model.", "model.", nil}, {"model.visual.", "visual.", nil}}}
-	case has("shared."):
-		return layout{layers: canonicalLayers, outside: spare("encoder.embed_tokens.", "decoder.")}
-	case has("encoder.embed_tokens."):
-		return layout{layers: canonicalLayers, outside: []rule{{"encoder.embed_tokens.", "shared.", nil}}}
-	}
-	return layout{layers: canonicalLayers}
+	return nil
 }
 
 // Shape returns that of a tensor as it is stored, or nil. Only the first dimension of a quantized one is its matrix's.
@@ -84,4 +75,21 @@ func (c *Checkpoint) convolution(module string, rows, columns int) (m floatMatri
 	m.tensor, t.used = t, true
 	m.element, err = t.float()
 	return m, true, err
+}
+
+// decoded returns the numbers of a quantized matrix, as mflux makes even of a table of positions.
+func (c *Checkpoint) decoded(module string, rows, columns int) ([]float32, error) {
+	m, err := c.storedMatrix(module, rows, columns)
+	if err != nil {
+		return nil, err
+	}
+	var slab op.Slab
+	if err := op.Whole(m).ReadPanel(&slab, 0, rows); err != nil {
+		return nil, err
+	}
+	values := make([]float32, rows*columns)
+	for i := range values {
+		values[i] = slab.At(i/columns, i%columns)
+	}
+	return values, nil
 }

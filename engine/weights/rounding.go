@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,7 +21,11 @@ type Rounding struct {
 }
 
 // neverRounded are small modules that choose or mix, where an error is out of all proportion to the bytes saved.
-var neverRounded = []string{"gate", "shared_expert_gate", "attn_hc", "ffn_hc", "hc_head", "indexer.weights_proj"}
+var neverRounded = []string{"gate", "shared_expert_gate", "attn_hc", "ffn_hc", "hc_head", "indexer.weights_proj", "position_embedding", "relative_attention_bias"}
+
+// delicate are modules that suffer most, and keep 8 bits: embeddings, the head, an image transformer's ends,
+// and Qwen-Image's modulation of the picture, whose error grows with every step.
+var delicate = regexp.MustCompile(`embed_tokens|\b(lm_head|token_embedding|img_mod)\b|^(shared|x_embedder|img_in|context_embedder|txt_in|time_text_embed|norm_out|proj_out)\b`)
 
 const sharedExperts = "shared_experts"
 
@@ -38,7 +43,7 @@ func matches(module, pattern string) bool {
 	return found
 }
 
-// formatOf returns what becomes of a module of floats. The embedding and the head suffer most, and keep 8 bits.
+// formatOf returns what becomes of a module of floats.
 func (r Rounding) formatOf(module string, columns int) (f op.Format, rounded bool) {
 	name, matched := r.Format, func(pattern string) bool { return matches(module, pattern) }
 	switch {
@@ -46,7 +51,7 @@ func (r Rounding) formatOf(module string, columns int) (f op.Format, rounded boo
 		return f, false
 	case matched(sharedExperts):
 		name = cmp.Or(r.Shared, name)
-	case name == "q4" && (strings.Contains(module, "embed_tokens") || matched("lm_head")):
+	case name == "q4" && delicate.MatchString(module):
 		name = "q8"
 	}
 	f, rounded = roundedFormats[name]
@@ -89,14 +94,14 @@ func (q quantizer) Matrix(module string, rows, columns int) (op.Matrix, error) {
 	return m, nil
 }
 
-// CheckRounding returns an error if some part of r would do nothing to the model.
-func (c *Checkpoint) CheckRounding(r Rounding) error {
+// CheckRounding returns an error if some part of r would do nothing to the model, which may have other components.
+func (c *Checkpoint) CheckRounding(r Rounding, others ...*Checkpoint) error {
 	if !r.Active() {
 		return nil
 	}
 	unmatched, kinds := slices.Clone(r.Ignore), map[string]bool{}
 	var coded, floats, shared bool
-	for module, t := range c.modules {
+	note := func(module string, t *tensor) bool {
 		unmatched = slices.DeleteFunc(unmatched, func(pattern string) bool { return matches(module, pattern) })
 		name := strings.TrimRight(module, "."+digits)
 		kinds[name[strings.LastIndexByte(name, '.')+1:]] = true
@@ -105,6 +110,10 @@ func (c *Checkpoint) CheckRounding(r Rounding) error {
 		} else if _, rounded := (Rounding{Format: "q8"}).formatOf(module, t.shape[1]); rounded {
 			floats, shared = true, shared || matches(module, sharedExperts)
 		}
+		return true
+	}
+	for _, part := range append(others, c) {
+		part.modules(note)
 	}
 	switch {
 	case len(unmatched) > 0:

@@ -33,9 +33,6 @@ func (x Index) Shards(found []string, exists func(name string) bool) []string {
 	return found
 }
 
-// ComponentFiles are what diffusers and transformers call the weights of a part of an image model.
-var ComponentFiles = []string{"diffusion_pytorch_model.safetensors", WeightsFile}
-
 // Choose returns the weight files among those found in a folder: one of the wholes, or else the Shards of such a one's index.
 // An index that is missing reads as empty.
 func Choose(wholes, found []string, read func(index string) (Index, error)) ([]string, error) {
