@@ -30,7 +30,7 @@ NVRTC := $(DEV_CACHE)/nvrtc-12.9.86
 VENV := $(DEV_CACHE)/python-$(call checksum,$(REQUIREMENTS))
 PEERS_VENV := $(VENV)-peers
 MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accuracy.py bench/peers/llama_cpp.py \
-	$(addprefix testdata/scripts/,real_models.py reference.py tokenizer_cases.py))
+	$(addprefix testdata/scripts/,real_models.py reference.py tiny_encoders.py tokenizer_cases.py))
 export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
 
 LINTS := lint-go lint-c lint-python lint-scripts
