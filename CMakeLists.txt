@@ -33,7 +33,7 @@ target_link_libraries(exoc PUBLIC Threads::Threads m)
 
 enable_testing()
 add_executable(test_kernels csrc/tests/kernels.c csrc/tests/product.c csrc/tests/stack.c csrc/tests/attention.c
-  csrc/tests/sparse.c csrc/tests/mixers.c csrc/tests/sample.c)
+  csrc/tests/sparse.c csrc/tests/mixers.c csrc/tests/pictures.c csrc/tests/sample.c)
 add_executable(test_collective csrc/tests/collective.c)
 foreach(name kernels collective)
   target_link_libraries(test_${name} exoc)

@@ -30,6 +30,8 @@ enum {
     MAX_INDEX_HEADS = 64,
     MAX_PICKS = 4096,
     STREAMS = 4, // of a residual with hyper-connections
+    TILE_TERMS = 16,
+    MOMENT_RUN = 256,
 };
 
 typedef struct {
@@ -79,6 +81,7 @@ typedef struct {
 
 struct Step {
     int32_t row_count, bundle_count, span_count, draw_count;
+    int32_t base; // the row of the shelves that its first stands for
     const Row *rows;
     const Bundle *bundles;
     const Span *spans;
@@ -240,7 +243,7 @@ typedef struct {
 } TurnOp;
 
 typedef struct {
-    Value value, ups; // `ups` starts at its first column
+    Value value, ups; // `ups` starts at its first column, or has no width
     Activation activation;
 } GateOp;
 
@@ -296,7 +299,7 @@ typedef struct {
     Norm query_norm, key_norm, value_norm;
     float scale, growth;
     int32_t growth_period;
-    bool no_keys;
+    bool no_keys, neighbours;
 } RotateOp;
 
 typedef struct {
@@ -352,8 +355,10 @@ typedef struct {
     Cache cache, near;      // the latter has no size unless it is seen too
     Value picks;            // if it has a width, entry i of a list that leaves nothing out is (i + 1) * ratio - 1
     int32_t block, ratio;
-    const float *sinks; // NULL for none
-    Value absorbed;     // with a latent cache, which also leaves the scale to this op
+    const float *sinks;  // NULL for none
+    const float *nudges; // `terms` for each query head
+    int32_t terms;
+    Value absorbed; // with a latent cache, which also leaves the scale to this op
     float scale;
     bool latent, ahead, only_drawn;
     Softmax *section_softmaxes; // [section][row][query head], for steps of up to SHARED_ROWS rows
@@ -365,9 +370,41 @@ typedef struct {
     int32_t heads;
 } MergeOp;
 
+// It also serves Fetch and Stash, with a shelf on one side.
 typedef struct {
     Value in, out;
 } SelectOp;
+
+typedef struct {
+    Value in, out;
+    const float *scale, *shift; // the latter may be NULL
+    float epsilon;
+    bool add;
+} ModulateOp;
+
+typedef struct {
+    float *data; // [height][width][channels]
+    int32_t width, height, channels;
+} Map;
+
+typedef struct {
+    Map from;
+    Value out;
+    const float *factors; // NULL for none
+    bool doubled, normed;
+} UnfoldOp;
+
+typedef struct {
+    Value in;
+    Map to;
+    const float *bias;
+    bool halved, add;
+} FoldOp;
+
+typedef struct {
+    Map from;
+    Value out;
+} MomentsOp;
 
 typedef struct {
     Value logits;
@@ -413,6 +450,12 @@ typedef enum {
     KERNEL_REPICK,
     KERNEL_SELECT,
     KERNEL_PLACE,
+    KERNEL_FETCH,
+    KERNEL_STASH,
+    KERNEL_MODULATE,
+    KERNEL_UNFOLD,
+    KERNEL_FOLD,
+    KERNEL_MOMENTS,
     KERNEL_REMEMBER,
     KERNEL_SURVEY,
     KERNEL_RACE,

@@ -75,13 +75,7 @@ func (d *Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Grou
 	if err != nil {
 		return nil, err
 	}
-	h := &house{Device: d, pool: pool, memory: new(arena), weights: map[op.Weight]C.Matrix{}}
-	r, err := h.load(ctx, p, l, g, nil)
-	if err != nil {
-		_ = h.close() // the first error says more
-		return nil, err
-	}
-	return r, nil
+	return (&runner{house: &house{Device: d, pool: pool, weights: map[op.Weight]packed{}}}).open(ctx, p, l, g)
 }
 
 func (d *Device) newPool() (*C.Pool, error) {

@@ -12,7 +12,8 @@ import (
 // lane is a program lowered onto one set of buffers, with a step of its own. Lanes share weights and caches.
 type lane struct {
 	limits    op.Limits
-	stretches []stretch
+	sections  [][]stretch
+	stretches []stretch // those of the step's section
 	step      *C.Step
 	trails    []int32
 	exchanger op.Exchanger
@@ -21,9 +22,16 @@ type lane struct {
 func (l *lowering) newLane(p *op.Program, buffers map[int]*C.float, group op.Group) (*lane, error) {
 	l.buffers = buffers
 	limits, rows, tables := l.limits, l.limits.Rows, l.limits.Rows*op.CeilDiv(l.limits.Context, op.PageSize)
-	stretches, err := l.stretches(p.Ops)
+	var sections [][]stretch
+	for _, section := range p.Sections() {
+		stretches, err := l.stretches(p.Ops[section.Ops.Start:section.Ops.End])
+		if err != nil {
+			return nil, err
+		}
+		sections = append(sections, stretches)
+	}
 	return &lane{
-		limits: l.limits, stretches: stretches, trails: allocateSlice[int32](l.memory, rows),
+		limits: l.limits, sections: sections, trails: allocateSlice[int32](l.memory, rows),
 		step: keep(l.memory, []C.Step{{
 			rows:         allocate[C.Row](l.memory, rows),
 			bundles:      allocate[C.Bundle](l.memory, rows),
@@ -35,7 +43,7 @@ func (l *lowering) newLane(p *op.Program, buffers map[int]*C.float, group op.Gro
 		exchanger: op.Exchanger{Group: group, Numbers: func(v op.Value) []float32 {
 			return unsafe.Slice((*float32)(buffers[v.Buffer]), limits.RowsOf(v)*v.Width)
 		}},
-	}, err
+	}, nil
 }
 
 // exchange makes the one that ends a stretch.
@@ -45,6 +53,7 @@ func (l *lane) exchange(stretch int) error {
 
 // write puts a checked step where the kernels read it.
 func (l *lane) write(step *op.Step) {
+	l.stretches = l.sections[step.Section]
 	step.AppendRows(unsafe.Slice((*op.Row)(unsafe.Pointer(l.step.rows)), l.limits.Rows)[:0])
 	copy(unsafe.Slice((*int32)(l.step.pages), len(step.Pages)), step.Pages)
 	copy(unsafe.Slice((*int32)(l.step.window_pages), len(step.WindowPages)), step.WindowPages)
@@ -69,6 +78,6 @@ func (l *lane) write(step *op.Step) {
 	for i, d := range step.Draws {
 		draws[i].row = C.int32_t(d.Row)
 	}
-	l.step.span_count = C.int32_t(len(spans))
+	l.step.span_count, l.step.base = C.int32_t(len(spans)), C.int32_t(step.Base)
 	l.step.row_count, l.step.bundle_count, l.step.draw_count = C.int32_t(row), C.int32_t(len(bundles)), C.int32_t(len(draws))
 }

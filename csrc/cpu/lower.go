@@ -34,6 +34,8 @@ var (
 	_ = [1]int{}[C.MAX_PICKS-op.MaxPicks]
 	_ = [1]int{}[C.SECTION-op.MaxBlock]
 	_ = [1]int{}[C.STREAMS-op.Streams]
+	_ = [1]int{}[C.TILE_TERMS-op.TileTerms]
+	_ = [1]int{}[C.MOMENT_RUN-op.MomentRun]
 	_ = [1]int{}[C.sizeof_Activation-unsafe.Sizeof(op.Activation{})]
 	_ = [1]int{}[C.sizeof_Row-unsafe.Sizeof(op.Row{})]
 	_ = [1]int{}[C.sizeof_Bias-unsafe.Sizeof(op.Candidate{})]
@@ -52,7 +54,7 @@ type stretch struct {
 type lowering struct {
 	*layout
 	isa     isa
-	weights map[op.Weight]C.Matrix
+	weights map[op.Weight]packed
 	sampler *sampler // of the first lane
 }
 
@@ -90,7 +92,7 @@ func (l *lowering) product(o op.Product) C.ProductOp {
 		count: C.int32_t(len(o.Linears)), finish: C.int32_t(o.Finish), shared: l.inputs, activation: activation(o.Activation),
 	}
 	for i, linear := range o.Linears {
-		p.matrices[i], p.biases[i] = l.weights[linear.Weight], l.floats(linear.Bias, C.PANEL)
+		p.matrices[i], p.biases[i] = l.weights[linear.Weight].matrix, l.floats(linear.Bias, C.PANEL)
 	}
 	return p
 }
@@ -120,6 +122,7 @@ func (l *lowering) attend(o op.Attend) C.AttendOp {
 	a.qkv, a.out, a.masses, a.picks = l.value(o.QKV), l.value(o.Out), l.value(o.Masses), l.value(o.Picks)
 	a.cache, a.sinks, a.block, a.ratio = l.caches[o.Cache], l.floats(o.Sinks, 1), C.int32_t(o.Block), 1
 	a.ahead, a.only_drawn = C.bool(o.Ahead), C.bool(o.OnlyDrawn)
+	a.nudges, a.terms = l.floats(o.Nudges, 1), C.int32_t(len(o.Nudges)/max(int(a.cache.queries), 1))
 	return a
 }
 
@@ -146,7 +149,7 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 	set, memory := l.isa, l.memory
 	switch o := o.(type) {
 	case op.Embed:
-		c = call(set, memory, C.KERNEL_EMBED, C.EmbedOp{table: l.weights[o.Table], first_token: C.int32_t(o.Table.Rows.Start), out: l.value(o.Out)})
+		c = call(set, memory, C.KERNEL_EMBED, C.EmbedOp{table: l.weights[o.Table].matrix, first_token: C.int32_t(o.Table.Rows.Start), out: l.value(o.Out)})
 	case op.Product:
 		c = call(set, memory, C.KERNEL_PRODUCT, l.product(o))
 	case op.Normalize:
@@ -187,6 +190,7 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 			qkv: l.value(o.QKV), angles: l.value(o.Angles), mean_squares: l.value(o.MeanSquares), cache: cache,
 			query_norm: l.norm(o.QueryNorm), key_norm: l.norm(o.KeyNorm), value_norm: l.norm(o.ValueNorm),
 			scale: C.float(o.Scale), growth: C.float(o.Growth), growth_period: C.int32_t(o.GrowthPeriod), no_keys: C.bool(o.NoKeys),
+			neighbours: C.bool(o.Neighbours),
 		})
 	case op.Attend:
 		c = call(set, memory, C.KERNEL_ATTEND, l.attend(o))
@@ -239,6 +243,24 @@ func (l *lowering) kernel(o op.Op) (c C.Call, err error) {
 		c = call(set, memory, C.KERNEL_PLACE, C.SelectOp{in: l.value(o.In), out: l.value(o.Out)})
 	case op.Select:
 		c = call(set, memory, C.KERNEL_SELECT, C.SelectOp{in: l.value(o.In), out: l.value(o.Out)})
+	case op.Fetch:
+		c = call(set, memory, C.KERNEL_FETCH, C.SelectOp{in: l.shelf(o.Shelf, o.Out.Width), out: l.value(o.Out)})
+	case op.Stash:
+		c = call(set, memory, C.KERNEL_STASH, C.SelectOp{in: l.value(o.In), out: l.shelf(o.Shelf, o.In.Width)})
+	case op.Modulate:
+		c = call(set, memory, C.KERNEL_MODULATE, C.ModulateOp{
+			in: l.value(o.In), out: l.value(o.Out), scale: l.vector(o.Scale), shift: l.vector(o.Shift), epsilon: C.float(o.Epsilon), add: o.Finish == op.Add,
+		})
+	case op.Unfold:
+		c = call(set, memory, C.KERNEL_UNFOLD, C.UnfoldOp{
+			from: l.picture(o.From), out: l.value(o.Out), factors: l.vector(o.Factors), doubled: C.bool(o.Doubled), normed: C.bool(o.Normed),
+		})
+	case op.Fold:
+		c = call(set, memory, C.KERNEL_FOLD, C.FoldOp{
+			in: l.value(o.In), to: l.picture(o.To), bias: l.floats(o.Bias, 1), halved: C.bool(o.Halved), add: o.Finish == op.Add,
+		})
+	case op.Moments:
+		c = call(set, memory, C.KERNEL_MOMENTS, C.MomentsOp{from: l.picture(o.From), out: l.value(o.Out)})
 	default:
 		err = fmt.Errorf("the CPU has no kernel for %T", o)
 	}

@@ -32,6 +32,7 @@ type layout struct {
 
 	caches, latents, indexes, pools []C.Cache
 	states                          []C.State
+	shelves                         [][]float32
 	sections                        C.AttendOp // only the memory that all attention ops share
 	picking                         C.PickOp   // the same for picks
 

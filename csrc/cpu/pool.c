@@ -134,6 +134,13 @@ void exoc_pool_run(Pool *pool, const Call *calls, int32_t count, const Step *ste
 
 void exoc_pool_expect(Pool *pool, const ProductOp *product) { pool->expected = product; }
 
+static void rest(Worker *worker, const Step *step, const void *op) {}
+
+void exoc_pool_forget(Pool *pool) {
+    pool->expected = NULL, pool->scratch = NULL;
+    exoc_pool_run(pool, &(Call){rest, NULL}, 1, NULL);
+}
+
 Worker *exoc_pool_caller(Pool *pool) { return &pool->seats[0].worker; }
 
 void exoc_pool_equip(Pool *pool, const Scratch *scratch) { pool->scratch = scratch; }

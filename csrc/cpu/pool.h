@@ -41,6 +41,8 @@ void exoc_pool_run(Pool *pool, const Call *calls, int32_t count, const Step *ste
 
 // Says what product follows the next job, or NULL. Until it starts, threads that wait call exoc_warm.
 void exoc_pool_expect(Pool *pool, const ProductOp *product);
+// Returns once no thread reads what was expected.
+void exoc_pool_forget(Pool *pool);
 Worker *exoc_pool_caller(Pool *pool);
 
 // Fetches a little more of a worker's share of that product, and returns whether any is left that is worth it.

@@ -7,18 +7,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 	"unsafe"
 
 	"exoc/engine/op"
 )
 
+var errClosed = errors.New("the program is closed")
+
 // house is what a runner shares with its guests.
 type house struct {
 	*Device
 	pool    *C.Pool
-	memory  *arena
-	weights map[op.Weight]C.Matrix
+	weights map[op.Weight]packed
 }
 
 // runner is a program loaded on the CPU.
@@ -32,60 +34,77 @@ type runner struct {
 	sampler *sampler
 	trace   func(op.Event)
 
-	guest, closed bool
+	memory  arena
+	batches []*batch
+	outline op.Program // only its caches and shelves
+	bounds  op.Sections
+	shelves [][]float32
+
+	host   *runner // or nil
+	guests []*runner
+	closed bool
 	// These are for a guest that borrows them.
-	lent                     op.Program // only its caches
 	caches, latents, indexes []C.Cache
 }
 
-func (h *house) load(ctx context.Context, p *op.Program, limits op.Limits, g op.Group, host *runner) (*runner, error) {
-	err := cmp.Or(p.Check(limits), p.CheckGroup(g))
-	if err == nil && host == nil {
-		err = p.CheckHost(limits, nil, limits)
-	} else if err == nil {
-		err = p.CheckHost(limits, &host.lent, host.limits)
-	}
-	if err == nil {
-		err = h.pack(ctx, p.Weights())
-	}
-	if err != nil {
+// open loads a program, or else closes the runner.
+func (r *runner) open(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
+	if err := r.load(ctx, p, l, g); err != nil {
+		_ = r.Close() // the first error says more
 		return nil, err
 	}
-	l := &lowering{layout: newLayout(p, limits, h.memory), isa: h.isa, weights: h.weights}
+	return r, nil
+}
+
+func (r *runner) load(ctx context.Context, p *op.Program, limits op.Limits, g op.Group) error {
+	err := cmp.Or(p.Check(limits), p.CheckGroup(g))
+	if err == nil && r.host == nil {
+		err = p.CheckHost(limits, nil, limits)
+	} else if err == nil {
+		err = p.CheckHost(limits, &r.host.outline, r.host.limits)
+	}
+	if err == nil {
+		err = r.pack(ctx, p.Weights())
+	}
+	if err != nil {
+		return err
+	}
+	l := &lowering{layout: newLayout(p, limits, &r.memory), isa: r.isa, weights: r.weights}
 	if p.Borrows {
-		l.caches, l.latents, l.indexes = host.caches, host.latents, host.indexes
+		l.caches, l.latents, l.indexes = r.host.caches, r.host.latents, r.host.indexes
 	} else {
 		l.layOutCaches(p)
 	}
 	l.layOutStates(p)
-	r := &runner{
-		house: h, group: g, guest: host != nil, scratch: l.newScratch(h.threads),
-		lent: op.Program{Caches: p.Caches, Latents: p.Latents, Indexes: p.Indexes}, caches: l.caches, latents: l.latents, indexes: l.indexes,
-	}
+	l.layOutShelves(p)
+	r.outline, r.bounds = op.Program{Caches: p.Caches, Latents: p.Latents, Indexes: p.Indexes, Shelves: slices.Clone(p.Shelves)}, p.Sections()
+	r.caches, r.latents, r.indexes, r.shelves = l.caches, l.latents, l.indexes, l.shelves
+	r.group, r.scratch = g, l.newScratch(r.threads)
 	if r.lane, err = l.newLane(p, l.buffers, g); err == nil && limits.Overlap {
 		r.overlap = &overlap{lanes: [2]*lane{1: r.lane}}
 		r.overlap.lanes[0], err = l.newLane(p, l.halfBuffers, g)
 	}
 	r.sampler = l.sampler
 	r.idler, _ = g.(op.Idler)
-	return r, cmp.Or(err, h.memory.err)
+	return cmp.Or(err, r.memory.err)
 }
 
-// Beside implements op.Host. A guest's memory goes with the first runner's.
+// Beside implements op.Host.
 func (r *runner) Beside(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
-	guest, err := r.load(ctx, p, l, g, r)
-	if err != nil {
-		return nil, err
+	if r.closed {
+		return nil, errClosed
 	}
-	return guest, nil
+	guest := &runner{house: r.house, host: r}
+	r.guests = append(r.guests, guest)
+	return guest.open(ctx, p, l, g)
 }
 
 // Run implements op.Runner.
 func (r *runner) Run(step *op.Step) (choices []op.Choice, err error) {
-	if r.closed || r.pool == nil {
-		return nil, errors.New("the program is closed")
+	if r.closed {
+		return nil, errClosed
 	}
-	if err := step.Check(r.limits); err != nil {
+	if err := cmp.Or(step.Check(r.limits), r.bounds.Check(step)); err != nil {
 		return nil, err
 	}
 	if r.sampler != nil {
@@ -158,18 +177,19 @@ func (r *runner) note(l *lane, name string, wait bool, start time.Time) {
 	}
 }
 
-// Close implements op.Runner.
-func (r *runner) Close() error {
-	if r.closed = true; r.guest {
+// Close implements op.Runner. Guests that are still open close with it.
+func (r *runner) Close() (err error) {
+	if r.closed {
 		return nil
 	}
-	return r.close()
-}
-
-func (h *house) close() error {
-	if h.pool != nil {
-		C.exoc_pool_free(h.pool)
-		h.pool = nil
+	for len(r.guests) > 0 {
+		err = errors.Join(err, r.guests[0].Close())
 	}
-	return h.memory.release()
+	if r.closed = true; r.host == nil {
+		C.exoc_pool_free(r.pool)
+	} else {
+		r.host.guests = slices.DeleteFunc(r.host.guests, func(guest *runner) bool { return guest == r })
+		C.exoc_pool_forget(r.pool)
+	}
+	return errors.Join(err, r.unpack(), r.memory.release())
 }

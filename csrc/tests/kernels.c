@@ -58,6 +58,7 @@ static void test_device(const ISA *isa, int threads) {
     test_stacks(&device);
     test_mixers(&device);
     test_elements(&device);
+    test_pictures(&device);
     test_sampling(&device);
     if (threads == 1) run_probes(&device);
     exoc_pool_free(device.pool);

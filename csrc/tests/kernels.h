@@ -55,6 +55,7 @@ void test_sparse(const Device *device);
 void test_stacks(const Device *device);
 void test_mixers(const Device *device);
 void test_elements(const Device *device);
+void test_pictures(const Device *device);
 void test_products(const Device *device);
 void test_attention(const Device *device);
 void test_sampling(const Device *device);

@@ -18,11 +18,13 @@
 #include "lookup.h"
 #include "machine.h"
 #include "pick.h"
+#include "picture.h"
 #include "product.h"
 #include "recurrent.h"
 #include "rotate.h"
 #include "route.h"
 #include "sample.h"
+#include "shelf.h"
 #include "stack.h"
 #include "streams.h"
 
@@ -58,6 +60,12 @@ const ISA ISA_NAME = {
             [KERNEL_REPICK] = repick,
             [KERNEL_SELECT] = select_rows,
             [KERNEL_PLACE] = place_rows,
+            [KERNEL_FETCH] = fetch,
+            [KERNEL_STASH] = stash,
+            [KERNEL_MODULATE] = modulate,
+            [KERNEL_UNFOLD] = unfold,
+            [KERNEL_FOLD] = fold,
+            [KERNEL_MOMENTS] = moments,
             [KERNEL_REMEMBER] = remember,
             [KERNEL_SURVEY] = survey,
             [KERNEL_RACE] = race,

@@ -158,6 +158,16 @@ static bool attend_latents(const Queries *q, int query, int count, int section, 
     return true;
 }
 
+// Adds to the scores of query i, which start at position `first`.
+static void nudge(float *scores, int n, const Queries *q, int i, int first) {
+    const int terms = q->op->terms, lead = terms / 2 + first - (after(q, i) - 1);
+    const float *nudges = q->op->nudges + (size_t)(q->query + i % q->per_row) * terms;
+    int at = 0;
+    for (; at < MIN(n, -lead); at++) scores[at] += nudges[0];
+    for (; at < MIN(n, terms - lead); at++) scores[at] += nudges[lead + at];
+    for (; at < n; at++) scores[at] += nudges[terms - 1];
+}
+
 // Attends queries [query, query + count) to one of their sections. Returns false if they see none of it.
 static bool attend_section(const Queries *q, int query, int count, int section, Tile *tile) {
     if (section >= q->sections) return false;
@@ -176,6 +186,7 @@ static bool attend_section(const Queries *q, int query, int count, int section, 
     }
     section_tiles[c->type].score(count, s);
     if (c->type == TYPE_Q8) apply_scales(count, s, 0);
+    for (int i = 0; i < count && q->op->terms; i++) nudge(s->scores[i], s->positions, q, query + i, first);
     for (int i = 0; i < count; i++)
         tile->softmaxes[i] = soften(s->scores[i], s->positions, MAX(seen_from(q, c, query + i), range.from) - first,
                                     MIN(seen_until(q, c, query + i), range.until) - first);
@@ -288,7 +299,8 @@ static void attend(Worker *worker, const Step *step, const void *arguments) {
         c->group /= 2, c->heads = CEIL_DIV(c->queries, c->group);
     Tile tile;
     tile.latent = op.latent ? worker->scratch->latent : NULL, tile.loaded = 0;
-    if (sections > 1)
+    // There is no room to share what a window sees beyond its span.
+    if (sections > 1 && !(op.ahead && c->window && sections > CEIL_DIV(c->window + BUNDLE_ROWS, SECTION) + 1))
         attend_shared(worker, step, &op, sections, &tile);
     else
         TASKS (task, worker, c->heads * step->bundle_count)

@@ -72,11 +72,13 @@ static void cap(Worker *worker, const Step *step, const void *arguments) {
 static void gate_rows(Worker *worker, const Step *step, const void *arguments) {
     enum { RUN = 2048 };
     const GateOp *op = arguments;
+    float ones[PANEL];
+    for (int i = 0; i < PANEL; i++) ones[i] = 1;
     const int width = op->value.width, runs = CEIL_DIV(width, RUN);
     TASKS (task, worker, rows_of(&op->value, step) * runs) {
         float *row = row_of(&op->value, task / runs);
         for (int i = task % runs * RUN, end = MIN(i + RUN, width); i < end; i += PANEL)
-            activate(&op->activation, row + i, row + i, row_of(&op->ups, task / runs) + i);
+            activate(&op->activation, row + i, row + i, op->ups.width ? row_of(&op->ups, task / runs) + i : ones);
     }
 }
 

@@ -35,6 +35,13 @@ static void turn_head(float *x, const float *turns, int pairs, float direction) 
     }
 }
 
+static void turn_neighbours(float *restrict x, const float *restrict turns, int pairs, float direction) {
+    for (int i = 0; i < pairs; i++) {
+        const float a = x[2 * i], b = x[2 * i + 1], sine = turns[pairs + i] * direction;
+        x[2 * i] = a * turns[i] - b * sine, x[2 * i + 1] = b * turns[i] + a * sine;
+    }
+}
+
 // The largest power of two that divides a head.
 INLINE int mixed_run(int size) { return size & -size; }
 
@@ -100,6 +107,7 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
     const RotateOp *op = arguments;
     const Cache *c = &op->cache;
     const int size = c->size, pairs = op->angles.width / 2;
+    void (*const turn)(float *, const float *, int, float) = op->neighbours ? turn_neighbours : turn_head;
     TASKS (task, worker, c->heads * step->bundle_count) {
         const int head = task / step->bundle_count;
         const Bundle bundle = step->bundles[task % step->bundle_count];
@@ -111,7 +119,7 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
             if (op->growth) scale *= 1 + op->growth * logf((float)(1 + row->position / op->growth_period));
             for (int q = first_query(c, head); q < first_query(c, head + 1); q++) {
                 norm_head(qkv + q * size, size, &op->query_norm, means, q);
-                turn_head(qkv + q * size, turns, pairs, 1);
+                turn(qkv + q * size, turns, pairs, 1);
                 if (c->type == TYPE_Q8)
                     mix_head(qkv + q * size, size, scale);
                 else
@@ -121,7 +129,7 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
             const int kept = kept_of(c, row->position), slot = kept % PAGE;
             float *key = qkv + (c->queries + head) * size;
             norm_head(key, size, &op->key_norm, means ? means + 1 : NULL, head);
-            turn_head(key, turns, pairs, 1);
+            turn(key, turns, pairs, 1);
             if (c->type == TYPE_Q8) mix_head(key, size, 1.0f / mixed_run(size));
             uint8_t *keys = keys_at(c, table_of(c, step, row), head, kept);
             float *value = key + c->heads * size;
@@ -131,13 +139,6 @@ static void rotate(Worker *worker, const Step *step, const void *arguments) {
                                                       : write_position(TYPE_F32, c, keys, slot, key, value);
             if (!finite && c->queries) qkv[first_query(c, head) * size] = NAN; // so that damage reaches the logits
         }
-    }
-}
-
-static void turn_neighbours(float *restrict x, const float *restrict turns, int pairs, float direction) {
-    for (int i = 0; i < pairs; i++) {
-        const float a = x[2 * i], b = x[2 * i + 1], sine = turns[pairs + i] * direction;
-        x[2 * i] = a * turns[i] - b * sine, x[2 * i + 1] = b * turns[i] + a * sine;
     }
 }
 

@@ -89,6 +89,7 @@ var badPrograms = map[string]func(*op.Program, *op.Limits){
 func testBadPrograms(s suite) {
 	s.refuse(badPrograms, func() (*op.Program, op.Limits) { return s.model(modelFormats[1]), modelLimits })
 	s.refuse(badSparsePrograms, sparseProgram)
+	s.refuse(badPicturePrograms, pictureProgram)
 }
 
 func (s suite) refuse(spoilers map[string]func(*op.Program, *op.Limits), sound func() (*op.Program, op.Limits)) {

@@ -93,6 +93,10 @@ func testGate(s suite) {
 			return gatedSlack(a, estimate{value: float64(x[j])}, estimate{value: float64(up)}) + unit*abs(want[j])
 		}, x, y)
 	}
+	alone, x := op.Gate{Value: op.Value{Width: 96}, Activation: op.GELU}, s.uniform(rowwiseRows*96, -4, 4)
+	s.checkRows(program(input(alone.Value), alone, output(alone.Value)), func(_, j int, want []float32) float64 {
+		return gatedSlack(alone.Activation, estimate{value: float64(x[j])}, estimate{value: 1}) + unit*abs(want[j])
+	}, x)
 	none := op.Gate{Ups: op.Piece{Value: op.Value{Buffer: 1}}}
 	s.checkRows(program(input(none.Value), none), nil, nil)
 }
