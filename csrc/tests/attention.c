@@ -11,14 +11,14 @@ enum {
 
 typedef struct {
     int type, size, pairs, queries, group, phase, window;
-    bool norms, ahead;
-    int others, turn;
+    bool norms, ahead, neighbours;
+    int others, turn, terms;
 } Shape;
 
 typedef struct {
     Shape shape;
     RotateOp rotate;
-    const float *frequencies;
+    const float *frequencies, *nudges;
     int32_t *pages;
     float *rotated[SEQUENCES]; // the reference's [position][width]
 } Layer;
@@ -32,8 +32,9 @@ static void rotate_plainly(const Layer *l, float *row, int position) {
         for (int i = 0; s->norms && i < s->size; i++)
             x[i] *= norm->weight[i] / sqrtf(squares / s->size + norm->epsilon);
         for (int i = 0; i < s->pairs; i++) {
-            const float angle = position * l->frequencies[i], a = x[i], b = x[s->pairs + i];
-            x[i] = a * cosf(angle) - b * sinf(angle), x[s->pairs + i] = b * cosf(angle) + a * sinf(angle);
+            const int first = s->neighbours ? 2 * i : i, second = s->neighbours ? first + 1 : s->pairs + i;
+            const float angle = position * l->frequencies[i], a = x[first], b = x[second];
+            x[first] = a * cosf(angle) - b * sinf(angle), x[second] = b * cosf(angle) + a * sinf(angle);
         }
         for (int i = 0; head < s->queries && i < s->size; i++) x[i] *= l->rotate.scale;
     }
@@ -51,7 +52,8 @@ static void check_query(const Layer *l, const float *history, const Row *row, in
     for (int p = s->ahead ? row->end - 1 : position; p >= 0 && (!s->window || position - p < s->window); p--) {
         if (p % (s->others + 1) != s->turn) continue;
         const float *key = history + p * width + head * s->size, *value = key + l->rotate.cache.heads * s->size;
-        double score = 0;
+        const int term = (int)fmin(fmax(s->terms / 2 + p - position, 0), s->terms - 1);
+        double score = s->terms ? l->nudges[query * s->terms + term] : 0;
         for (int i = 0; i < s->size; i++) score += q[i] * key[i];
         const double weight = exp(score);
         for (int i = 0; i < s->size; i++) sums[i] += weight * value[i];
@@ -88,6 +90,8 @@ static void test_step(const Device *device, Layer *l, int lengths[SEQUENCES], co
         .masses = {.data = NEW(float, count * shape->queries), .width = shape->others ? shape->queries : 0},
         .cache = l->rotate.cache,
         .ahead = shape->ahead,
+        .nudges = l->nudges,
+        .terms = shape->terms,
         .section_softmaxes = NEW(Softmax, slots * shape->queries),
         .section_outputs = NEW(float, slots *channels)};
     run(device, KERNEL_ANGLES, &step, &(AnglesOp){.frequencies = l->frequencies, .gain = 1, .out = l->rotate.angles});
@@ -114,7 +118,8 @@ static void test_shape(const Device *device, Shape s) {
     if (s.type == TYPE_Q8) cache.head_bytes += 2 * PAGE * sizeof(float);
     cache.page_bytes = heads * cache.head_bytes, cache.data = allocate(PAGES / (s.others + 1) * cache.page_bytes);
     Layer l = {.shape = s,
-               .rotate = {.qkv.width = width, .cache = cache, .scale = 3 / sqrtf(s.size)},
+               .rotate = {.qkv.width = width, .cache = cache, .scale = 3 / sqrtf(s.size), .neighbours = s.neighbours},
+               .nudges = random_floats(s.queries * s.terms),
                .frequencies = random_floats(s.pairs),
                .pages = NEW(int32_t, PAGES),
                .rotated = {NEW(float, CONTEXT *width), NEW(float, CONTEXT *width)}};
@@ -158,6 +163,14 @@ void test_attention(const Device *device) {
         {.type = TYPE_F16, .size = 64, .pairs = 32, .queries = 4, .group = 2, .window = 1},
         {.type = TYPE_F16, .size = 10, .pairs = 5, .queries = 4, .group = 2, .others = RUN - 1, .turn = 1},
         {.type = TYPE_F16, .size = 10, .pairs = 5, .queries = 4, .group = 2, .ahead = true},
+        {.type = TYPE_Q8,
+         .size = 12,
+         .pairs = 5,
+         .queries = 3,
+         .group = 2,
+         .ahead = true,
+         .neighbours = true,
+         .terms = 9},
         {.type = TYPE_F32, .size = 6, .pairs = 3, .queries = 3, .group = 3, .window = 5, .ahead = true},
         {.type = TYPE_Q8, .size = 7, .pairs = 3, .queries = 2, .group = 2},
         {.type = TYPE_Q8, .size = 44, .pairs = 9, .queries = 7, .group = 7, .window = PAGE + 5, .norms = true},

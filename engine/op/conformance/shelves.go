@@ -148,6 +148,7 @@ func testJointAttention(s suite) {
 		{op.Heads{Queries: 3, Group: 1, Size: 16}, effort(300, 44), effort(130, 19), 16, 0},
 		{op.Heads{Queries: 2, Group: 1, Size: 64}, effort(270, 36), effort(100, 30), 0, 9},
 		{op.Heads{Queries: 3, Group: 2, Phase: 1, Size: 8}, effort(259, 10), 7, 4, effort(257, 1)},
+		{op.Heads{Queries: 1, Group: 1, Size: 8, Window: 7}, effort(520, 12), effort(16, 9), 0, 0},
 		{op.Heads{Queries: 2, Group: 1, Size: 128}, effort(70, 9), effort(64, 5), 128, 0},
 		{op.Heads{Queries: 1, Group: 1, Size: op.MaxHeadSize}, effort(40, 6), effort(33, 4), 0, 0},
 	} {
