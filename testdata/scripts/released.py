@@ -155,7 +155,7 @@ def draft_tensors(config: Config, tensors: Tensors) -> Tensors:
     root = "model.language_model." if "text_config" in config else "model."
     body, layers = under(root, tensors), inner["num_hidden_layers"]
     qwen = family.startswith(("qwen3_next", "qwen3_5"))
-    if not qwen and not inner.get("num_nextn_predict_layers") or family == "minimax_m3_vl":
+    if (not qwen and not inner.get("num_nextn_predict_layers")) or family == "minimax_m3_vl":
         return {}  # MiniMax's configs name layers that were not released
     if family == "deepseek_v4":
         return v4_draft(tensors, layers)

@@ -1,4 +1,4 @@
-"""Choose tokens on which no router or indexer is near a tie, which rounding could decide either way."""
+"""Choose tokens on which no router or indexer is near a tie, which rounding could decide."""
 
 import contextlib
 import sys
