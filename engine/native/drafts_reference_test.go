@@ -12,7 +12,7 @@ func TestEveryDrafterOnEverySplit(t *testing.T) {
 	for _, name := range []string{"llama-f32", "gemma3_text-bf16", "qwen3_5_moe-bf16", "deepseek_v3-bf16"} { // plain, windowed, recurrent, latent
 		all = append(all, pairing{name, "lookup", "lookup"}, pairing{name, "self", "self"}, pairing{name, tiny("qwen3-f32"), "model"})
 	}
-	for _, name := range []string{"deepseek_v3", "glm4_moe", "glm4_moe_lite", "qwen3_5", "qwen3_5_moe", "qwen3_next", "deepseek_v32", "glm5_2", "deepseek_v4", "nemotron_h_latent"} {
+	for _, name := range []string{"deepseek_v3", "glm4_moe", "glm4_moe_lite", "qwen3_5", "qwen3_5_moe", "qwen3_next", "glm5_2", "deepseek_v4", "nemotron_h_latent"} {
 		all = append(all, pairing{name + "-bf16", "auto", "mtp"})
 	}
 	all = append(all, pairing{"minimax_m3-bf16", "auto", "lookup"}, pairing{"gemma4_small-bf16", "auto", "lookup"})

@@ -2,7 +2,11 @@
 
 package native_test
 
-import "testing"
+import (
+	"testing"
+
+	"exoc/engine/native"
+)
 
 // The texts part within pools of 4 and of 128, and at their borders.
 func TestForksChangeNoBitOnAnyRanks(t *testing.T) {
@@ -21,5 +25,10 @@ func TestIntricateModelsOnAnyRanks(t *testing.T) {
 			readTiny(name).onRanks(t, ranks, false)
 			readTiny(name).onRanks(t, ranks, true)
 		}
+		t.Run(name+" with a stage for each layer", func(t *testing.T) {
+			m := readTiny(name)
+			e := loadTokens(t, m.path, native.Options{Device: "cpu", KV: "f32", Threads: 1, Shards: 6, Split: "pipeline"})
+			m.check(t, "a prompt, then token by token", logitsOf(t, e, m.tokens, len(m.tokens)-4), 1e-3, 1e-3)
+		})
 	}
 }

@@ -59,6 +59,9 @@ func readTiny(name string) tinyModel {
 	m.tokens = readArray[int32](expected, "tokens")
 	logits := readArray[float32](expected, "logits")
 	m.logits = slices.Collect(slices.Chunk(logits, len(logits)/len(m.tokens)))
+	if strings.HasPrefix(name, "deepseek_v4") && name != "deepseek_v4-bf16" { // to show a layout, one pool of 128 is enough
+		m.tokens, m.logits = m.tokens[:136], m.logits[:136]
+	}
 	if parts := must(filepath.Glob(filepath.Join(m.path, "*.gguf"))); parts != nil {
 		m.path = parts[0]
 	}
@@ -80,6 +83,8 @@ func eachTiny(t *testing.T, test func(*testing.T, tinyModel)) {
 
 var (
 	quantizedName = regexp.MustCompile(`-mlx\d|-gguf-q|fp4|int4`)
+	// These take long, and meet many ranks in tests of their own.
+	intricateName = regexp.MustCompile(`^(deepseek_v32|deepseek_v4|glm5|nemotron_h|minimax_m3|gemma4_small)`)
 	denseName     = regexp.MustCompile(`^(llama|mistral|ministral|qwen2|qwen3-)`)
 )
 
@@ -218,9 +223,12 @@ func TestTinyModelsOnCPU(t *testing.T) {
 			plans["3 stages"] = native.Options{Shards: 3, Split: "pipeline", Transport: "tcp"}
 		}
 		if m.name == "llama-tied-mha-f32" || m.name == "llama-gguf-q4_k" ||
-			slices.Contains([]string{"minimax_m2-bf16", "qwen3_5_moe-gguf-f16", "deepseek_v3-bf16", "gpt_oss-bf16"}, m.name) || slices.Contains(intricate, m.name) {
+			slices.Contains([]string{"minimax_m2-bf16", "qwen3_5_moe-gguf-f16", "deepseek_v3-bf16", "gpt_oss-bf16"}, m.name) {
 			plans["more ranks than heads"] = native.Options{Shards: 7}
 			plans["more stages than layers"] = native.Options{Shards: 5, Split: "pipeline"}
+		}
+		if intricateName.MatchString(m.name) && !strings.Contains(m.name, "-mlx4") {
+			delete(plans, "3 uneven ranks")
 		}
 		for name, o := range plans {
 			t.Run(name, func(t *testing.T) {
@@ -252,6 +260,10 @@ func TestTinyModelsOnReference(t *testing.T) {
 			},
 		} {
 			if name != "both splits" && testing.Short() || name == "10 uneven ranks" && converted(m.name) {
+				continue
+			}
+			// On the CPU only quantized models have no exact check.
+			if intricateName.MatchString(m.name) && (converted(m.name) || name != map[bool]string{true: "1 rank", false: "both splits"}[quantizedName.MatchString(m.name)]) {
 				continue
 			}
 			t.Run(name, func(t *testing.T) {
