@@ -284,7 +284,9 @@ static void attend(Worker *worker, const Step *step, const void *arguments) {
     const bool share =
         step->row_count <= SHARED_ROWS && worker->count > 1 && c->heads * step->bundle_count < 8 * worker->count;
     const int sections = share ? most_sections(&op, step) : 1;
-    while (op.latent && c->group > WIDE && c->heads * step->bundle_count * sections < 4 * (worker->count - 1))
+    // Smaller groups widen the latents more often, but share out more evenly.
+    while (op.latent && worker->count > 1 && c->group > WIDE &&
+           c->heads * step->bundle_count * sections < 4 * worker->count)
         c->group /= 2, c->heads = CEIL_DIV(c->queries, c->group);
     Tile tile;
     tile.latent = op.latent ? worker->scratch->latent : NULL, tile.loaded = 0;
