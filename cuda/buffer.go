@@ -6,6 +6,7 @@ import "C"
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/dustin/go-humanize"
@@ -61,6 +62,15 @@ func (b *buffer) allocateOnHost(size uint64) error {
 	return err
 }
 
+func (b *buffer) Free() error {
+	q := b.queue
+	return q.do(func() error {
+		b.free()
+		q.buffers = slices.DeleteFunc(q.buffers, func(other *buffer) bool { return other == b })
+		return nil
+	})
+}
+
 func (b *buffer) free() {
 	if b.host != nil {
 		b.queue.cu.cuMemFreeHost(b.host)
@@ -74,27 +84,43 @@ func (b *buffer) holds(offset, size int64) bool {
 }
 
 func (b *buffer) Write(offset int64, data []byte) error {
+	return b.transfer("write", offset, data, func() int32 {
+		if b.host != nil {
+			copy(b.Bytes()[offset:], data)
+			return C.CUDA_SUCCESS
+		}
+		return b.queue.cu.cuMemcpyHtoDAsync_v2(b.address+uint64(offset), data, uint64(len(data)), b.queue.stream())
+	})
+}
+
+func (b *buffer) Read(offset int64, data []byte) error {
+	return b.transfer("read", offset, data, func() int32 {
+		if b.host != nil {
+			copy(data, b.Bytes()[offset:])
+			return C.CUDA_SUCCESS
+		}
+		return b.queue.cu.cuMemcpyDtoHAsync_v2(data, b.address+uint64(offset), uint64(len(data)), b.queue.stream())
+	})
+}
+
+// transfer starts a copy and waits for it. The plain cuMemcpyHtoD may return before the data lands, and the queue's stream would not wait for it.
+func (b *buffer) transfer(verb string, offset int64, data []byte, start func() int32) error {
 	if !b.holds(offset, int64(len(data))) {
-		return fmt.Errorf("write %d bytes at %d: the buffer has %d", len(data), offset, b.size)
+		return fmt.Errorf("%s %d bytes at %d: the buffer has %d", verb, len(data), offset, b.size)
 	}
 	if len(data) == 0 {
 		return nil
 	}
-	if b.host != nil {
-		copy(b.Bytes()[offset:], data)
-		return nil
-	}
-	// The plain cuMemcpyHtoD may return before the data lands, and the queue's stream would not wait for it.
 	q := b.queue
 	return q.do(func() error {
 		var pinner runtime.Pinner
 		pinner.Pin(&data[0])
 		defer pinner.Unpin()
-		result := q.cu.cuMemcpyHtoDAsync_v2(b.address+uint64(offset), data, uint64(len(data)), q.stream())
-		if result == C.CUDA_SUCCESS {
+		result := start()
+		if result == C.CUDA_SUCCESS && b.host == nil {
 			result = q.cu.cuStreamSynchronize(q.stream())
 		}
-		return q.cu.check("copy to the card", result)
+		return q.cu.check(verb+" the card's memory", result)
 	})
 }
 

@@ -40,6 +40,7 @@ type libcuda struct {
 	cuMemHostGetDevicePointer_v2 func(address *uint64, memory *byte, flags uint32) int32
 	cuMemFreeHost                func(memory *byte) int32
 	cuMemcpyHtoDAsync_v2         func(address uint64, data []byte, size uint64, stream handle) int32
+	cuMemcpyDtoHAsync_v2         func(data []byte, address, size uint64, stream handle) int32
 	cuStreamCreate               func(stream *handle, flags uint32) int32
 	cuStreamSynchronize          func(stream handle) int32
 	cuStreamDestroy_v2           func(stream handle) int32

@@ -3,6 +3,7 @@ package metal
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/dustin/go-humanize"
@@ -18,11 +19,8 @@ type buffer struct {
 }
 
 func (q *queue) Allocate(bytes int64, _ driver.Place) (driver.Buffer, error) {
-	switch {
-	case q.handle == 0:
-		return nil, errClosed
-	case len(q.running) > 0:
-		return nil, errors.New("a Metal queue takes no buffer while a batch is under way")
+	if err := q.checkIdle(); err != nil {
+		return nil, err
 	}
 	return use(q.device, func() (driver.Buffer, error) {
 		handle, err := q.device.allocate(bytes)
@@ -30,11 +28,42 @@ func (q *queue) Allocate(bytes int64, _ driver.Place) (driver.Buffer, error) {
 			return nil, fmt.Errorf("allocate %s on %s: %w", size(bytes), q.device.info.Name, err)
 		}
 		b := &buffer{q, handle, unsafe.Slice((*byte)(q.device.Contents(handle)), bytes)}
-		q.residency.stop()
-		q.residency.giveBack(q.handle)
-		q.buffers, q.residency = append(q.buffers, b), nil // the next Submit makes a set with this one too
+		q.keep(append(q.buffers, b))
 		return b, nil
 	})
+}
+
+func (b *buffer) Free() error {
+	q := b.queue
+	if err := q.checkIdle(); err != nil {
+		return err
+	}
+	defer q.device.pool()()
+	q.keep(slices.DeleteFunc(q.buffers, func(other *buffer) bool { return other == b }))
+	b.release()
+	return nil
+}
+
+func (b *buffer) release() {
+	b.queue.device.Release(nsObject(b.handle))
+	b.bytes = nil
+}
+
+func (q *queue) checkIdle() error {
+	switch {
+	case q.handle == 0:
+		return errClosed
+	case len(q.running) > 0:
+		return errors.New("a Metal queue's buffers cannot change while a batch is under way")
+	}
+	return nil
+}
+
+// keep changes the queue's buffers. The next Submit makes a residency set of them.
+func (q *queue) keep(buffers []*buffer) {
+	q.residency.stop()
+	q.residency.giveBack(q.handle)
+	q.buffers, q.residency = buffers, nil
 }
 
 func (d *device) allocate(bytes int64) (mtlBuffer, error) {
@@ -67,6 +96,14 @@ func (b *buffer) Write(offset int64, data []byte) error {
 		return err
 	}
 	copy(b.bytes[offset:], data)
+	return nil
+}
+
+func (b *buffer) Read(offset int64, data []byte) error {
+	if err := b.check(offset, int64(len(data))); err != nil {
+		return err
+	}
+	copy(data, b.bytes[offset:])
 	return nil
 }
 

@@ -19,7 +19,7 @@ type queue struct {
 	device    *device
 	handle    mtlCommandQueue
 	buffers   []*buffer
-	residency *residency         // from the first Submit after an Allocate, where the device has sets
+	residency *residency         // from the first Submit after a change of buffers, where the device has sets
 	running   []mtlCommandBuffer // oldest first
 }
 
@@ -89,8 +89,7 @@ func (q *queue) Close() error {
 	defer d.pool()()
 	q.residency.giveBack(handle)
 	for _, b := range q.buffers {
-		d.Release(nsObject(b.handle))
-		b.bytes = nil
+		b.release()
 	}
 	d.Release(nsObject(handle))
 	return nil

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,6 +20,7 @@ type arena struct {
 	place     driver.Place
 	maxBuffer int64
 	chunks    []chunk
+	buffers   []driver.Buffer
 }
 
 type chunk struct {
@@ -75,18 +77,27 @@ func (a *arena) bytes() (n int64) {
 func (a *arena) allocate(q driver.Queue) error {
 	for _, c := range a.chunks {
 		if c.bytes > a.maxBuffer {
-			return fmt.Errorf("one matrix or cache takes %s, but the GPU's largest buffer holds %s; use a smaller context, or more shards",
+			return fmt.Errorf("one matrix, cache or picture takes %s, but the GPU's largest buffer holds %s; use a smaller context or picture, or more shards",
 				humanize.IBytes(uint64(c.bytes)), humanize.IBytes(uint64(a.maxBuffer)))
 		}
 		buffer, err := q.Allocate(c.bytes, a.place)
 		if err != nil {
 			return err
 		}
+		a.buffers = append(a.buffers, buffer)
 		for _, r := range c.regions {
 			r.Buffer = buffer
 		}
 	}
 	return nil
+}
+
+func (a *arena) free() (err error) {
+	for _, buffer := range a.buffers {
+		err = errors.Join(err, buffer.Free())
+	}
+	a.buffers = nil
+	return err
 }
 
 // hostSlice returns the memory of a region on the host.

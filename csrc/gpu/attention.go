@@ -16,17 +16,17 @@ const (
 	attendRows, attendChannels = 64, 1 << 19
 	// mostReaders and mostReaderChannels bound the queries that a threadgroup holds.
 	mostReaders, mostReaderChannels = 16, 4096
-	// widestTiledHead is the most that tiles keep in registers. Wider heads attend as narrow rows do.
+	// widestTiledHead is the most that one SIMD group keeps in registers. Wider heads are cut.
 	widestTiledHead = 256
 )
 
 // attention is what the launches of one op.Attend or op.AttendLatent have in common.
 type attention struct {
 	*lowering
-	cache, near                                cache // the latter has no window if there is none
-	picked                                     int   // the most slots of a list, if there are lists
-	arguments                                  C.AttendArguments
-	queries, turned, lists, sinks, out, masses *driver.Region
+	cache, near                                        cache // the latter has no window if there is none
+	picked                                             int   // the most slots of a list, if there are lists
+	arguments                                          C.AttendArguments
+	queries, turned, lists, nudges, sinks, out, masses *driver.Region
 }
 
 func (l *lowering) newAttention(c cache, queries, out, masses op.Value, sinks []float32) *attention {
@@ -36,7 +36,7 @@ func (l *lowering) newAttention(c cache, queries, out, masses op.Value, sinks []
 			heads: c.argument(), window: C.uint(c.Window), gates: C.uint(c.Gates), sinks: flag(sinks != nil),
 			in_stride: C.uint(stride(queries)), out_stride: C.uint(stride(out)), mass_stride: C.uint(stride(masses)),
 		},
-		queries: l.buffers[queries.Buffer], turned: l.nothing, lists: l.nothing, sinks: l.floats(sinks), out: l.buffers[out.Buffer], masses: l.optional(masses),
+		queries: l.buffers[queries.Buffer], turned: l.nothing, lists: l.nothing, nudges: l.nothing, sinks: l.floats(sinks), out: l.buffers[out.Buffer], masses: l.optional(masses),
 	}
 }
 
@@ -44,14 +44,15 @@ func (l *lowering) lowerAttend(o op.Attend) launcher {
 	c := l.caches.heads[o.Cache]
 	t, readers := l.newAttention(c, o.QKV, o.Out, o.Masses, o.Sinks), min(mostReaders, mostReaderChannels/c.paddedSize())
 	t.arguments.ahead, t.arguments.only_drawn = flag(o.Ahead), flag(o.OnlyDrawn)
+	t.nudges, t.arguments.nudges = l.floats(o.Nudges), C.uint(len(o.Nudges)/max(c.Queries, 1))
 	find := t.find(o.Picks, o.Block)
 	if t.picked > 0 { // a row has few sections, and would leave much of a GPU idle
 		readers /= 2
 	}
 	switch {
-	case !l.tiles() || c.Size > widestTiledHead || o.Ahead:
+	case !l.tiles() || t.picked > 0 && c.Size > widestTiledHead:
 		return inTurn(find, t.narrow(readers, C.COUNT_ROWS))
-	case t.picked > 0:
+	case t.picked > 0 || c.Size > widestTiledHead:
 		return inTurn(find, t.narrow(readers, C.COUNT_NARROW), t.inCuts())
 	default:
 		return inTurn(t.narrow(readers, C.COUNT_NARROW), t.tiled(t.kernel(tiledAttendKernel), C.BUNDLE_ROWS, op.CeilDiv(c.paddedSize(), C.TILED_CHANNELS)))
@@ -97,26 +98,27 @@ func (t *attention) find(picks op.Value, block int) launcher {
 func (t *attention) gathers() bool { return t.picked > 0 || t.cache.kind == C.KIND_SCATTERED }
 
 func (t *attention) kernel(e entry, constants ...any) *kernel {
-	return t.cacheKernel(e, t.cache, append(constants, "PICKED", flag(t.picked > 0), "NEAR", flag(t.near.Window > 0))...)
+	return t.cacheKernel(e, t.cache, append(constants, "PICKED", flag(t.picked > 0), "NEAR", flag(t.near.Window > 0), "NUDGED", flag(t.arguments.nudges > 0))...)
 }
 
 // pointers returns those that all kernels of attention have, and then a kernel's own.
 func (t *attention) pointers(own ...*driver.Region) []*driver.Region {
-	return slices.Concat(regions(t.step.header, t.step.rows, t.step.draws, t.cache.tables, t.cache.region, t.near.tables, t.near.region, t.lists, t.queries, t.turned), own)
+	return slices.Concat(regions(t.step.header, t.step.rows, t.step.draws, t.cache.tables, t.cache.region, t.near.tables, t.near.region, t.lists, t.queries, t.turned, t.nudges), own)
 }
 
-// entries returns where those of a row end at most, in a context of so many sections.
-func (t *attention) entries(sections int) int {
-	kept := t.cache.kept(sections * C.SECTION)
-	return min(kept, cmp.Or(t.picked, kept)) + min(sections*C.SECTION, t.near.Window)
+// entries returns where those of a row end at most, at some depth.
+func (t *attention) entries(depth int) int {
+	positions := min(depth*C.SECTION, t.limits.Context)
+	kept := t.cache.kept(positions)
+	return min(kept, cmp.Or(t.picked, kept)) + min(positions, t.near.Window)
 }
 
-func (t *attention) shifts(sections int) int {
-	return min(op.CeilDiv(t.entries(sections), C.SECTION), C.SHIFTS)
+func (t *attention) shifts(depth int) int {
+	return min(op.CeilDiv(t.entries(depth), C.SECTION), C.SHIFTS)
 }
 
 func (t *attention) madds(s shape, rows int) int {
-	c, entries := t.cache, t.entries(s.sections)
+	c, entries := t.cache, t.entries(s.depth)
 	if c.Window > 0 {
 		entries = min(entries, c.Window+C.SECTION)
 	}
@@ -140,12 +142,13 @@ func (t *attention) tiled(k *kernel, pairs, parts int) launcher {
 		if t.gathers() {
 			rows, bundles = 1, s.tiled
 		}
-		together := max(batchMadds/max(t.madds(s, rows), 1), 1) // at a great depth one launch would outlast a batch
+		// At a great depth one launch would outlast a batch. A power of two leaves no small one at the end.
+		together := powerOfTwo(max(batchMadds/max(t.madds(s, rows), 1), 1))
 		for first := 0; first < bundles; first += together {
 			some := min(bundles-first, together)
 			a.first = C.uint(first)
 			all = append(all, launch{
-				kernel: k, groups: [3]int{op.CeilDiv(rows*c.Group, pairs) * parts, c.KV(), some},
+				kernel: k, groups: [3]int{op.CeilDiv(rows*c.Group, pairs) * parts, some, c.KV()},
 				arguments: arguments(a), madds: t.madds(s, min(some*rows, s.tiled)), regions: pointers,
 			})
 		}
@@ -159,10 +162,10 @@ func (t *attention) narrow(readers int, count C.uint) launcher {
 	parts, channels := op.CeilDiv(c.Group, readers), c.Queries*c.paddedSize()
 	attend, merge := t.kernel(narrowAttendKernel, "HEADS", op.CeilDiv(c.Group, parts)), t.kernel(mergeShiftsKernel)
 	together := min(max(attendChannels/max(channels, 1), 1), attendRows)
-	most := min(t.limits.Rows, together) * t.shifts(sectionClass(t.limits.Context))
+	most := min(t.limits.Rows, together) * t.shifts(depthOf(t.limits.Context))
 	softmaxes, partials := grow(&t.scratch.softmaxes, most*c.Queries*C.sizeof_Softmax), grow(&t.scratch.partials, 4*most*channels)
 	return func(s shape) (all []launch) {
-		a, shifts, rows := t.arguments, t.shifts(s.sections), s.narrow
+		a, shifts, rows := t.arguments, t.shifts(s.depth), s.narrow
 		if count == C.COUNT_ROWS {
 			rows = s.rows()
 		}
@@ -182,10 +185,8 @@ func (t *attention) narrow(readers int, count C.uint) launcher {
 }
 
 func (l *lowering) lowerMerge(o op.Merge) launcher {
-	size, each := o.Out.Width/max(o.Heads(), 1), 1
-	if size%4 == 0 {
-		each = 4
-	}
+	size := o.Out.Width / max(o.Heads(), 1)
+	each := quadIfWhole(size)
 	k, pointers := l.use(mergePartsKernel.with("EACH", each)), regions(l.step.header, l.buffers[o.In.Buffer], l.buffers[o.Masses.Buffer], l.buffers[o.Out.Buffer])
 	a := arguments(C.MergeArguments{
 		parts: C.uint(o.Parts), heads: C.uint(o.Heads()), size: C.uint(size),

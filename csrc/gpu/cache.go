@@ -105,7 +105,7 @@ func (l *lowering) lowerRotate(o op.Rotate) launcher {
 	c := l.caches.heads[o.Cache]
 	k := l.cacheKernel(rotateKernel, c)
 	a := C.RotateArguments{
-		heads: c.argument(), stride: C.uint(stride(o.QKV)), pairs: C.uint(o.Angles.Width / 2), angle_stride: C.uint(stride(o.Angles)),
+		heads: c.argument(), stride: C.uint(stride(o.QKV)), pairs: C.uint(o.Angles.Width / 2), neighbours: flag(o.Neighbours), angle_stride: C.uint(stride(o.Angles)),
 		squares_stride: C.uint(stride(o.MeanSquares)), windowed: flag(l.limits.Windowed(c.Heads)),
 		scale: C.float(o.Scale), growth: C.float(o.Growth), growth_period: C.uint(o.GrowthPeriod),
 	}

@@ -34,6 +34,8 @@ var (
 	_ = [1]int{}[C.ROW_UNIT-op.StackUnit]
 	_ = [1]int{}[C.ROW_UNIT-op.DeltaUnit]
 	_ = [1]int{}[C.LATENT_GROUP-op.LatentGroup]
+	_ = [1]int{}[C.TILE_TERMS-op.TileTerms]
+	_ = [1]int{}[C.MOMENT_RUN-op.MomentRun]
 	_ = [1]int{}[C.TAPS-op.Taps]
 	_ = [1]int{}[C.STREAMS-op.Streams]
 	_ = [1]int{}[C.SCAN_CHANNELS-op.ScanUnit]
@@ -120,12 +122,12 @@ func Sources(dialect driver.Dialect, f Features, p *op.Program, l op.Limits) (al
 	return all, nil
 }
 
-// Load implements op.Device. It gives an op.Host, which is an op.Queue if the program needs no other rank.
+// Load implements op.Device. It gives an op.Host, which is op.Shelved, and an op.Queue if the program samples and needs no other rank.
 func (d *Device) Load(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
 	if err := p.CheckHost(l, nil, l); err != nil {
 		return nil, err
 	}
-	return d.admit(ctx, &runner{house: &house{timeout: d.options.Timeout, packed: map[op.Weight]matrix{}}, group: g}, p, l, loan{})
+	return d.admit(ctx, &runner{house: &house{timeout: d.options.Timeout}, group: g}, p, l, loan{})
 }
 
 // checkLimits holds what kernels count in 32 bits, or along a grid's shorter sides.

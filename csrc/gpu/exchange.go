@@ -13,14 +13,14 @@ import (
 	"exoc/engine/op"
 )
 
-// exchange is a point where values go through the host, to or from other ranks. Exchange n follows stretch n-1.
+// exchange is a point where values go through the host, to or from other ranks. Exchange n of a section follows its stretch n-1.
 //
 // The plain way ends the batch there, waits, exchanges, and submits the rest. A Sum or a Trade in a step of narrow
 // rows can instead be fenced: a kernel in the middle of the batch waits for the host. If that gives
 // up, the step goes on in the plain way.
 //
 // Unless a step is halved, the GPU passes two kinds, each with mail of its own. Receives that come before any other
-// exchange are made before the step starts. A Send is made at the next stop, which for a program's last is at once.
+// exchange are made before the step starts. A Send is made at the next stop, which for a section's last is at once.
 type exchange struct {
 	op.Op
 	leave, enter launcher // the plain way's
@@ -58,8 +58,8 @@ func (l *lowering) lowerSend(o, mailed op.Send) *exchange {
 
 func (l *lowering) lowerReceive(o, mailed op.Receive) *exchange {
 	e := &exchange{Op: mailed, leave: inTurn(), enter: l.transferAt(l.mail[mailed.Value.Buffer], transferKernel, o.Value, false)}
-	if e.passes = l.early == len(l.stretches)-1; e.passes {
-		l.early++
+	if s := l.current(); s.early == len(s.stretches)-1 {
+		e.passes, s.early = true, s.early+1
 	}
 	return e
 }
@@ -81,7 +81,7 @@ func (l *lowering) lowerExchange(i int, o op.Op) *exchange {
 	if l.fences {
 		meet := []launch{{
 			kernel: l.use(meetKernel.with()), groups: [3]int{1, 1, 1}, regions: regions(l.step.header, l.signals),
-			arguments: arguments(C.MeetArguments{exchange: C.uint(len(l.stretches))}),
+			arguments: arguments(C.MeetArguments{exchange: C.uint(len(l.current().stretches))}),
 		}}
 		e.fenced = inTurn(l.transfer(liveTransferKernel, true, leaving...), func(shape) []launch { return meet }, l.transfer(liveTransferKernel, false, entering...))
 	}
@@ -122,7 +122,7 @@ func (l *lowering) transferAt(mail *driver.Region, e entry, v op.Value, toHost b
 
 // exchange makes exchange n of a step, or of half of one, on its mail.
 func (r *runner) exchange(n int, s shape, step *op.Step) error {
-	o, e, start := r.stretches[n-1].exchange.Op, &r.exchanger, r.tracer.now()
+	o, e, start := s.stretches[n-1].exchange.Op, &r.exchanger, r.tracer.now()
 	if s.spare {
 		e = &r.spareExchanger
 	}
@@ -161,9 +161,9 @@ func load(word *C.uint) int { return int(atomic.LoadUint32((*uint32)(unsafe.Poin
 // It returns the exchange at which the GPU gave up, which has been made all the same, or 0.
 func (r *runner) serve(key legKey, to int, step *op.Step) (expired int, err error) {
 	const longestPause = 4096
-	made, met := max(key.from, r.early), false
+	made, met := max(key.from, key.early), false
 	for n := made + 1; n <= to; n++ {
-		if r.stretches[n-1].exchange.passes {
+		if key.stretches[n-1].exchange.passes {
 			continue
 		}
 		if arrived, err := r.arrival(n); err != nil {

@@ -18,19 +18,18 @@ type house struct {
 	submitted, ended int   // batches
 	broken           error // whichever runner's wait found it
 	tracer           tracer
-	packed           map[op.Weight]matrix
 	samplers         []op.Runner // on the host's device, where the first has the threads
 }
 
-// Beside implements op.Host. A guest's memory goes with the first runner's.
+// Beside implements op.Host.
 func (r *runner) Beside(ctx context.Context, p *op.Program, l op.Limits, g op.Group) (op.Runner, error) {
 	if err := errors.Join(r.failure, r.await(r.submitted)); err != nil {
 		return nil, err
 	}
-	if err := p.CheckHost(l, &r.lends, r.limits); err != nil {
+	if err := p.CheckHost(l, &r.outline, r.limits); err != nil {
 		return nil, err
 	}
-	return r.admit(ctx, &runner{house: r.house, group: g, guest: true}, p, l, loan{r.packed, r.caches})
+	return r.admit(ctx, &runner{house: r.house, group: g, guest: true}, p, l, loan{r.matrices, r.caches})
 }
 
 // loadSampler loads a program on the host's device.

@@ -10,8 +10,8 @@ import (
 const (
 	// batchMadds keeps a batch within a tenth of a second on the slowest GPU. macOS kills longer ones if a display is on.
 	batchMadds = 100e9
-	// mostShapes bounds what is kept recorded.
-	mostShapes = 256
+	// mostShapes bounds what is kept recorded. Sections share it, but each has room for leastShapes.
+	mostShapes, leastShapes = 256, 16
 )
 
 // leg is the launches that go to the GPU before the host must wait for it: stretches that fences and passing exchanges join.
@@ -43,13 +43,13 @@ func (l *lowering) launches(key legKey) (all []launch, to int) {
 	if key.bare {
 		return all, 0
 	} else if key.from > 0 {
-		add(l.stretches[key.from-1].exchange.enter)
+		add(key.stretches[key.from-1].exchange.enter)
 	}
 	for to = key.from; ; to++ {
-		for _, o := range l.stretches[to].ops {
+		for _, o := range key.stretches[to].ops {
 			add(o)
 		}
-		e := l.stretches[to].exchange
+		e := key.stretches[to].exchange
 		if e != nil && key.fenced && e.fenced != nil {
 			add(e.fenced)
 			continue
@@ -63,12 +63,19 @@ func (l *lowering) launches(key legKey) (all []launch, to int) {
 	}
 }
 
+func (l *lowering) mostLegs() (legs int) {
+	for _, s := range l.sections {
+		legs += max(mostShapes/len(l.sections), leastShapes) * len(s.stretches)
+	}
+	return legs
+}
+
 // leg records a leg when it is first needed.
 func (r *runner) leg(key legKey) (leg, error) {
 	if known, ok := r.legs[key]; ok {
 		return known, nil
 	}
-	if len(r.legs) >= mostShapes*len(r.stretches) {
+	if len(r.legs) >= r.mostLegs() {
 		if err := r.forgetLegs(); err != nil {
 			return leg{}, err
 		}
@@ -100,7 +107,7 @@ func (r *runner) rehearse(s shape) error {
 		return nil
 	}
 	for _, s.fenced = range [...]bool{false, true} {
-		for key := (legKey{shape: s, opens: true, joins: true}); key.from < len(r.stretches); {
+		for key := (legKey{shape: s, opens: true, joins: true}); key.from < len(s.stretches); {
 			l, err := r.leg(key)
 			if err != nil {
 				return err

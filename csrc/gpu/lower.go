@@ -6,6 +6,7 @@ import "C"
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"exoc/csrc/gpu/driver"
@@ -34,10 +35,16 @@ func inTurn(launchers ...launcher) launcher {
 	}
 }
 
-// stretch is the ops up to an exchange point, and that point, which the program's last stretch lacks.
+// stretch is the ops up to an exchange point, and that point, which a section's last stretch lacks.
 type stretch struct {
 	ops      []launcher
 	exchange *exchange
+}
+
+// section is the stretches of one of a program's.
+type section struct {
+	stretches []stretch
+	early     int // how many exchanges are made before a step starts
 }
 
 // lowering is a program as launchers, with its memory laid out. Making one touches no GPU.
@@ -46,8 +53,8 @@ type lowering struct {
 	limits       op.Limits
 	device, host arena
 	kernels      []*kernel
-	weights      []op.Weight // that it must pack
-	matrices     map[op.Weight]matrix
+	weights      []op.Weight          // that it must pack
+	matrices     map[op.Weight]matrix // and those of its hosts
 	constants    []constant
 
 	nothing *driver.Region // for a pointer that a kernel will not use
@@ -56,16 +63,16 @@ type lowering struct {
 	mail    map[int]*driver.Region // where a buffer's values meet the other ranks
 	caches  caches
 	states  []*driver.Region
+	shelves []*driver.Region
 	scratch scratch
 	sorted  op.Routing // whose choices the tasks hold
 	signals *driver.Region
 	spares  map[*driver.Region]*driver.Region // if steps may be halved
 
-	begin     launcher
-	stretches []stretch
-	early     int  // how many exchanges are made before a step starts
-	fences    bool // some may be fenced
-	sampler   *sampler
+	begin    launcher
+	sections []*section
+	fences   bool // some exchanges may be fenced
+	sampler  *sampler
 }
 
 // scratch is what ops use in turn. Each region grows to the most that one of them needs, and is placed at the end.
@@ -102,10 +109,11 @@ func (d *Device) lower(p *op.Program, limits op.Limits, lent loan) (*lowering, e
 		return nil, err
 	}
 	l := &lowering{
-		Device: d, limits: limits, matrices: map[op.Weight]matrix{}, stretches: make([]stretch, 1), fences: d.options.Fence && slices.ContainsFunc(p.Ops, bothWays),
+		Device: d, limits: limits, matrices: map[op.Weight]matrix{}, fences: d.options.Fence && slices.ContainsFunc(p.Ops, bothWays),
 		device: arena{place: driver.OnDevice, maxBuffer: d.info.MaxBuffer}, host: arena{place: driver.OnHost, maxBuffer: d.info.MaxBuffer},
 	}
 	l.layOut(p, lent)
+	l.startSection()
 	for i, o := range p.Ops {
 		if err := l.add(i, o); err != nil {
 			return nil, err
@@ -128,6 +136,10 @@ func (l *lowering) layOut(p *op.Program, lent loan) {
 	for _, floats := range p.States {
 		l.states = append(l.states, l.device.reserve(4*floats*l.limits.Slots))
 	}
+	for _, floats := range p.Shelves {
+		l.shelves = append(l.shelves, l.device.reserve(4*floats))
+	}
+	maps.Copy(l.matrices, lent.matrices)
 	for _, w := range p.Weights() {
 		m := matrix{layOut(w), lent.matrices[w].region}
 		if m.region == nil {
@@ -152,8 +164,17 @@ func (l *lowering) layOutValues(p *op.Program, limits op.Limits) (buffers, mail 
 	return l.device.reserveEach(kept), l.host.reserveEach(mailed)
 }
 
+func (l *lowering) startSection() {
+	l.sections = append(l.sections, &section{stretches: make([]stretch, 1)})
+}
+
+// current returns the section that is being lowered.
+func (l *lowering) current() *section { return l.sections[len(l.sections)-1] }
+
 func (l *lowering) add(i int, o op.Op) (err error) {
 	var next launcher
+	section := l.current()
+	last := &section.stretches[len(section.stretches)-1]
 	switch o := o.(type) {
 	case op.Embed:
 		next = l.lowerEmbed(o)
@@ -215,15 +236,29 @@ func (l *lowering) add(i int, o op.Op) (err error) {
 		next = l.lowerSelect(o)
 	case op.Sample:
 		next = l.lowerSample(o)
+	case op.Fetch:
+		next = l.shelve(o.Out, o.Shelf, false)
+	case op.Stash:
+		next = l.shelve(o.In, o.Shelf, true)
+	case op.Modulate:
+		next = l.lowerModulate(o)
+	case op.Unfold:
+		next = l.lowerUnfold(o)
+	case op.Fold:
+		next = l.lowerFold(o)
+	case op.Moments:
+		next = l.lowerMoments(o)
+	case op.Section:
+		l.startSection()
+		return nil
 	case op.Sum, op.Send, op.Receive, op.Trade:
-		l.stretches[len(l.stretches)-1].exchange = l.lowerExchange(i, o)
-		l.stretches = append(l.stretches, stretch{})
+		last.exchange = l.lowerExchange(i, o)
+		section.stretches = append(section.stretches, stretch{})
 		l.sorted = op.Routing{} // the other half of a step may use the tasks meanwhile
 		return nil
 	default:
 		err = fmt.Errorf("the GPU has no kernel for %T", o)
 	}
-	last := &l.stretches[len(l.stretches)-1]
 	last.ops = append(last.ops, next)
 	return err
 }

@@ -31,8 +31,12 @@ type ledger struct {
 
 type (
 	entry  []driver.Launch
-	memory []byte
-	batch  struct {
+	memory struct {
+		*ledger
+		size int64
+		host []byte
+	}
+	batch struct {
 		*ledger
 		launches entry
 	}
@@ -45,7 +49,9 @@ func (l *ledger) NewQueue() (driver.Queue, error)              { return l, nil }
 func (*ledger) Close() error                                   { return nil }
 func (l *ledger) Wait(time.Duration) error                     { l.waiting--; return nil }
 func (memory) Write(int64, []byte) error                       { return nil }
-func (m memory) Bytes() []byte                                 { return m }
+func (memory) Read(int64, []byte) error                        { return nil }
+func (m memory) Free() error                                   { m.bytes -= m.size; return nil }
+func (m memory) Bytes() []byte                                 { return m.host }
 func (b batch) Release()                                       { b.released++ }
 func (l *ledger) Record(all []driver.Launch) (driver.Batch, error) {
 	l.recorded++
@@ -54,9 +60,9 @@ func (l *ledger) Record(all []driver.Launch) (driver.Batch, error) {
 
 func (l *ledger) Allocate(bytes int64, place driver.Place) (driver.Buffer, error) {
 	if l.allocated, l.bytes = l.allocated+1, l.bytes+bytes; place == driver.OnHost {
-		return make(memory, bytes), nil
+		return memory{l, bytes, make([]byte, bytes)}, nil
 	}
-	return memory(nil), nil
+	return memory{l, bytes, nil}, nil
 }
 
 func (l *ledger) Submit(b driver.Batch) error {

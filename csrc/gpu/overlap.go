@@ -11,7 +11,7 @@ import (
 // host makes the other's exchange. Both have the same launches, but the first has spare buffers and mail.
 
 func (l *lowering) layOutSpares(p *op.Program) {
-	if !l.limits.Overlap || len(l.stretches) == 1 {
+	if !l.limits.Overlap || len(l.current().stretches) == 1 {
 		return
 	}
 	buffers, mail := l.layOutValues(p, op.Limits{Rows: l.limits.Rows / 2})
@@ -41,12 +41,12 @@ func (r *runner) advanceHalves(step *op.Step, cut int) error {
 	shapes := [2]shape{r.write(&r.halves[0], 1, false), r.write(&r.halves[1], 0, false)}
 	shapes[0].spare = true
 	// Turn t is stretch t/2 of half t%2. Each opens, since the GPU holds one step at a time.
-	for turn := range 2 * len(r.stretches) {
+	for turn := range 2 * len(shapes[0].stretches) {
 		half, other, before := turn%2, 1-turn%2, r.submitted
 		if _, err := r.submit(legKey{shape: shapes[half], from: turn / 2, opens: true}, &r.halves[half]); err != nil {
 			return err
 		}
-		if n := (turn + 1) / 2; n > 0 && n < len(r.stretches) {
+		if n := (turn + 1) / 2; n > 0 && n < len(shapes[0].stretches) {
 			if err := r.await(before); err != nil {
 				return err
 			}

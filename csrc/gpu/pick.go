@@ -126,7 +126,7 @@ func (l *lowering) lowerPick(o op.Pick) launcher {
 	score, groupRows, madds := l.scoreKernel(o, c, grain)
 	pointers := regions(l.step.header, l.step.rows, c.tables, c.region, l.buffers[o.Queries.Buffer], l.optional(o.Weights), &l.scratch.board)
 	return func(s shape) []launch {
-		positions := min(s.sections*C.SECTION, l.limits.Context)
+		positions := min(s.depth*C.SECTION, l.limits.Context)
 		own, kept := plan(positions), c.kept(positions)
 		return t.hold(own, s.rows(), max(batchMadds/(kept*madds), 1), func(b C.Board, rows int) []launch {
 			groups := op.CeilDiv(rows, groupRows)

@@ -86,7 +86,7 @@ func (l *lowering) lowerGate(o op.Gate) launcher {
 		width: C.uint(o.Value.Width), up_stride: C.uint(stride(o.Ups.Value)), up_start: C.uint(o.Ups.Columns.Start),
 		count: countOf(o.Value, C.COUNT_ROWS), activation: activationArgument(o.Activation),
 	})
-	return byQuads(l.use(gateKernel.with()), o.Value, 0, a, l.step.header, l.buffers[o.Value.Buffer], l.buffers[o.Ups.Value.Buffer])
+	return byQuads(l.use(gateKernel.with()), o.Value, 0, a, l.step.header, l.buffers[o.Value.Buffer], l.optional(o.Ups.Value))
 }
 
 func (l *lowering) lowerBlend(o op.Blend) launcher {

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,7 +19,8 @@ type runner struct {
 	*lowering
 	*house
 	guest    bool
-	lends    op.Program // its caches, for a guest that borrows them
+	outline  op.Program // its shelves, and its caches for a guest that borrows them
+	bounds   op.Sections
 	group    op.Group
 	messages [slots]message
 	legs     map[legKey]leg
@@ -52,13 +52,13 @@ func (d *Device) admit(ctx context.Context, r *runner, p *op.Program, l op.Limit
 	if r.lowering, err = d.lower(p, l, lent); err != nil {
 		return nil, err
 	}
-	r.lends, r.legs = op.Program{Caches: p.Caches, Latents: p.Latents, Indexes: p.Indexes}, map[legKey]leg{}
+	r.outline, r.legs = op.Program{Caches: p.Caches, Latents: p.Latents, Indexes: p.Indexes, Shelves: p.Shelves}, map[legKey]leg{}
+	r.bounds = p.Sections()
 	if err := r.load(ctx); err != nil {
 		_ = r.Close() // the first error says more
 		return nil, err
 	}
-	maps.Copy(r.packed, r.matrices)
-	r.constants, r.weights, r.matrices = nil, nil, nil
+	r.constants, r.weights = nil, nil
 	if !p.Exchanges() && r.sampler != nil {
 		return queue{r}, nil
 	}
@@ -109,7 +109,9 @@ func (r *runner) load(ctx context.Context) (err error) {
 
 // Run implements op.Runner.
 func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
-	if r.started > r.collected {
+	if len(r.shelves) > 0 {
+		return nil, r.runBehind(step)
+	} else if r.started > r.collected {
 		return nil, errors.New("step: another is under way; wait for it first")
 	}
 	if err := r.start(step, false); err != nil {
@@ -126,7 +128,7 @@ func (r *runner) Run(step *op.Step) ([]op.Choice, error) {
 func (r *runner) latest() *flight { return &r.flights[(r.started+slots-1)%slots] }
 
 func (r *runner) check(step *op.Step, chained bool) error {
-	if err := step.Check(r.limits); err != nil {
+	if err := cmp.Or(step.Check(r.limits), r.bounds.Check(step)); err != nil {
 		return err
 	}
 	if r.started-r.collected == slots {
@@ -171,16 +173,16 @@ func (r *runner) start(step *op.Step, chained bool) error {
 }
 
 func (r *runner) advance(s shape, step *op.Step) error {
-	if err := r.exchanges(0, r.early, s, step); err != nil {
+	if err := r.exchanges(0, s.early, s, step); err != nil {
 		return err
 	}
-	if r.fences && s.tiled == 0 && s.narrow <= C.NARROW_ROWS {
+	if r.fences && len(s.stretches) > 1 && s.tiled == 0 && s.narrow <= C.NARROW_ROWS {
 		if err := r.rehearse(s); err != nil {
 			return err
 		}
 		s.fenced = r.fence.try()
 	}
-	for key, last := (legKey{shape: s, opens: true, joins: true}), len(r.stretches)-1; ; {
+	for key, last := (legKey{shape: s, opens: true, joins: true}), len(s.stretches)-1; ; {
 		to, err := r.submit(key, step)
 		if err != nil || key.from == last {
 			return err
@@ -224,10 +226,12 @@ func (r *runner) collect() ([]op.Choice, error) {
 
 // Close implements op.Runner.
 func (r *runner) Close() error {
-	if r.sampler, r.failure = nil, errClosed; r.guest {
-		return nil
+	if r.sampler, r.failure = nil, errClosed; !r.guest {
+		return r.close()
+	} else if r.forgetLegs() != nil {
+		return nil // the GPU may still use the memory, which now goes with the first runner's
 	}
-	return r.close()
+	return errors.Join(r.device.free(), r.host.free())
 }
 
 // queue is a runner whose steps need nothing of the host, so that one can start before the last has ended.

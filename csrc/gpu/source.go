@@ -65,6 +65,11 @@ var (
 	convolveKernel      = entry{"convolve", C.COPY_THREADS, ""}
 	selectKernel        = entry{"select_rows", C.COPY_THREADS, ""}
 	placeKernel         = entry{"place_rows", C.COPY_THREADS, ""}
+	shelveKernel        = entry{"shelve_rows", C.COPY_THREADS, ""}
+	modulateKernel      = entry{"modulate_rows", C.ROW_THREADS, ""}
+	unfoldKernel        = entry{"unfold_tiles", C.COPY_THREADS, "picture"}
+	foldKernel          = entry{"fold_tiles", C.COPY_THREADS, "picture"}
+	momentsKernel       = entry{"sum_moments", C.COPY_THREADS, "picture"}
 	surveyKernel        = entry{"survey", C.SURVEY_SIMDS * C.LANES, "ranks race"}
 	chooseKernel        = entry{"choose", C.CHOOSE_SIMDS * C.LANES, "ranks race"}
 	transferKernel      = entry{"transfer", C.COPY_THREADS, ""}

@@ -15,9 +15,10 @@ const slots = 2
 
 // shape is all that a step's launches depend on. Its sizes are rounded up, so that few are recorded.
 type shape struct {
+	*section
 	narrow, tiled, bundles, draws int
 	spans                         int // if there are slots
-	sections                      int // of the longest sequence
+	depth                         int // of the longest sequence, in a C.SECTION of positions
 	slot                          int
 	fenced, exports               bool
 	spare                         bool // it is the first half of a step
@@ -54,7 +55,7 @@ func powerOfTwo(n int) int { return min(n, 1) << bits.Len(uint(max(n, 1)-1)) }
 // rowClass rounds up to the rows of some launch of narrow products.
 func rowClass(rows int) int { return min(powerOfTwo(rows), roundUp(rows, C.NARROW_ROWS)) }
 
-func sectionClass(positions int) int { return powerOfTwo(op.CeilDiv(positions, C.SECTION)) }
+func depthOf(positions int) int { return powerOfTwo(op.CeilDiv(positions, C.SECTION)) }
 
 // stepLayout is the step on the device, and the messages of the same layout that it is copied from.
 type stepLayout struct {
@@ -86,7 +87,7 @@ func (l *lowering) lowerBegin() launcher {
 	word := func(part *driver.Region) C.uint { return C.uint((part.Offset - l.step.all.Offset) / 4) }
 	return func(s shape) []launch {
 		// Every read crosses the bus, so there is a thread for nearly every word.
-		words := s.rows() + (s.narrow+s.bundles)*s.sections*C.SECTION/op.PageSize
+		words := s.rows() + (s.narrow+s.bundles)*s.depth*C.SECTION/op.PageSize
 		groups := min(op.CeilDiv(words, k.threads), 64)
 		return []launch{{
 			kernel: k, groups: [3]int{groups, 1, 1}, regions: regions(l.step.messages[s.slot], l.step.all, choices, history),
@@ -139,7 +140,7 @@ func (r *runner) write(step *op.Step, slot int, chained bool) shape {
 				}
 				bundles[len(bundles)-1].rows++
 			}
-			r.places[i], placed, longest = placed, placed+1, max(longest, row.Position+1)
+			r.places[i], placed, longest = placed, placed+1, max(longest, row.End)
 		}
 	}
 	exports := false
@@ -152,13 +153,13 @@ func (r *runner) write(step *op.Step, slot int, chained bool) shape {
 	copy(m.pages, step.Pages)
 	copy(m.windowPages, step.WindowPages)
 	spans := r.writeSpans(m, step, narrow)
-	*m.header = C.Step{chained: flag(chained), counts: [C.COUNTS]C.uint{
+	*m.header = C.Step{base: C.uint(step.Base), chained: flag(chained), counts: [C.COUNTS]C.uint{
 		C.COUNT_ROWS: C.uint(placed), C.COUNT_NARROW: C.uint(narrow), C.COUNT_BUNDLES: C.uint(len(bundles)),
 		C.COUNT_DRAWS: C.uint(len(step.Draws)), C.COUNT_PAGES: C.uint(len(step.Pages)), C.COUNT_SPANS: C.uint(spans),
 	}}
 	return shape{
 		narrow: rowClass(narrow), tiled: roundUp(placed-narrow, 32), bundles: powerOfTwo(len(bundles)), spans: powerOfTwo(spans),
-		draws: rowClass(len(step.Draws)), sections: sectionClass(int(longest)), slot: slot, exports: exports,
+		draws: rowClass(len(step.Draws)), section: r.sections[step.Section], depth: depthOf(int(longest)), slot: slot, exports: exports,
 	}
 }
 

@@ -49,6 +49,11 @@ var memoryFunctions = functions{
 		require(len(from) <= len(into), "%d bytes do not fit the %d that are left of the allocation", len(from), len(into))
 		c.enqueue(c.liveStream(3), func() { copy(into, from) }) // the source is read late, as it may be
 	},
+	"cuMemcpyDtoHAsync_v2": func(c *call) {
+		into, from := bytesAt(c.in(0), int(c.in(2))), c.memoryAt(c.in(1))
+		require(len(into) <= len(from), "%d bytes are more than the %d that are left of the allocation", len(into), len(from))
+		c.enqueue(c.liveStream(3), func() { copy(into, from) })
+	},
 }
 
 func poisoned(size uint64) []byte {

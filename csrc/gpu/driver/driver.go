@@ -79,7 +79,7 @@ type Kernel any
 // Launches run in order, within a batch and from one to the next, and each sees what those before it
 // wrote. A kernel may start early, but then touches nothing but weights until it calls await_previous.
 type Queue interface {
-	// Allocate returns memory with any contents, which lasts until Close. Every batch has been waited for.
+	// Allocate returns memory with any contents, which lasts until its Free, or Close. Every batch has been waited for.
 	Allocate(bytes int64, place Place) (Buffer, error)
 	// Record prepares launches to be submitted any number of times. It keeps none of the slices.
 	Record([]Launch) (Batch, error)
@@ -106,8 +106,12 @@ const (
 type Buffer interface {
 	// Write copies data in, when all the queue's batches have been waited for. It is safe for concurrent use.
 	Write(offset int64, data []byte) error
+	// Read copies data out, at such a time too.
+	Read(offset int64, data []byte) error
 	// Bytes returns the memory of a buffer OnHost.
 	Bytes() []byte
+	// Free comes at such a time too, once the batches that use the buffer are released.
+	Free() error
 }
 
 // Region is the part of a buffer that a kernel may touch through one pointer. Its size may be 0.

@@ -3,6 +3,7 @@ package emulator
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -53,15 +54,35 @@ func poison(memory []byte) {
 	}
 }
 
-func (b *buffer) Write(offset int64, data []byte) error {
+// idle returns some of the memory, for a call that needs every batch to have been waited for.
+func (b *buffer) idle(call string, offset int64, size int) ([]byte, error) {
 	switch {
 	case b.owner.closed.Load():
-		return errClosed
+		return nil, errClosed
 	case b.owner.pending > 0:
-		return errors.New("emulator: Write while a batch is under way")
+		return nil, fmt.Errorf("emulator: %s while a batch is under way", call)
 	}
-	to, err := b.slice(offset, int64(len(data)))
+	return b.slice(offset, int64(size))
+}
+
+func (b *buffer) Write(offset int64, data []byte) error {
+	to, err := b.idle("Write", offset, len(data))
 	copy(to, data)
+	return err
+}
+
+func (b *buffer) Read(offset int64, data []byte) error {
+	from, err := b.idle("Read", offset, len(data))
+	copy(data, from)
+	return err
+}
+
+func (b *buffer) Free() error {
+	if _, err := b.idle("Free", 0, 1); err != nil {
+		return err
+	}
+	err := b.free()
+	b.owner.buffers, b.memory = slices.DeleteFunc(b.owner.buffers, func(other *buffer) bool { return other == b }), nil
 	return err
 }
 

@@ -41,6 +41,9 @@ enum {
 
     STREAMS = 4,
 
+    TILE_TERMS = 16,
+    MOMENT_RUN = 256,
+
     TAPS = 4,
     DELTA_LANES = 8,    // that share the keys of four columns of a state
     SCAN_CHANNELS = 16, // of a threadgroup
@@ -71,6 +74,7 @@ enum { COUNT_ROWS, COUNT_NARROW, COUNT_BUNDLES, COUNT_DRAWS, COUNT_PAGES, COUNT_
 typedef struct {
     unsigned counts[COUNTS];
     unsigned chained; // each row's token is the number of one of the last step's draws
+    unsigned base;    // the row of the shelves that a row's origin counts from
 } Step;
 
 typedef struct {
@@ -79,7 +83,7 @@ typedef struct {
     unsigned slot, window_slot; // where the pages, and those of windowed caches, keep its position
     unsigned origin;            // its place before the reordering
     unsigned span, trail;       // the latter of a draft
-    unsigned end;               // the position after its span
+    unsigned end;               // the position after its span, and what lies beyond
 } Row;
 
 // An op.Span. The reordering parts its first rows, if they are tiled, from the rest.
@@ -226,7 +230,7 @@ typedef struct {
 
 typedef struct {
     Heads heads;
-    unsigned stride, pairs, angle_stride;
+    unsigned stride, pairs, neighbours, angle_stride;
     unsigned normed[3]; // queries, keys, values
     float epsilons[3];
     unsigned squares_stride; // 0 if each head is normed by itself
@@ -252,6 +256,7 @@ typedef struct {
     unsigned window, in_stride, out_stride, mass_stride;
     unsigned sinks, gates, ahead, only_drawn;
     unsigned near_window, list_words;
+    unsigned nudges; // of a head
     Turned turned;
     float scale;                   // of a latent's scores
     unsigned first;                // row, or bundle
@@ -307,7 +312,7 @@ typedef struct {
 } TurnArguments;
 
 typedef struct {
-    unsigned width, up_stride, up_start, count;
+    unsigned width, up_stride, up_start, count; // the stride is 0 if there are no ups
     Activation activation;
 } GateArguments;
 
@@ -339,6 +344,21 @@ typedef struct {
 typedef struct {
     unsigned width, stride, count;
 } CopyArguments;
+
+typedef struct {
+    unsigned width, scale, shift; // the last two are offsets on their shelves
+    unsigned shifted, finish;
+    float epsilon;
+} ModulateArguments;
+
+// Of an op.Map, and the op that goes over it.
+typedef struct {
+    unsigned width, height, channels;
+    unsigned across;  // tiles in a row
+    unsigned single;  // 1 if a tile has only one pixel of the map
+    unsigned factors; // their offset
+    unsigned finish;
+} MapArguments;
 
 typedef struct {
     unsigned exchange;

@@ -73,7 +73,7 @@ INLINE void weigh_values(thread float *sums, threadgroup const float *weights, t
 KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device const Row *rows,
        device const Draw *draws, device const uint *pages, device const uint *cache, device const uint *near_pages,
        device const uint *near_cache, device const uint *lists, device const float *qkv, device const float *turned,
-       device Softmax *softmaxes, device float4 *partials) {
+       device const float *nudges, device Softmax *softmaxes, device float4 *partials) {
     SHARED float4 queries[HEADS * KEY_QUADS], stripes[SECTION];
     SHARED float weights[SECTION * HEADS], by_simd[HEADS][SECTION_SIMDS];
     SHARED uint spots[GATHERS ? SECTION : 1];
@@ -105,6 +105,11 @@ KERNEL(attend_narrow, SECTION, AttendArguments, device const Step *step, device 
         const uint spot = visible ? spot_of(a, sight, start + THREAD) : 0;
         float scores[HEADS] = {}, scale = 1.0f;
         if (visible) scale = score_key(scores, queries, head_of(a, sight, spot), spot);
+        UNROLL
+        for (uint h = 0; h < HEADS; h++)
+            if (NUDGED)
+                scores[h] +=
+                    nudge_of(a, nudges, least(first_head + h, readers.end - 1), start + THREAD, rows[row].position);
         UNROLL
         for (uint h = 0; h < HEADS; h++) {
             const float peak = lane_max(visible ? scores[h] : LOWEST);

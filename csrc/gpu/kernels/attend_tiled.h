@@ -1,7 +1,7 @@
 // op.Attend for tiled rows, in halves: flash attention, with scores and sums in registers.
 //
 // A threadgroup takes BUNDLE_ROWS pairs of one KV head, 16 for each SIMD group, and up to TILED_CHANNELS of their
-// outputs. It stages a page at a time.
+// outputs. It stages a page at a time. A head's bundles are neighbours in the grid, and so share the GPU's cache.
 
 enum {
     TILED_THREADS = BUNDLE_ROWS / 16 * LANES,
@@ -38,11 +38,12 @@ INLINE void stage_page(threadgroup uint4 *keys, threadgroup uint4 *values, devic
 KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, device const Row *rows,
        device const Draw *draws, device const uint *pages, device const uint *cache, device const uint *near_pages,
        device const uint *near_cache, device const uint *lists, device const float *qkv, device const float *turned,
-       device const float *sinks, device const Bundle *bundles, device float *out, device float *masses) {
+       device const float *nudges, device const float *sinks, device const Bundle *bundles, device float *out,
+       device float *masses) {
     SHARED uint4 keys[PAGE * KEY_STRIDE / 4], values[PAGE * VALUE_STRIDE / 4];
     await_previous();
     const uint lane = THREAD % LANES, first_channel = GROUP.x % CHANNEL_PARTS * TILED_CHANNELS;
-    const Pairs pairs = pairs_of(a, step, rows, draws, bundles, lists, a.first + GROUP.z, GROUP.y,
+    const Pairs pairs = pairs_of(a, step, rows, draws, bundles, lists, a.first + GROUP.y, GROUP.z,
                                  GROUP.x / CHANNEL_PARTS, BUNDLE_ROWS, lane);
     if (pairs.first >= pairs.end) return;
     pages += rows[pairs.row].table;
@@ -55,7 +56,7 @@ KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, de
 
     Sums sums[VALUE_TILES] = {};
     for (uint start = pairs.seen.first / PAGE * PAGE; start < pairs.seen.end; start += PAGE) {
-        stage_page(keys, values, cache + head_at(a.heads, page_of(pages, start), GROUP.y) / KV_EACH, start, pairs.seen,
+        stage_page(keys, values, cache + head_at(a.heads, page_of(pages, start), GROUP.z) / KV_EACH, start, pairs.seen,
                    first_channel, THREAD);
         barrier();
         Sums scores[2] = {};
@@ -65,6 +66,7 @@ KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, de
             const Tile right = load_right_turned(at, KEY_STRIDE, lane);
             multiply_add(scores[i % 2], queries[i / 2], right);
         }
+        if (NUDGED) nudge_tiles<2>(scores, a, nudges, own, start, lane);
         weigh_tiles<2, VALUE_TILES>(sums, scores, own, start, (threadgroup const uint *)values, VALUE_STRIDE, lane);
         barrier();
     }

@@ -8,10 +8,10 @@ enum {
     MAY_SEE_NOTHING = DEALT || GATHERS,
 };
 
-// The kept positions that a row sees.
-INLINE Range seen_from(constant AttendArguments &a, uint position) {
+// The kept positions that a row sees, in a span with some end.
+INLINE Range seen_from(constant AttendArguments &a, uint position, uint end) {
     const Range r = {APART == 1 && a.window && position >= a.window ? position + 1 - a.window : 0,
-                     kept_before(a.heads, position + 1)};
+                     kept_before(a.heads, !LATENT && a.ahead ? end : position + 1)};
     return r;
 }
 
@@ -23,11 +23,10 @@ INLINE device const uint *list_of(constant AttendArguments &a, device const uint
     return lists + ulong(row * a.heads.heads + head) * a.list_words;
 }
 
-// The entries of a row that attends by itself, and so may look ahead.
+// The entries of a row that attends by itself.
 INLINE Range seen_by(constant AttendArguments &a, device const Row *rows, device const uint *lists, uint row,
                      uint head) {
-    Range r = seen_from(a, rows[row].position);
-    if (a.ahead) r.end = kept_before(a.heads, rows[row].end);
+    Range r = seen_from(a, rows[row].position, rows[row].end);
     if (PICKED) r.end = *list_of(a, lists, row, head);
     r.end += near_entries(a, rows[row].position);
     return r;
@@ -79,6 +78,11 @@ INLINE float query_channel(constant AttendArguments &a, device const float *quer
                                  ? queries + (ROPE ? channel : least(channel, SIZE - 1))
                                  : turned + turned_at(a.turned, row, head) + (least(channel, KEY_SIZE - 1) - SIZE);
     return *at * (channel < KEY_SIZE ? a.scale : 0.0f);
+}
+
+// What is added to a head's score of one position, in a row at another.
+INLINE float nudge_of(constant AttendArguments &a, device const float *nudges, uint head, uint seen, uint position) {
+    return nudges[head * a.nudges + least(most(a.nudges / 2 + seen, position) - position, a.nudges - 1)];
 }
 
 // What a head's sink adds to its mass. If that overflows, the output is rightly zero.

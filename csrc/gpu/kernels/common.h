@@ -115,6 +115,20 @@ INLINE float squares_in(device const float *row, uint width, uint index, uint th
     return squares;
 }
 
+// The same about a mean, for a width that is a multiple of 4.
+INLINE float squares_about(float mean, device const float *row, uint width, uint index, uint threads) {
+    float squares = 0.0f;
+    UNROLL_4
+    for (uint column = 4 * index; column < width; column += 4 * threads) {
+        float x[4];
+        load_quad(x, row, column);
+        UNROLL
+        for (uint i = 0; i < 4; i++) x[i] -= mean;
+        squares += quad_squares(x);
+    }
+    return squares;
+}
+
 INLINE float row_inverse_rms(device const float *row, uint width, float epsilon, uint lane) {
     return inverse_rms(squares_in(row, width, lane, LANES), width, epsilon);
 }
@@ -132,6 +146,23 @@ INLINE uint row_of(Span s, uint i) { return i < s.tiled_rows ? s.first_tiled + i
 // The slot for the state after row i of a span, which is a draft or the last row before them.
 INLINE ulong slot_after(Span s, device const Row *rows, uint i) {
     return i + s.drafts < s.rows ? s.to : rows[row_of(s, i)].trail;
+}
+
+// Which pair a turned channel is in, and how far its other channel is.
+struct Pairing {
+    uint pair, gap;
+    bool second;
+};
+
+INLINE Pairing pairing_of(uint channel, uint pairs, uint neighbours) {
+    const bool second = neighbours ? channel % 2 == 1 : channel >= pairs;
+    const Pairing p = {neighbours ? channel / 2 : channel - (second ? pairs : 0), neighbours ? 1 : pairs, second};
+    return p;
+}
+
+// The row of the shelves that one of a step's stands for.
+INLINE uint shelf_row(device const Step *step, device const Row *rows, uint row) {
+    return step->base + rows[row].origin;
 }
 
 // Unlike fmin, this keeps a NaN.

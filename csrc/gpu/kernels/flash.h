@@ -5,6 +5,7 @@
 struct Pairs {
     uint first, end;
     uint row, position; // the bundle's first
+    uint span_end;
     Range readers, seen;
 };
 
@@ -17,19 +18,20 @@ INLINE Pairs pairs_of(constant AttendArguments &a, device const Step *step, devi
     if (GATHERS ? bundle.row >= step->counts[COUNT_ROWS] : index >= step->counts[COUNT_BUNDLES]) return p;
     if (!GATHERS) bundle = bundles[index];
     p.readers = readers_of(a.heads, head), p.row = bundle.row, p.position = rows[bundle.row].position;
+    p.span_end = rows[bundle.row].end;
     const uint heads = p.readers.end - p.readers.first;
     p.first = group * size, p.end = least(p.first + size, bundle.rows * heads);
     const Range own = {p.row + p.first / heads, p.row + (p.end - 1) / heads + 1};
-    p.seen.first = seen_from(a, p.position + p.first / heads).first;
-    p.seen.end =
-        GATHERS ? seen_by(a, rows, lists, p.row, head).end : seen_from(a, p.position + (p.end - 1) / heads).end;
+    p.seen.first = seen_from(a, p.position + p.first / heads, p.span_end).first;
+    p.seen.end = GATHERS ? seen_by(a, rows, lists, p.row, head).end
+                         : seen_from(a, p.position + (p.end - 1) / heads, p.span_end).end;
     if (a.only_drawn && !last_draw(step, draws, own, lane)) p.end = 0;
     return p;
 }
 
 // One of the two rows of a tile that a lane has part of.
 struct Query {
-    uint row, head;
+    uint row, head, position;
     bool real; // or it repeats the last pair
     Range seen;
     float peak, mass;
@@ -41,8 +43,8 @@ INLINE void start_queries(thread Query *own, constant AttendArguments &a, Pairs 
     for (uint i = 0; i < 2; i++) {
         const uint wanted = p.first + 16 * tile + 8 * i + tile_row(lane), pair = least(wanted, p.end - 1);
         own[i].row = p.row + pair / heads, own[i].head = p.readers.first + pair % heads, own[i].real = pair == wanted;
-        own[i].seen = p.seen;
-        if (!GATHERS) own[i].seen = seen_from(a, p.position + pair / heads);
+        own[i].position = p.position + pair / heads, own[i].seen = p.seen;
+        if (!GATHERS) own[i].seen = seen_from(a, own[i].position, p.span_end);
         own[i].peak = LOWEST, own[i].mass = 0.0f;
     }
 }
@@ -67,6 +69,15 @@ INLINE uint4 load_halves(device const uint *head, uint at, float scale) {
     spread_codes(x, codes.x), spread_codes(x + 4, codes.y);
     return words(half_pair(x[0] * scale, x[1] * scale), half_pair(x[2] * scale, x[3] * scale),
                  half_pair(x[4] * scale, x[5] * scale), half_pair(x[6] * scale, x[7] * scale));
+}
+
+template <uint N>
+INLINE void nudge_tiles(thread Sums *scores, constant AttendArguments &a, device const float *nudges,
+                        thread const Query *own, uint start, uint lane) {
+    UNROLL
+    for (uint j = 0; j < 8 * N; j++)
+        scores[j / 8].at[j / 4 % 2][j % 4] +=
+            nudge_of(a, nudges, own[j / 4 % 2].head, start + column_of(j / 8, j % 4, lane), own[j / 4 % 2].position);
 }
 
 // Turns row i of N tiles of scores into weights, and returns how much the earlier ones fade.

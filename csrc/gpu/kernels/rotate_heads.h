@@ -74,12 +74,13 @@ KERNEL(rotate_heads, COPY_THREADS, RotateArguments, device const Step *step, dev
 
     UNROLL
     for (uint t = 0; t < HEAD_TURNS; t++) {
-        const uint own = t * LANES + lane, pair = own < a.pairs ? own : own - a.pairs;
+        const uint own = t * LANES + lane;
         numbers[t] = own < size ? x[own] * factor * (a.normed[is_key] ? norm[own] : 1.0f) : 0.0f;
-        if (pair >= a.pairs) continue;
-        const uint other = own < a.pairs ? own + a.pairs : pair;
-        const float across = x[other] * factor * (a.normed[is_key] ? norm[other] : 1.0f) * angles[a.pairs + pair];
-        numbers[t] = fma(numbers[t], angles[pair], own < a.pairs ? -across : across);
+        if (own >= 2 * a.pairs) continue;
+        const Pairing p = pairing_of(own, a.pairs, a.neighbours);
+        const uint other = p.second ? own - p.gap : own + p.gap;
+        const float across = x[other] * factor * (a.normed[is_key] ? norm[other] : 1.0f) * angles[a.pairs + p.pair];
+        numbers[t] = fma(numbers[t], angles[p.pair], p.second ? across : -across);
     }
     if (KV_SCALED) mix_head<HEAD_TURNS>(numbers, run, lane);
     sound = all_finite(numbers) && sound; // by now every lane has read, so queries can turn in place

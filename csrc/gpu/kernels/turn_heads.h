@@ -12,16 +12,7 @@ INLINE Scaling scaling_of(constant TurnArguments &a, device const float *x, uint
         for (uint i = lane; i < a.size; i += LANES) s.mean += x[i];
         s.mean = lane_sum(s.mean) / float(a.size);
     }
-    float squares = 0.0f;
-    UNROLL_4
-    for (uint column = 4 * lane; column < a.size; column += 4 * LANES) {
-        float quad[4];
-        load_quad(quad, x, column);
-        UNROLL
-        for (uint i = 0; i < 4; i++) quad[i] -= s.mean;
-        squares += quad_squares(quad);
-    }
-    s.factor = inverse_rms(squares, a.size, a.epsilon);
+    s.factor = inverse_rms(squares_about(s.mean, x, a.size, lane, LANES), a.size, a.epsilon);
     return s;
 }
 
@@ -48,11 +39,10 @@ KERNEL(turn_heads, COPY_THREADS, TurnArguments, device const Step *step, device 
             const uint own = least(start + t * LANES, a.end - LANES) + lane, turned = own - a.first;
             numbers[t] = normed_channel(a, x, norm, bias, s, own);
             if (turned >= 2 * a.pairs) continue;
-            const bool second = a.neighbours ? turned % 2 == 1 : turned >= a.pairs;
-            const uint gap = a.neighbours ? 1 : a.pairs, pair = a.neighbours ? turned / 2 : turned - (second ? gap : 0);
-            const float across = normed_channel(a, x, norm, bias, s, second ? own - gap : own + gap) *
-                                 angles[a.pairs + pair] * a.direction;
-            numbers[t] = fma(numbers[t], angles[pair], second ? across : -across);
+            const Pairing p = pairing_of(turned, a.pairs, a.neighbours);
+            const float across = normed_channel(a, x, norm, bias, s, p.second ? own - p.gap : own + p.gap) *
+                                 angles[a.pairs + p.pair] * a.direction;
+            numbers[t] = fma(numbers[t], angles[p.pair], p.second ? across : -across);
         }
         if (TURNS <= 4 && a.mixed) mix_head<TURNS>(numbers, a.size & (0 - a.size), lane);
         if (!lanes_where(true)) return; // every lane has read before any writes
