@@ -54,7 +54,7 @@ func (q *queue) checkIdle() error {
 	case q.handle == 0:
 		return errClosed
 	case len(q.running) > 0:
-		return errors.New("a Metal queue's buffers cannot change while a batch is under way")
+		return errors.New("a Metal queue takes or frees no buffer while a batch is under way")
 	}
 	return nil
 }

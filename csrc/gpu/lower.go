@@ -237,9 +237,9 @@ func (l *lowering) add(i int, o op.Op) (err error) {
 	case op.Sample:
 		next = l.lowerSample(o)
 	case op.Fetch:
-		next = l.shelve(o.Out, o.Shelf, false)
+		next, err = l.shelve(o.Out, o.Shelf, false)
 	case op.Stash:
-		next = l.shelve(o.In, o.Shelf, true)
+		next, err = l.shelve(o.In, o.Shelf, true)
 	case op.Modulate:
 		next = l.lowerModulate(o)
 	case op.Unfold:

@@ -92,6 +92,29 @@ func sparseFamilies() *op.Program {
 	return p
 }
 
+// imageModels has the ops of FLUX.1, T5 and both autoencoders.
+func imageModels() *op.Program {
+	x, y, terms := op.Value{Width: 128}, op.Value{Buffer: 1, Width: 128}, op.Value{Buffer: 2, Width: op.TileTerms * 128}
+	m, factors := op.Map{Width: 2, Height: 2, Channels: 128}, op.Vector{Len: 256}
+	p := &op.Program{Shelves: []int{512}, Ops: []op.Op{
+		op.Fetch{Out: x}, op.Stash{In: op.Value{Width: 3}}, op.Modulate{In: x, Scale: op.Vector{Len: 128}, Out: y},
+		op.Unfold{From: m, Factors: factors, Out: terms}, op.Unfold{From: m, Factors: factors, Normed: true, Out: terms},
+		op.Fold{In: terms, Bias: make([]float32, 128), To: m}, op.Moments{From: m, Out: op.Value{Width: 256}},
+	}}
+	sizes := []int{64, 512, 128, 384}
+	if testing.Short() {
+		sizes = sizes[:2]
+	}
+	for i, size := range sizes {
+		attend := op.Attend{QKV: op.Value{Width: size}, Cache: i, Ahead: true, Out: op.Value{Buffer: 1, Width: size}}
+		if size == 64 {
+			attend.Nudges = make([]float32, 3)
+		}
+		p.Caches, p.Ops = append(p.Caches, op.Heads{Queries: 1, Group: 1, Size: size}), append(p.Ops, attend)
+	}
+	return p
+}
+
 var threeWays = op.Deal{Ranks: 3}
 
 func massesOf(d op.Deal, heads int) op.Value {
@@ -131,6 +154,7 @@ func everyKernel(dialect driver.Dialect, formats []op.Format, heads []op.Heads) 
 		sources := must(gpu.Sources(dialect, features, p, limits))
 		if kv == op.F16 || !testing.Short() {
 			sources = append(sources, must(gpu.Sources(dialect, features, sparseFamilies(), limits))...)
+			sources = append(sources, must(gpu.Sources(dialect, features, imageModels(), limits))...)
 		}
 		for _, s := range sources {
 			if rare := kv != op.F16 && strings.Contains(s.Text, "DEALT_AMONG 3"); !seen[s.Text] && (!rare || !testing.Short()) {

@@ -6,6 +6,7 @@ import "C"
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"exoc/csrc/gpu/driver"
 	"exoc/engine/op"
@@ -42,10 +43,13 @@ func (r *runner) access(move func(driver.Buffer, int64, []byte) error, shelf, of
 }
 
 // shelve copies a value's rows to a shelf, or from it.
-func (l *lowering) shelve(v op.Value, shelf int, stashes bool) launcher {
+func (l *lowering) shelve(v op.Value, shelf int, stashes bool) (launcher, error) {
+	if l.limits.Rows*v.Width > math.MaxInt32 {
+		return nil, fmt.Errorf("%d rows of %d numbers are beyond a GPU's limit for a step; use smaller chunks", l.limits.Rows, v.Width)
+	}
 	each := quadIfWhole(v.Width)
 	k, a := l.use(shelveKernel.with("STASHES", stashes, "EACH", each)), arguments(C.CopyArguments{width: C.uint(v.Width), stride: C.uint(stride(v))})
-	return byThreads(k, v.Width/each, a, l.step.header, l.step.rows, l.buffers[v.Buffer], l.shelves[shelf])
+	return byThreads(k, v.Width/each, a, l.step.header, l.step.rows, l.buffers[v.Buffer], l.shelves[shelf]), nil
 }
 
 // quadIfWhole returns how many numbers a thread can take at once, from runs of some size with no gaps between.

@@ -20,6 +20,10 @@ func attentionProgram(t Trial) *op.Program {
 	norm := op.Norm{Weight: cycle(h.Size, 1), Epsilon: 1e-5}
 	rotate := op.Rotate{QKV: qkv, Angles: angles.Out, QueryNorm: norm, KeyNorm: norm, Scale: float32(1 / math.Sqrt(float64(h.Size)))}
 	attend := op.Attend{QKV: qkv, Sinks: cycle(h.Queries, -1, 2), Block: t.Block, Out: out, Masses: t.masses(h.Queries)}
+	rotate.Neighbours, attend.Ahead = t.has("neighbours"), t.has("ahead")
+	if t.has("nudged") {
+		attend.Nudges = cycle(9*h.Queries, 1, -2, 0.5, 3, -1, 0, 2)
+	}
 	if t.Block > 0 {
 		attend.Picks = op.Value{Buffer: 3, Width: h.KV() * t.count()}
 	}

@@ -55,12 +55,16 @@ func (p *partner) Receive(from int, data []byte) error {
 		}
 		return nil
 	}
+	p.scatter(x)
+	return nil
+}
+
+func (p *partner) scatter(x []float32) {
 	for i := range x {
 		if x[i] = float32(p.noise.IntN(255)-127) / 128; i%op.ActivationGroup == 0 {
 			x[i] = 127.0 / 128
 		}
 	}
-	return nil
 }
 
 func (p *partner) Sum(_ op.Range, data []float32, _ int, _ op.Float) error {
@@ -98,13 +102,18 @@ func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err er
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, runner.Close()) }()
+	if err := p.fill(runner, program.Shelves); err != nil {
+		return nil, err
+	}
 	position, slot := 0, int32(0)
 	for n, rows := range trialSteps {
 		span := op.Span{Position: int32(position), Rows: int32(rows), Prompt: trialPrompt, From: slot, To: int32((n + 1) / 2 % 2)}
-		if position > trialPrompt {
+		if t.has("ahead") && n == len(trialSteps)-1 { // it goes back into the prompt
+			span.Position, span.Beyond = 40, 75
+		} else if position > trialPrompt {
 			span.Drafts = min(span.Rows-1, trialDrafts)
 		}
-		step := op.Step{Spans: []op.Span{span}, Pages: pages[:span.Pages()]}
+		step := op.Step{Spans: []op.Span{span}, Pages: pages[:span.Pages()], Base: span.Position}
 		for ; len(step.Tokens) < rows; position++ {
 			step.Tokens = append(step.Tokens, int32(position))
 		}
@@ -120,6 +129,9 @@ func (t Trial) run(ctx context.Context, device op.Device) (all []outcome, err er
 		step.Draws[1].Biases, step.Biases = 1, []op.Candidate{{Token: int32(position), Logit: float32(rows % 2 * 9)}}
 		p.span = span
 		choices, err := runner.Run(&step)
+		if err == nil {
+			err = p.inspect(runner, program.Shelves)
+		}
 		if err != nil {
 			return nil, err
 		}

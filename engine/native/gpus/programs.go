@@ -92,6 +92,11 @@ var builders = map[string]func(Trial) *op.Program{
 	"latent attention": latentProgram,
 	"pick":             pickProgram,
 	"repick":           repickProgram,
+	"shelve":           shelveProgram,
+	"modulate":         modulateProgram,
+	"unfold":           unfoldProgram,
+	"fold":             foldProgram,
+	"moments":          momentsProgram,
 	"pool": func(t Trial) *op.Program {
 		pooling := op.Pooling{Size: t.Sizes[0], Ratio: t.Sizes[1], Overlap: t.has("overlapping")}
 		o := op.Pool{In: op.Value{Width: pooling.Width()}, Biases: cycle(pooling.Ratio*pooling.Width()/2, 2, -1, 0, 0.5, -3), Out: op.Value{Buffer: 1, Width: pooling.Size}}
@@ -114,9 +119,12 @@ var builders = map[string]func(Trial) *op.Program{
 		angles.Lag = 3
 		return around([]op.Value{o.Value}, o.Value, angles, o)
 	},
-	"gate": func(Trial) *op.Program {
+	"gate": func(t Trial) *op.Program {
 		ups := op.Piece{Value: op.Value{Buffer: 1, Width: 2 * trialWidth}, Columns: op.Range{End: trialWidth}.Plus(op.StackUnit)}
 		o := op.Gate{Value: op.Value{Width: trialWidth}, Ups: ups, Activation: op.GELU}
+		if t.has("alone") {
+			o.Ups = op.Piece{}
+		}
 		return around(o.Values(), o.Value, o)
 	},
 	"place": func(Trial) *op.Program {

@@ -98,10 +98,13 @@ func trialOf(p *op.Program, o op.Op) Trial {
 	case op.Squares:
 		return Trial{Op: "squares"}
 	case op.Attend:
-		h := p.Caches[o.Cache]
+		h, neighbours := p.Caches[o.Cache], slices.ContainsFunc(p.Ops, func(other op.Op) bool {
+			rotate, _ := other.(op.Rotate)
+			return rotate.Neighbours
+		})
 		return Trial{
 			Op: "attention", Heads: op.Heads{Queries: h.Group + 1, Group: h.Group, Size: h.Size, Gates: h.Gates}, Dealt: h.Deal.Ranks,
-			Block: min(o.Picks.Width, 1) * o.Block,
+			Block: min(o.Picks.Width, 1) * o.Block, Options: those(map[string]bool{"ahead": o.Ahead, "nudged": len(o.Nudges) > 0, "neighbours": neighbours}),
 		}
 	case op.AttendLatent:
 		l := p.Latents[o.Cache]
@@ -122,7 +125,17 @@ func trialOf(p *op.Program, o op.Op) Trial {
 			"normed": o.Norm.Weight != nil, "centred": o.Bias != nil, "neighbours": o.Neighbours, "back": o.Back, "mixed": o.Mixed,
 		})}
 	case op.Gate:
-		return Trial{Op: "gate"}
+		return Trial{Op: "gate", Options: those(map[string]bool{"alone": o.Ups.Value.Width == 0})}
+	case op.Fetch, op.Stash:
+		return Trial{Op: "shelve", Options: those(map[string]bool{"ragged": o.Values()[0].Width%4 != 0})}
+	case op.Modulate:
+		return Trial{Op: "modulate"}
+	case op.Unfold:
+		return Trial{Op: "unfold", Options: those(map[string]bool{"activated": o.Factors.Len > 0, "normed": o.Normed})}
+	case op.Fold:
+		return Trial{Op: "fold"}
+	case op.Moments:
+		return Trial{Op: "moments"}
 	case op.Place:
 		return Trial{Op: "place"}
 	case op.Blend, op.Spread:
