@@ -14,6 +14,7 @@ typedef unsigned long ulong;
 #define UNROLL _Pragma("unroll")
 #define UNROLL_4 _Pragma("unroll 4")
 #define FREE_HALVES false
+#define AMPLE_REGISTERS true
 
 // From sm_90 on a kernel may start while the last still runs, and so fetch its first weights meanwhile.
 INLINE void admit_next() {

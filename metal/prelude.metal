@@ -15,6 +15,7 @@ using namespace metal;
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define UNROLL_4 _Pragma("clang loop unroll_count(4)")
 #define FREE_HALVES true
+#define AMPLE_REGISTERS false
 
 // Dispatches never overlap, and the caches take no hints.
 INLINE void admit_next() {}

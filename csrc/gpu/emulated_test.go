@@ -105,7 +105,7 @@ func testedDrivers(t *testing.T, test func(*testing.T, driver.Driver)) {
 
 func TestDriversOnStandIns(t *testing.T) {
 	testedDrivers(t, func(t *testing.T, d driver.Driver) {
-		conformance.RunSome(t, []string{"select", "exchange", "trade", "halves", "activations", "model", "guests", "failed loads"}, newDevice(t, d, gpu.Options{}))
+		conformance.RunSome(t, []string{"select", "exchange", "trade", "halves", "activations", "model", "guests", "held weights", "shelves", "failed loads"}, newDevice(t, d, gpu.Options{}))
 	})
 }
 

@@ -10,28 +10,48 @@ enum {
     CHANNEL_PARTS = (SIZE + TILED_CHANNELS - 1) / TILED_CHANNELS,
     KEY_STRIDE = 8 * KEY_TILES + 4, // in words, padded so that a tile's rows are in different banks
     VALUE_STRIDE = 8 * VALUE_TILES + 4,
+    KEY_UNITS = 2 * KEY_TILES,
+    VALUE_UNITS = 2 * VALUE_TILES,
+    KEY_TURNS = (KEY_UNITS * PAGE + TILED_THREADS - 1) / TILED_THREADS,
+    VALUE_TURNS = (VALUE_UNITS * PAGE + TILED_THREADS - 1) / TILED_THREADS,
+    EARLY = AMPLE_REGISTERS && CHANNEL_PARTS == 1, // the next page is on its way while the tiles multiply
+};
+
+// One thread's part of a page, in units of eight channels.
+struct Staging {
+    uint4 keys[KEY_TURNS], values[VALUE_TURNS];
 };
 
 // Values outside `seen` may never have been written, so zeros stand for them.
-INLINE void stage_page(threadgroup uint4 *keys, threadgroup uint4 *values, device const uint *head, uint start,
-                       Range seen, uint first_channel, uint index) {
+INLINE void fetch_page(thread Staging &s, constant Heads &h, device const uint *pages, device const uint *cache,
+                       uint kv_head, uint start, Range seen, uint first_channel, uint index) {
+    device const uint *head = cache + head_at(h, page_of(pages, start), kv_head) / KV_EACH;
     UNROLL
-    for (uint turn = 0; turn < 2 * KEY_TILES * PAGE; turn += TILED_THREADS) {
-        const uint slot = index % PAGE, unit = (turn + index) / PAGE;
-        if (unit < 2 * KEY_TILES)
-            keys[slot * (KEY_STRIDE / 4) + unit] =
-                8 * unit < SIZE ? load_halves(head, key_at(slot, 8 * unit), scale_in(head, key_scale_at(slot)))
-                                : words(0, 0, 0, 0);
+    for (uint t = 0; t < KEY_TURNS; t++) {
+        const uint slot = index % PAGE, channel = (t * TILED_THREADS + index) / PAGE * 8;
+        s.keys[t] = channel < SIZE ? load_halves(head, key_at(slot, channel), scale_in(head, key_scale_at(slot)))
+                                   : words(0, 0, 0, 0);
     }
     UNROLL
-    for (uint turn = 0; turn < 2 * VALUE_TILES * PAGE; turn += TILED_THREADS) {
-        const uint slot = (turn + index) / (2 * VALUE_TILES), unit = (turn + index) % (2 * VALUE_TILES);
-        const uint channel = first_channel + 8 * unit;
-        if (slot < PAGE)
-            values[slot * (VALUE_STRIDE / 4) + unit] =
-                channel < SIZE && holds(seen, start + slot)
-                    ? load_halves(head, value_at(slot, channel), scale_in(head, value_scale_at(slot)))
-                    : words(0, 0, 0, 0);
+    for (uint t = 0; t < VALUE_TURNS; t++) {
+        const uint own = t * TILED_THREADS + index, slot = own / VALUE_UNITS,
+                   channel = first_channel + own % VALUE_UNITS * 8;
+        s.values[t] = slot < PAGE && channel < SIZE && holds(seen, start + slot)
+                          ? load_halves(head, value_at(slot, channel), scale_in(head, value_scale_at(slot)))
+                          : words(0, 0, 0, 0);
+    }
+}
+
+INLINE void stage_page(thread const Staging &s, threadgroup uint4 *keys, threadgroup uint4 *values, uint index) {
+    UNROLL
+    for (uint t = 0; t < KEY_TURNS; t++) {
+        const uint unit = (t * TILED_THREADS + index) / PAGE;
+        if (unit < KEY_UNITS) keys[index % PAGE * (KEY_STRIDE / 4) + unit] = s.keys[t];
+    }
+    UNROLL
+    for (uint t = 0; t < VALUE_TURNS; t++) {
+        const uint own = t * TILED_THREADS + index;
+        if (own / VALUE_UNITS < PAGE) values[own / VALUE_UNITS * (VALUE_STRIDE / 4) + own % VALUE_UNITS] = s.values[t];
     }
 }
 
@@ -55,10 +75,16 @@ KERNEL(attend_tiled, TILED_THREADS, AttendArguments, device const Step *step, de
     for (uint t = 0; t < KEY_TILES; t++) queries[t] = query_tile(a, qkv, turned, own, t, lane);
 
     Sums sums[VALUE_TILES] = {};
-    for (uint start = pairs.seen.first / PAGE * PAGE; start < pairs.seen.end; start += PAGE) {
-        stage_page(keys, values, cache + head_at(a.heads, page_of(pages, start), GROUP.z) / KV_EACH, start, pairs.seen,
-                   first_channel, THREAD);
+    Staging staging;
+    uint start = pairs.seen.first / PAGE * PAGE;
+    if (EARLY && start < pairs.seen.end)
+        fetch_page(staging, a.heads, pages, cache, GROUP.z, start, pairs.seen, first_channel, THREAD);
+    for (; start < pairs.seen.end; start += PAGE) {
+        if (!EARLY) fetch_page(staging, a.heads, pages, cache, GROUP.z, start, pairs.seen, first_channel, THREAD);
+        stage_page(staging, keys, values, THREAD);
         barrier();
+        if (EARLY && start + PAGE < pairs.seen.end)
+            fetch_page(staging, a.heads, pages, cache, GROUP.z, start + PAGE, pairs.seen, first_channel, THREAD);
         Sums scores[2] = {};
         UNROLL
         for (uint i = 0; i < 2 * KEY_TILES; i++) {

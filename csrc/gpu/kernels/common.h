@@ -11,6 +11,7 @@
 //     count_up                             adds to a threadgroup's counter, and returns what it held
 //     low_half, high_half, half_pair       halves travel in pairs, as words
 //     FREE_HALVES                          whether arithmetic on floats takes a half at no cost
+//     AMPLE_REGISTERS                      whether a thread may well hold two hundred
 //     as_float, as_uint, masked_or, lowest_bit, words, quick_exp2
 //     pick_bytes(low, high, nibbles)       a macro, only if it is one instruction: four bytes of the eight, by number
 //
