@@ -26,10 +26,13 @@ func testAttentionAhead(s suite) {
 				q[1].add(q[0].add(new(op.Step), rows, blank(block)), 0, blank(5)),
 				q[0].add(q[1].add(new(op.Step), 5, blank(1)), rows+3, blank(block/2)),
 			} {
-				n := len(step.Tokens)
+				n, all := len(step.Tokens), step.AppendRows(nil)
 				got, want := r.both(step, s.multiples(n*kv.Width, 8, 0.125), s.multiples(n*qkv.Width, 8, 0.125), s.multiples(n*4, 4, 0.25))
 				for i := range want.outputs {
-					s.near(got.outputs[i], want.outputs[i], func(int) float64 { return softmaxBound(context, false) }, fmt.Sprint(step.Spans))
+					s.near(got.outputs[i], want.outputs[i], func(j int) float64 {
+						row := all[j/out.Width]
+						return softmaxBound(context, row.Position < row.Prompt && s.roundsPrompts(op.F16))
+					}, fmt.Sprint(step.Spans))
 				}
 			}
 		})

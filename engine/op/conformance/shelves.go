@@ -141,7 +141,7 @@ func testModulate(s suite) {
 
 // One section caches all keys, and another attends to them in steps that look beyond their rows. Every score is exact.
 func testJointAttention(s suite) {
-	for _, tc := range []struct {
+	for i, tc := range []struct {
 		op.Heads
 		rows, chunk, turning, nudges int
 	}{
@@ -150,6 +150,7 @@ func testJointAttention(s suite) {
 		{op.Heads{Queries: 3, Group: 2, Phase: 1, Size: 8}, effort(259, 10), 7, 4, effort(257, 1)},
 		{op.Heads{Queries: 1, Group: 1, Size: 8, Window: 7}, effort(520, 12), effort(16, 9), 0, 0},
 		{op.Heads{Queries: 2, Group: 1, Size: 128}, effort(70, 9), effort(64, 5), 128, 0},
+		{op.Heads{Queries: 1, Group: 1, Size: 384}, effort(35, 5), effort(18, 5), 0, 0},
 		{op.Heads{Queries: 1, Group: 1, Size: op.MaxHeadSize}, effort(40, 6), effort(33, 4), 0, 0},
 	} {
 		s.run(fmt.Sprintf("%+v", tc), func(s suite) {
@@ -166,7 +167,10 @@ func testJointAttention(s suite) {
 				turns, []op.Op{op.Fetch{Shelf: 1, Out: queries}, op.Rotate{QKV: queries, Angles: angles, Scale: 0.25, Neighbours: true, NoKeys: true}},
 				[]op.Op{attend, op.Stash{In: out, Shelf: 1}})...)
 			p.Caches = []op.Heads{tc.Heads}
-			limits := op.Limits{Rows: tc.chunk, Draws: 1, Context: tc.rows, Pages: 2 * op.CeilDiv(tc.rows, op.PageSize), KV: pick(s, op.F16, op.F32)}
+			limits := op.Limits{Rows: tc.chunk, Draws: 1, Context: tc.rows, Pages: 2 * op.CeilDiv(tc.rows, op.PageSize), KV: op.F16}
+			if i == 2 {
+				limits.KV = op.F32
+			}
 			r, sequences := s.rig(limits, p), s.sequences(limits, 2)
 			r.stock(s.multiples(p.Shelves[0], 8, 0.125), s.multiples(p.Shelves[1], 8, 0.125), s.multiples(p.Shelves[2], 4, 0.25))
 			for section := range int32(2) {
