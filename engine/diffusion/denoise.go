@@ -126,12 +126,11 @@ func (d *denoising) launch(ctx context.Context, step int, band op.Range) error {
 			}
 			return all
 		})
-		if err != nil {
-			return err
+		// Rank 0 sends rows as it obeys, which must come before the next order to those ranks.
+		if err == nil && (len(d.Plan) == 1 || branch == d.Canvas.branches()-1) {
+			err = d.obey(ctx)
 		}
-	}
-	for range d.Plan.turns(d.Canvas) {
-		if err := d.obey(ctx); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -146,7 +145,11 @@ func (d *denoising) land() (steps int, err error) {
 	var velocities [2][]float32
 	for branch := range d.Canvas.branches() {
 		velocities[branch] = make([]float32, own.Len())
-		if err := d.receive(d.Plan.seat(d.Plan.ranksOf(branch).End-1).ranks.Start, op.Bytes(velocities[branch])); err != nil {
+		from, receive := d.Plan.seat(d.Plan.ranksOf(branch).End-1).ranks.Start, d.receive
+		if from == 0 {
+			receive = d.velocities.Receive
+		}
+		if err := receive(from, op.Bytes(velocities[branch])); err != nil {
 			return 0, err
 		}
 	}

@@ -51,6 +51,8 @@ type rank struct {
 	transformer *Transformer
 	studio      *studio.Studio
 	number      int
+	// velocities are those that rank 0 sends itself, which would otherwise stand before its next order.
+	velocities op.Mailbox
 
 	// These are of the job under way.
 	share         *share
@@ -146,7 +148,11 @@ func (v verdict) err(rank int) error {
 	if v[0] == 0 {
 		return nil
 	}
-	return fmt.Errorf("rank %d: %s", rank, bytes.TrimRight(v[:], "\x00"))
+	text := bytes.TrimRight(v[:], "\x00")
+	if rest, ok := bytes.CutPrefix(text, []byte(studio.ErrNoRoom.Error())); ok {
+		return fmt.Errorf("rank %d: %w%s", rank, studio.ErrNoRoom, rest)
+	}
+	return fmt.Errorf("rank %d: %s", rank, text)
 }
 
 // halted has a stage's ranks agree, since they wait for each other within a step.
@@ -203,7 +209,7 @@ func (r *rank) pass(o order) error {
 func (r *rank) takeIn(rows [2]op.Range, band op.Range, branch int) error {
 	t, s := r.transformer, r.share
 	if !r.first {
-		for _, own := range rows {
+		for _, own := range slices.Backward(rows[:]) {
 			x, err := r.receiveNumbers(feeder(r.before, r.number), own.Len()*t.width())
 			if err != nil {
 				return err
@@ -229,12 +235,15 @@ func (r *rank) handOn(rows [2]op.Range, band op.Range) error {
 		return op.Bytes(r.numbers)
 	}
 	if r.last {
-		if r.task.Run(s.exit, band); r.answers {
+		if r.task.Run(s.exit, band); r.answers && r.number == 0 {
+			return r.velocities.Send(0, read(s.patches, band.Times(t.Patch)))
+		} else if r.answers {
 			return r.Group.Send(0, read(s.patches, band.Times(t.Patch)))
 		}
 	}
 	for to := r.after.Start; to < r.after.End; to++ {
-		for i := 0; i < len(rows) && feeder(r.ranks, to) == r.number; i++ {
+		// The text goes first, since a Send after a large one waits for a stage that may be busy.
+		for i := len(rows) - 1; i >= 0 && feeder(r.ranks, to) == r.number; i-- {
 			if err := r.Group.Send(to, read(s.Residual, rows[i].Times(t.width()))); err != nil {
 				return err
 			}
