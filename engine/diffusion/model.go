@@ -32,7 +32,7 @@ type Model struct {
 	schedule    schedule
 	// glance, if not 0, is the area at which the encoder sees an input. Otherwise it sees what the transformer does.
 	glance int
-	close  func() error
+	files  *folder
 }
 
 // newModel returns one with no encoder yet. The scheduler's config may be nil.
@@ -69,7 +69,15 @@ func (m *Model) setEncoder(e encoder.Encoder) error {
 }
 
 // Close closes the files.
-func (m *Model) Close() error { return m.close() }
+func (m *Model) Close() error { return m.files.close() }
+
+// BytesRead counts those of the weights so far. Any goroutine may call it.
+func (m *Model) BytesRead() (bytes int64) {
+	for _, c := range m.files.parts {
+		bytes += c.BytesRead()
+	}
+	return bytes
+}
 
 // Check is Settle, and also checks the prompts' lengths.
 func (m *Model) Check(r Request) (Request, error) {

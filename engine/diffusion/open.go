@@ -62,6 +62,14 @@ func (t *Transformer) Close() error {
 	return t.files.Close()
 }
 
+// BytesRead is as a Model's.
+func (t *Transformer) BytesRead() int64 {
+	if t.files == nil {
+		return 0
+	}
+	return t.files.BytesRead()
+}
+
 // Files returns the weight files that a rank other than 0 reads, by their paths in the model's folder.
 func (t *Transformer) Files(plan Plan, rank int) ([]string, error) {
 	touched := t.files.Watch()
@@ -210,7 +218,7 @@ func (f *folder) open(r weights.Rounding) (*Model, error) {
 		_ = f.close() // nothing was written
 		return nil, err
 	}
-	m.close = f.close
+	m.files = f
 	return m, nil
 }
 

@@ -46,13 +46,13 @@ func serveParent() {
 	}
 	go func() {
 		var next order
-		var m opened
+		var m subject
 		err := party.Hear(party.Alive(), 0, &next)
 		if beforeLoading(); err == nil {
-			m, err = next.Job.Origin.open()
+			m, err = next.Job.open()
 		}
 		if err == nil {
-			err = next.Job.follow(party.Alive(), party, m)
+			err = m.follow(party.Alive(), party, *next.Job)
 		}
 		party.Fail(err)
 	}()

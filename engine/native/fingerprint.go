@@ -6,20 +6,14 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"exoc/engine/model"
 	"exoc/engine/nn"
 	"exoc/engine/op"
-	"exoc/engine/weights"
 )
 
 // fingerprint tells models apart without reading them: by the config, and by each matrix's format and middle row.
-func fingerprint(source weights.Source, m *model.Model) (string, error) {
-	program, err := m.Record(source, nn.TensorPlan(m.Layers, []float64{1}), 0)
-	if err != nil {
-		return "", err
-	}
+func fingerprint(kind string, config any, program *op.Program) (string, error) {
 	hash := sha256.New()
-	if err := json.NewEncoder(hash).Encode(m.Config); err != nil {
+	if err := json.NewEncoder(hash).Encode(config); err != nil {
 		return "", err
 	}
 	var slab op.Slab
@@ -31,7 +25,15 @@ func fingerprint(source weights.Source, m *model.Model) (string, error) {
 		}
 		_, _ = fmt.Fprintf(hash, "%v %d %s%s%s%s", slab.Format, rows, slab.Codes, slab.Scales, slab.BlockScales, slab.RowScales) // a hash takes all writes
 	}
-	return fmt.Sprintf("%s %x", m.Type, hash.Sum(nil)[:6]), nil
+	return fmt.Sprintf("%s %x", kind, hash.Sum(nil)[:6]), nil
+}
+
+func (m opened) fingerprint() (string, error) {
+	program, err := m.Record(m.source, nn.TensorPlan(m.Layers, []float64{1}), 0)
+	if err != nil {
+		return "", err
+	}
+	return fingerprint(m.Type, m.Config, program)
 }
 
 // version is that of this module, in whichever program it is.

@@ -2,7 +2,6 @@ package native
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"sort"
@@ -11,13 +10,14 @@ import (
 
 	"exoc/csrc/cpu"
 	"exoc/csrc/gpu"
+	"exoc/engine/diffusion/studio"
 	"exoc/engine/draft"
 	"exoc/engine/kv"
 	"exoc/engine/op"
 )
 
 // ErrNoRoom marks a model that does not fit in memory.
-var ErrNoRoom = errors.New("not enough memory")
+var ErrNoRoom = studio.ErrNoRoom
 
 const (
 	rankOverhead = 32 << 20 // a process, and the slabs that it loads through
@@ -37,14 +37,26 @@ type budget struct {
 	free  int64
 	// pinned memory is taken when it is allocated, not when it is first used.
 	pinned   bool
+	ranks    []int
 	programs []*op.Program
 	seats    []Seat
 	drafter  *draft.Recipe // if the first of them is rank 0, and has one
 }
 
-// budgets returns the memory of each machine and of each GPU. A unified GPU draws on both.
-func (l layout) budgets(free map[int]int64) (all []*budget) {
-	programs, seats := l.programs, l.seats
+func (l layout) budgets(free map[int]int64) []*budget {
+	all := budgetsOf(l.seats, free)
+	for _, b := range all {
+		for _, rank := range b.ranks {
+			if b.programs = append(b.programs, l.programs[rank]); rank == 0 {
+				b.drafter = l.drafter
+			}
+		}
+	}
+	return all
+}
+
+// budgetsOf returns the memory of each machine and of each GPU. A unified GPU draws on both.
+func budgetsOf(seats []Seat, free map[int]int64) (all []*budget) {
 	known := map[any]*budget{}
 	find := func(key any, place string, free int64) *budget {
 		if known[key] == nil {
@@ -55,10 +67,7 @@ func (l layout) budgets(free map[int]int64) (all []*budget) {
 	}
 	for rank, seat := range seats {
 		take := func(b *budget) {
-			b.programs, b.seats, b.pinned = append(b.programs, programs[rank]), append(b.seats, seat), b.pinned || seat.GPU != nil
-			if rank == 0 {
-				b.drafter = l.drafter
-			}
+			b.ranks, b.seats, b.pinned = append(b.ranks, rank), append(b.seats, seat), b.pinned || seat.GPU != nil
 		}
 		place, v := "", seat.GPU
 		if apart(seats) {
@@ -181,16 +190,12 @@ func (l *layout) fit(modelContext int, o Options, free map[int]int64, overlap bo
 	if o.Context > modelContext {
 		return fmt.Errorf("a context of %d is beyond the model's own %d; ask for no more than that", o.Context, modelContext)
 	}
-	chunk := gpuChunk
-	if slices.ContainsFunc(seats, Seat.onCPU) {
-		chunk = cpuChunk
-	}
 	longest := cmp.Or(o.Context, min(modelContext, cmp.Or(o.Cache, modelContext)))
 	if o.Context+o.Cache == 0 && slices.ContainsFunc(seats, func(s Seat) bool { return s.GPU != nil && s.GPU.Info.Unified }) {
 		longest = min(longest, roomyTokens) // the whole cache would be wired in the machine's own memory
 	}
 	s := sizer{
-		o: o, rows: max(cmp.Or(o.Chunk, chunk), o.Sequences), longest: longest, window: window(programs), run: pageRun(programs), overlap: overlap,
+		o: o, rows: max(o.chunk(seats), o.Sequences), longest: longest, window: window(programs), run: pageRun(programs), overlap: overlap,
 		recurrent: slices.ContainsFunc(programs, func(p *op.Program) bool { return len(p.States) > 0 }),
 	}
 	least := cmp.Or(o.Cache, o.Context, min(leastContext, longest))

@@ -135,6 +135,16 @@ func (l *Launch) blame(err error) error { return l.party.Blame(err) }
 // dismiss leaves the ranks to End, which knows how all went.
 func (l *Launch) dismiss() error { return nil }
 
+// enter returns nil only on rank 0, or with no launch. The other ranks serve.
+func (l *Launch) enter(ctx context.Context, m subject, o Options) error {
+	if l == nil {
+		return nil
+	} else if err := l.take(o); err != nil || l.Leads() {
+		return err
+	}
+	return l.serve(ctx, m, o)
+}
+
 // take gives the ranks to a model.
 func (l *Launch) take(o Options) error {
 	if l.taken.Swap(true) {

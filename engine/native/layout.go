@@ -64,21 +64,35 @@ func (l layout) explain(log *zerolog.Logger, o Options, modelContext int) {
 // seater is Options.Seats, or its like for ranks that a launcher started.
 type seater func(ctx context.Context, trials []gpus.Trial, accept func([]Seat) error) ([]Seat, error)
 
+// premises are the ranks' machines.
+type premises struct {
+	// free has each one's bytes, by its lowest rank.
+	free    map[int]int64
+	network network
+}
+
+// learn fills them in, and returns how to seat the ranks.
+func (p *premises) learn(ctx context.Context, m subject, o Options) (_ seater, err error) {
+	if p.free = map[int]int64{}; o.Launch != nil {
+		return o.Launch.interview(ctx, m, o, p)
+	}
+	p.free[0], err = o.Room()
+	return o.Seats, err
+}
+
 // planner finds a model's layout.
 type planner struct {
+	premises
 	o Options
 	// source is for rank 0, and others for the rest.
 	source, others weights.Source
 	m              *model.Model
 	drafter        *draft.Recipe // or nil
-	// free has each machine's bytes, by its lowest rank.
-	free     map[int]int64
-	network  network
-	recorded map[string][]*op.Program
+	recorded       map[string][]*op.Program
 }
 
 func newPlanner(source weights.Source, m *model.Model, o Options, drafter *draft.Recipe) *planner {
-	return &planner{o: o, source: source, others: source, m: m, drafter: drafter, free: map[int]int64{}, recorded: map[string][]*op.Program{}}
+	return &planner{o: o, source: source, others: source, m: m, drafter: drafter, premises: premises{free: map[int]int64{}}, recorded: map[string][]*op.Program{}}
 }
 
 func record(source weights.Source, m *model.Model, r weights.Rounding, plan nn.Plan, rank int) (*op.Program, error) {
@@ -102,13 +116,7 @@ func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {
 
 // lay learns what the ranks have, and settles on it.
 func (p *planner) lay(ctx context.Context) (layout, error) {
-	var seat seater = p.o.Seats
-	var err error
-	if p.o.Launch != nil {
-		seat, err = p.o.Launch.interview(ctx, p)
-	} else {
-		p.free[0], err = p.o.Room()
-	}
+	seat, err := p.learn(ctx, opened{source: p.source, Model: p.m}, p.o)
 	if err != nil {
 		return layout{}, err
 	}
@@ -191,13 +199,7 @@ func (p *planner) try(seats []Seat, stages []op.Range, byContext bool) (l layout
 
 // plan makes a stage of each run of ranks, with layers by the sum of their shares.
 func (p *planner) plan(seats []Seat, stages []op.Range, byContext bool) nn.Plan {
-	sums := make([]float64, len(stages))
-	for i, r := range stages {
-		for _, share := range p.o.Shares[r.Start:r.End] {
-			sums[i] += share
-		}
-	}
-	plan := nn.PipelinePlan(p.m.Layers, sums)
+	plan := nn.PipelinePlan(p.m.Layers, stageShares(p.o.Shares, stages))
 	for i, r := range stages {
 		s, own := &plan[i], seats[r.Start:r.End]
 		reach := op.Range{Start: r.Start, End: stages[min(i+1, len(stages)-1)].End} // it sends to the next stage
@@ -214,6 +216,16 @@ func (p *planner) plan(seats []Seat, stages []op.Range, byContext bool) nn.Plan 
 		}
 	}
 	return plan
+}
+
+func stageShares(shares []float64, stages []op.Range) []float64 {
+	sums := make([]float64, len(stages))
+	for i, r := range stages {
+		for _, share := range shares[r.Start:r.End] {
+			sums[i] += share
+		}
+	}
+	return sums
 }
 
 // stages returns the ranks of each stage that the options ask for. Cuts fall between machines if there are just that many.

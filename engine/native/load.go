@@ -5,7 +5,7 @@
 //	defer model.Close()
 //	reply, err := model.Generate(ctx, engine.Request{Messages: []engine.Message{{Role: "user", Content: "Hello"}}})
 //
-// Each shard but the first is a copy of the running program, which this package's init takes over.
+// LoadPainter does the same for an image model. Each shard but the first is a copy of the running program, which this package's init takes over.
 // For ranks on several machines, see Join.
 package native
 
@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/draft"
 	"exoc/engine/hub"
 	"exoc/engine/internal/modeldir"
@@ -40,6 +42,10 @@ func NewHub() (*hub.Hub, error) {
 		config = modeldir.PlainJSON(config)
 		_, err := model.FromJSON(config)
 		return cmp.Or(err, weights.CheckFormat(config))
+	}
+	h.CheckImage = func(remote fs.FS, path string) error {
+		_, err := diffusion.Describe(remote, path)
+		return err
 	}
 	h.DraftTensors = weights.MTPTensors
 	return h, nil
@@ -128,7 +134,9 @@ func open(ctx context.Context, name string, o Options) (m opened, _ Options, err
 		return m, o, err
 	}
 	path, err := o.Hub.Resolve(ctx, name, hub.NeedAll)
-	if err == nil {
+	if err == nil && diffusion.IsModel(nil, path) {
+		err = paints(name)
+	} else if err == nil {
 		m, err = origin{Path: path}.open()
 	}
 	if err == nil {
@@ -136,25 +144,37 @@ func open(ctx context.Context, name string, o Options) (m opened, _ Options, err
 			m.close()
 		}
 	}
-	if m.progress = o.Progress; err == nil && m.progress != nil {
-		m.progress.file.Store(m.source.(*weights.Checkpoint))
+	if m.progress = o.Progress; err == nil {
+		m.progress.follow(m.source.(*weights.Checkpoint).BytesRead)
 	}
 	return m, o, err
+}
+
+// deal returns each rank's job. For the report, it leaves as the Threads those of the ranks on this one's cores.
+func (o *Options) deal(j job, seats []Seat) (jobs []job) {
+	if j.Rounding, j.Traced, o.Threads = o.rounding(), o.Trace != "", 0; o.Launch != nil {
+		j.Origin = origin{}
+	}
+	for j.Rank, j.Seat = range seats {
+		if jobs = append(jobs, j); j.Seat.Cores == 0 {
+			o.Threads += j.Seat.Threads
+		}
+	}
+	return jobs
 }
 
 // start plans a model, and loads rank 0 here while the others load theirs. On one of those it serves.
 func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Loaded, error) {
 	began := time.Now()
+	if o.Pipelines > 1 {
+		return nil, errors.New("two pipelines are for an image model's two prompts; leave them out")
+	}
 	if file, ok := m.source.(*weights.Checkpoint); ok {
 		file.Metadata = nil // its copy of the vocabulary is tens of megabytes
 	}
 	debug.FreeOSMemory() // so that what reading the tokenizer took does not add to the weights
-	if o.Launch != nil {
-		if err := o.Launch.take(o); err != nil {
-			return nil, err
-		} else if !o.Launch.Leads() {
-			return nil, o.Launch.serve(ctx, m, o)
-		}
+	if err := o.Launch.enter(ctx, m, o); err != nil {
+		return nil, err
 	}
 	planner := newPlanner(m.source, m.Model, o, drafter)
 	planner.others = m.sketch
@@ -164,20 +184,7 @@ func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Lo
 	}
 	l.explain(zerolog.Ctx(ctx), o, m.Context)
 
-	jobs := make([]job, o.Shards)
-	o.Threads = 0 // for the report: those of the ranks on this one's cores
-	for rank, seat := range l.seats {
-		jobs[rank] = job{
-			Tokens: m.Tokens, Taps: tapsOf(l.drafter), Rounding: o.rounding(), Plan: l.plan, Limits: l.limits, Rank: rank, Seat: seat, Traced: o.Trace != "",
-			Filled: m.Shape != nil && m.Shape.Filled,
-		}
-		if o.Launch == nil {
-			jobs[rank].Origin = m.origin
-		}
-		if seat.Cores == 0 {
-			o.Threads += seat.Threads
-		}
-	}
+	jobs := o.deal(job{Origin: m.origin, Tokens: m.Tokens, Taps: tapsOf(l.drafter), Plan: l.plan, Limits: l.limits, Filled: m.Shape != nil && m.Shape.Filled}, l.seats)
 	runner, own, err := startTeam(ctx, o, jobs, l)
 	if err != nil {
 		return nil, err

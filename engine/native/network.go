@@ -169,27 +169,26 @@ func (n network) slowest(seats []Seat, ranks op.Range) float64 {
 	return least
 }
 
-// tokenTimes estimates how long one token of a tensor plan waits for exchanges, and for weights, each on the rank that is slowest at it.
-func (n network) tokenTimes(programs []*op.Program, seats []Seat) (exchanges, reads time.Duration) {
-	f := fabricOf(op.Range{End: len(seats)}, func(a, b int) Way {
+func (n network) ways(seats []Seat) Ways {
+	return func(a, b int) Way {
 		if seats[a].Machine == seats[b].Machine {
 			return Way{Bandwidth: math.Inf(1), RDMA: true} // shared memory is as cheap
 		}
 		link := n[a][b]
 		return Way{Latency: link.Latency.Seconds(), Bandwidth: link.Bandwidth, RDMA: link.Transport == collective.RDMA, Sealed: link.Sealed}
-	})
+	}
+}
+
+// tokenTimes estimates how long one token of a tensor plan waits for exchanges, and for weights, each on the rank that is slowest at it.
+func (n network) tokenTimes(programs []*op.Program, seats []Seat) (exchanges, reads time.Duration) {
+	f := fabricOf(op.Range{End: len(seats)}, n.ways(seats))
 	duration := func(s float64) time.Duration { return time.Duration(min(s, 1e3) * float64(time.Second)) }
 	for rank, p := range programs {
-		rate, handOff, waits := min(coreRate*float64(seats[rank].Threads), cpuRate), 0.0, 0.0
-		if v := seats[rank].GPU; v != nil {
-			if rate, handOff = cardRate, habitsOf(v.Kind).handOff; v.Info.Unified {
-				rate = unifiedRate
-			}
-		}
+		waits := 0.0
 		for _, o := range p.Ops {
-			waits += f.seconds(exchangeOf(o), 1, handOff)
+			waits += f.seconds(exchangeOf(o), 1, seats[rank].habits().handOff)
 		}
-		exchanges, reads = max(exchanges, duration(waits)), max(reads, duration(float64(p.ActiveBytes())/rate))
+		exchanges, reads = max(exchanges, duration(waits)), max(reads, duration(float64(p.ActiveBytes())/seats[rank].typicalRate()))
 	}
 	return exchanges, reads
 }

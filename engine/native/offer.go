@@ -15,9 +15,7 @@ import (
 
 	"exoc/collective"
 	"exoc/csrc/cpu"
-	"exoc/engine/model"
 	"exoc/engine/native/gpus"
-	"exoc/engine/weights"
 )
 
 // offer is what a launched rank tells rank 0 of itself, which a parent knows of its children without asking.
@@ -32,14 +30,14 @@ type offer struct {
 	Links        []collective.LinkInfo
 }
 
-func (l *Launch) offer(source weights.Source, m *model.Model, o Options) (f offer, err error) {
+func (l *Launch) offer(m subject, o Options) (f offer, err error) {
 	f = offer{Version: version(), Traces: o.Trace != "", Cores: allowedCores(), Cards: os.Getenv("CUDA_VISIBLE_DEVICES"), Settings: map[string]string{}}
 	draft := o.Draft
 	if !slices.Contains(draftModes, draft) {
 		draft = "a model" // which only rank 0 opens
 	}
 	for name, value := range map[string]any{
-		"shares": o.Shares, "split": o.Split, "stages": o.Stages, "payload": o.Payload, "KV type": o.KV,
+		"shares": o.Shares, "split": o.Split, "stages": o.Stages, "pipelines": o.Pipelines, "payload": o.Payload, "KV type": o.KV,
 		"quantization": o.Quantize, "quantization of shared experts": cmp.Or(o.QuantizeShared, "left out"), "unquantized modules": fmt.Sprint(o.QuantizeIgnore),
 		"context": o.Context, "chunk": o.Chunk, "batch": o.Sequences, "cache": o.Cache, "draft": draft, "draft depth": o.DraftDepth,
 	} {
@@ -54,7 +52,7 @@ func (l *Launch) offer(source weights.Source, m *model.Model, o Options) (f offe
 		}
 	}
 	if !l.vouched {
-		f.Model, err = fingerprint(source, m)
+		f.Model, err = m.fingerprint()
 	}
 	if err == nil {
 		f.Free, err = o.Room()
@@ -81,11 +79,11 @@ func (f offer) agrees(rank int, first offer) error {
 	return err
 }
 
-// interview hears every rank's offer for a planner, and returns how to seat them.
-func (l *Launch) interview(ctx context.Context, p *planner) (seater, error) {
+// interview hears every rank's offer, and returns how to seat them.
+func (l *Launch) interview(ctx context.Context, m subject, o Options, p *premises) (seater, error) {
 	offers := make([]offer, l.size)
 	var err error
-	if offers[0], err = l.offer(p.source, p.m, p.o); err != nil {
+	if offers[0], err = l.offer(m, o); err != nil {
 		return nil, err
 	}
 	for rank := range offers {
@@ -109,10 +107,10 @@ func (l *Launch) interview(ctx context.Context, p *planner) (seater, error) {
 			Stringer("latency", link.Latency).Str("bandwidth", fmt.Sprintf("%.2f Gb/s", link.Bandwidth*8/1e9)).Msg("linked")
 	}
 	return func(ctx context.Context, trials []gpus.Trial, accept func([]Seat) error) ([]Seat, error) {
-		seats, err := l.seats(ctx, p.o, offers, trials)
+		seats, err := l.seats(ctx, o, offers, trials)
 		if err != nil {
 			return nil, err
-		} else if err = accept(seats); errors.Is(err, ErrNoRoom) && p.o.Device == auto && !allOnCPU(seats) {
+		} else if err = accept(seats); errors.Is(err, ErrNoRoom) && o.Device == auto && !allOnCPU(seats) {
 			err = fmt.Errorf("%w, or the device cpu", err)
 		}
 		return seats, err

@@ -33,6 +33,9 @@ type Options struct {
 	Split string
 	// Stages makes a pipeline of so many runs of shards, each of which splits its layers as Split says.
 	Stages int
+	// Pipelines is for an image model with true guidance. With 2, each half of the shards has a copy, for one of the two prompts,
+	// and Split and Stages describe a half. That is the default wherever the shards are even and memory allows.
+	Pipelines int
 	// Transport is "shm", "tcp" or "rdma". The default, "auto", takes the best for each link.
 	Transport string
 	// Payload is how shards send activations: "f32", or "bf16" where a link between machines is slow.
@@ -152,6 +155,7 @@ func (o Options) Complete() (Options, error) {
 	o.InstructionSet = cmp.Or(o.InstructionSet, os.Getenv("EXOC_ISA"))
 	err := cmp.Or(
 		within("shards", o.Shards, MaxShards), within("stages", o.Stages, MaxShards), within("sequences", o.Sequences, MaxSequences),
+		within("pipelines", o.Pipelines, 2),
 		within("tokens of cache", o.Cache, 1<<36), within("tokens a step", o.Chunk, MaxChunk), within("tokens of context", o.Context, 1<<24),
 		choose("split", &o.Split, auto, splitTensor, splitContext, splitPipeline),
 		choose("payload", &o.Payload, "f32", "bf16"),
@@ -232,7 +236,7 @@ func (o Options) checkSplit() error {
 		return fmt.Errorf("the launcher started %d ranks, but the options ask for %d shards; leave the shards to the launcher", o.Launch.size, o.Shards)
 	case o.Stages > o.Shards:
 		return fmt.Errorf("there are %d stages for %d shards; each needs a shard of its own", o.Stages, o.Shards)
-	case o.Split == splitPipeline && o.Stages != 0 && o.Stages != o.Shards:
+	case o.Split == splitPipeline && o.Stages != 0 && o.Stages*max(o.Pipelines, 1) != o.Shards:
 		return fmt.Errorf("the split pipeline makes a stage of each of %d shards; leave it out to have %d stages", o.Shards, o.Stages)
 	case o.Payload == "bf16" && o.KV == "f32":
 		return errors.New("the payload bf16 would round away what the KV type f32 keeps; use only one")
@@ -248,6 +252,13 @@ func threadsOf(threads, ranks, i int) int { return max((threads+ranks-1-i)/ranks
 // transport is "" for the best of each link.
 func (o Options) transport() collective.Transport {
 	return collective.Transport(strings.TrimPrefix(o.Transport, auto))
+}
+
+func (o Options) chunk(seats []Seat) int {
+	if slices.ContainsFunc(seats, Seat.onCPU) {
+		return cmp.Or(o.Chunk, cpuChunk)
+	}
+	return cmp.Or(o.Chunk, gpuChunk)
 }
 
 func (o Options) kvType() op.Float {

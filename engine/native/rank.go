@@ -3,6 +3,8 @@ package native
 import (
 	"context"
 	"errors"
+	"sync/atomic"
+	"time"
 
 	"exoc/collective/meet"
 	"exoc/engine"
@@ -30,12 +32,53 @@ type job struct {
 	Seat     Seat
 	Traced   bool
 	Filled   bool // as in Shape
+	// Pipelines is 0 but for an image model, whose Plan has the stages of them all. Its studio may take Memory.
+	Pipelines int
+	Memory    int64
+}
+
+// note is a message from rank 0 to a rank that is loaded. It cancels a picture's job, asks for the events since some time, or else for the clock.
+type note struct {
+	Cancel int32
+	Since  time.Time
+}
+
+// heed takes notes until the party ends.
+func heed(party *meet.Party, events *eventLog, cancelled *atomic.Int32) {
+	for err := error(nil); err == nil; {
+		var n note
+		switch err = party.Hear(party.Alive(), 0, &n); {
+		case err != nil:
+		case n.Cancel > 0:
+			cancelled.Store(max(cancelled.Load(), n.Cancel))
+		case n.Since.IsZero():
+			err = party.Tell(0, time.Now())
+		default:
+			err = party.Tell(0, events.take(n.Since))
+		}
+	}
+}
+
+// subject is a model of either kind, as a rank has opened it.
+type subject interface {
+	fingerprint() (string, error)
+	// follow loads a job's share, and obeys rank 0 until the party ends or something fails.
+	follow(context.Context, *meet.Party, job) error
+}
+
+func (j job) open() (subject, error) {
+	if j.Pipelines > 0 {
+		return j.Origin.openTransformer(j.Rounding)
+	}
+	return j.Origin.open()
 }
 
 // origin says where a child finds the weights: in files, or made up in a shape.
 type origin struct {
 	Path  string `json:",omitempty"`
 	Shape *Shape `json:",omitempty"`
+	// Family is that of an image model's shape.
+	Family string `json:",omitempty"`
 }
 
 // opened is a model whose weights can be read.
@@ -77,17 +120,17 @@ func (from origin) open() (o opened, err error) {
 }
 
 // close may be called again.
-func (o opened) close() {
-	if file, ok := o.source.(*weights.Checkpoint); ok {
+func (m opened) close() {
+	if file, ok := m.source.(*weights.Checkpoint); ok {
 		_ = file.Close() // nothing was written
 	}
 }
 
 // serve is loading, on a launch's other ranks.
-func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
+func (l *Launch) serve(ctx context.Context, m subject, o Options) error {
 	ctx, release := tie(ctx, l.party)
 	defer release()
-	f, err := l.offer(m.source, m.Model, o)
+	f, err := l.offer(m, o)
 	if err == nil {
 		err = l.party.Tell(0, f)
 	}
@@ -95,7 +138,7 @@ func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
 		var next order
 		var seat Seat
 		if err = l.party.Hear(ctx, 0, &next); err == nil && next.Job != nil {
-			err = next.Job.follow(ctx, l.party, m)
+			err = m.follow(ctx, l.party, *next.Job)
 		} else if err == nil {
 			if seat, err = next.Seating.seat(ctx, o, l.rank); err == nil {
 				err = l.party.Tell(0, seat)
@@ -111,8 +154,7 @@ func (l *Launch) serve(ctx context.Context, m opened, o Options) error {
 	return err
 }
 
-// follow loads a rank's share, and replays steps until the party ends or something fails.
-func (j job) follow(ctx context.Context, party *meet.Party, m opened) error {
+func (m opened) follow(ctx context.Context, party *meet.Party, j job) error {
 	m.Tokens, m.Taps = j.Tokens, j.Taps
 	program, err := record(m.source, m.Model, j.Rounding, j.Plan, j.Rank)
 	if err != nil {
@@ -125,7 +167,7 @@ func (j job) follow(ctx context.Context, party *meet.Party, m opened) error {
 	m.progress.finish()
 	if err = party.Tell(0, "loaded"); err == nil {
 		if j.Traced {
-			go own.events.serve(party)
+			go heed(party, own.events, new(atomic.Int32))
 		}
 		err = party.Blame(engine.Follow(own.Runner, party.Group(), j.Plan, j.Limits))
 	}
@@ -139,17 +181,22 @@ type rank struct {
 	events *eventLog // or nil
 }
 
-// load first tunes the rank's stage, while no rank is busy with anything else. A rank alone has no party.
-func (j job) load(ctx context.Context, program *op.Program, party *meet.Party) (r rank, err error) {
-	if party != nil {
-		r.group = party.Group()
-		for stage := range j.Plan {
-			if ranks := j.Plan.Ranks(stage); ranks.Contains(j.Rank) && ranks.Len() > 1 {
-				if err := party.Group().Tune(ranks); err != nil {
-					return r, party.Blame(err)
-				}
-			}
+// tunedGroup tunes the rank's stage, which comes first, while no rank is busy with anything else. A rank alone has no party, and no group.
+func (j job) tunedGroup(party *meet.Party) (op.Group, error) {
+	if party == nil {
+		return nil, nil
+	}
+	for stage := range j.Plan {
+		if ranks := j.Plan.Ranks(stage); ranks.Contains(j.Rank) && ranks.Len() > 1 {
+			return party.Group(), party.Blame(party.Group().Tune(ranks))
 		}
+	}
+	return party.Group(), nil
+}
+
+func (j job) load(ctx context.Context, program *op.Program, party *meet.Party) (r rank, err error) {
+	if r.group, err = j.tunedGroup(party); err != nil {
+		return r, err
 	}
 	if j.Rank == 0 && len(j.Taps) > 0 {
 		r.group = &op.Mailbox{Group: r.group}

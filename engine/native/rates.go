@@ -8,6 +8,16 @@ const (
 	unifiedRate, cardRate = 400e9, 800e9
 )
 
+func (s Seat) typicalRate() float64 {
+	switch {
+	case s.onCPU():
+		return min(coreRate*float64(s.Threads), cpuRate)
+	case s.GPU.Info.Unified:
+		return unifiedRate
+	}
+	return cardRate
+}
+
 // habits is what a kind of device costs beside reading weights.
 type habits struct {
 	// block is for the small ops and the launches of an attention or an MLP. handOff is to the host and back, at each exchange.
@@ -26,6 +36,13 @@ func habitsOf(device string) habits {
 		return habits{block: 12e-6, handOff: 50e-6, intensity: 50, runtime: 128 << 20}
 	}
 	return habits{block: 8e-6, intensity: 6}
+}
+
+func (s Seat) habits() habits {
+	if s.onCPU() {
+		return habitsOf(cpuDevice)
+	}
+	return habitsOf(s.GPU.Kind)
 }
 
 const (

@@ -3,6 +3,7 @@ package native
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"exoc/csrc/gpu"
 	"exoc/csrc/gpu/driver"
@@ -41,13 +42,17 @@ func (site Site) seat(rank int, free int64) Seat {
 
 // reserve returns what the process of one of some ranks takes, beyond all that a layout counts.
 func (s *Sketch) reserve(site Site, rank, ranks int) int64 {
-	matrices := len(s.source.matrices)
+	bytes := site.reserve(rank, ranks, len(s.source.matrices), s.m.Vocabulary)
+	if s.turns() {
+		bytes += min(turningBytes, s.Weights)
+	}
+	return bytes
+}
+
+func (site Site) reserve(rank, ranks, matrices, vocabulary int) int64 {
 	bytes := processBytes + site.Threads*threadBytes + (ranks-1)*linkBytes + matrices*matrixBytes
 	if rank == 0 {
-		bytes += s.m.Vocabulary*tokenBytes + ranks*matrices*recordedBytes
-	}
-	if s.turns() {
-		bytes += int(min(turningBytes, s.Weights))
+		bytes += vocabulary*tokenBytes + ranks*matrices*recordedBytes
 	}
 	return int64(bytes) + habitsOf(site.Device).runtime
 }
@@ -63,6 +68,9 @@ type Fitting struct {
 	Ranks   []Fitted
 	// CrowdedOut says that there is no room for the model's own drafter.
 	CrowdedOut bool
+	// These are of an image model. Step is about how long one takes at its usual size, and InTurn says that rank 0 cannot keep all its components loaded.
+	Step   time.Duration
+	InTurn bool
 }
 
 // Fitted is one rank of a Fitting.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"exoc/engine/diffusion"
 	"exoc/engine/hub"
 	"exoc/engine/kv"
 	"exoc/engine/model"
@@ -61,6 +62,8 @@ type RankShare struct {
 	Total int64 `json:"total_bytes"`
 }
 
+var errPlanOfLaunch = errors.New("a plan is for this machine alone; leave the launch out")
+
 // Plan says what Load would take, from a model's headers alone. It downloads no weights.
 // The rows that only pad a vocabulary count, though Load leaves them out: only the tokenizer could tell.
 func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
@@ -68,7 +71,7 @@ func Plan(ctx context.Context, name string, o Options) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	} else if o.Launch != nil {
-		return nil, errors.New("a plan is for this machine alone; leave the launch out")
+		return nil, errPlanOfLaunch
 	}
 	file, err := browse(ctx, o.Hub, name, hub.NeedAll, weights.Open)
 	if err != nil {
@@ -106,7 +109,9 @@ type opener func(path string) (*weights.Checkpoint, error)
 // browse opens a model's headers, wherever they are.
 func browse(ctx context.Context, h *hub.Hub, name string, need hub.Need, local opener) (file *weights.Checkpoint, err error) {
 	remote, path, err := h.Browse(ctx, name, need)
-	if err == nil && remote != nil {
+	if err == nil && diffusion.IsModel(remote, path) {
+		err = paints(name)
+	} else if err == nil && remote != nil {
 		file, err = weights.OpenFS(remote, path)
 	} else if err == nil {
 		file, err = local(path)

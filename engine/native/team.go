@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 
 	"exoc/collective/meet"
 	"exoc/engine"
@@ -17,26 +18,19 @@ type crew interface {
 	dismiss() error
 }
 
-// team is rank 0 with its crew.
+// team is what rank 0 has beside its own share. Alone, it has no party and no crew.
 type team struct {
-	engine.Pipeline
-	own   rank
 	party *meet.Party
 	crew  crew
 	trace *trace // or nil
 }
 
-// startTeam gives the other ranks their jobs, loads the first job's program, and returns a runner for them all, and rank 0's own.
-func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runner, own rank, err error) {
-	t := new(team)
-	defer func() {
-		if err != nil {
-			_ = t.Close() // the first error says more
-		}
-	}()
+// start gives the other ranks their jobs, and calls load while they load theirs. That returns rank 0's events, if it is traced.
+// The caller dismisses the team, even after an error.
+func (t *team) start(ctx context.Context, o Options, jobs []job, load func(context.Context) (*eventLog, error)) (err error) {
 	if o.Trace != "" {
 		if t.trace, err = createTrace(ctx, o.Trace); err != nil {
-			return nil, own, err
+			return err
 		}
 	}
 	switch {
@@ -45,59 +39,60 @@ func startTeam(ctx context.Context, o Options, jobs []job, l layout) (_ op.Runne
 	case len(jobs) > 1:
 		c, err := startChildren(ctx, len(jobs), o.transport())
 		if err != nil {
-			return nil, own, err
+			return err
 		}
 		t.party, t.crew = c.party, c
 	default:
-		return loadAlone(ctx, jobs[0], l, t.trace)
+		return t.load(ctx, jobs, load)
 	}
 	tied, release := tie(ctx, t.party)
-	if err = t.load(tied, jobs, l); !release() { // too late: the team is failing, loaded or not
-		return nil, own, context.Cause(ctx)
-	} else if err != nil {
-		return nil, own, t.crew.blame(err)
+	if err = t.load(tied, jobs, load); !release() { // too late: the team is failing, loaded or not
+		return context.Cause(ctx)
 	}
-	return t, t.own, nil
+	return t.blame(err)
 }
 
-func (t *team) load(ctx context.Context, jobs []job, l layout) (err error) {
+func (t *team) load(ctx context.Context, jobs []job, load func(context.Context) (*eventLog, error)) error {
 	for _, j := range jobs[1:] {
 		if err := t.party.Tell(j.Rank, order{Job: &j}); err != nil {
 			return err
 		}
 	}
-	if t.own, err = jobs[0].load(ctx, l.programs[0], t.party); err != nil {
+	events, err := load(ctx)
+	if err != nil {
 		return err
 	}
-	t.Pipeline = engine.Lead(t.own.Runner, t.party.Group(), l.plan)
 	for _, j := range jobs[1:] {
 		if err := t.party.Hear(ctx, j.Rank, new(any)); err != nil {
 			return err
 		}
 	}
 	if t.trace != nil {
-		t.trace.start(t.own.events, t.party, l.seats)
+		t.trace.start(events, t.party, jobs)
 	}
 	return context.Cause(ctx)
 }
 
-// Start implements engine.Pipeline.
-func (t *team) Start(step *op.Step) error { return t.crew.blame(t.Pipeline.Start(step)) }
-
-// Finish implements engine.Pipeline.
-func (t *team) Finish() ([]op.Choice, error) {
-	choices, err := t.Pipeline.Finish()
-	return choices, t.crew.blame(err)
+func (t *team) blame(err error) error {
+	if t.crew == nil {
+		return err
+	}
+	return t.crew.blame(err)
 }
 
 // Err returns the first failure, even one that came between steps.
-func (t *team) Err() error { return t.crew.blame(context.Cause(t.party.Alive())) }
+func (t *team) Err() error {
+	if t.party == nil {
+		return nil
+	}
+	return t.blame(context.Cause(t.party.Alive()))
+}
 
-// Close implements op.Runner.
-func (t *team) Close() error {
+// dismiss also closes rank 0's share, which may be nil.
+func (t *team) dismiss(own io.Closer) error {
 	errs := [3]error{t.trace.close()}
-	if t.Pipeline != nil {
-		errs[1] = t.Pipeline.Close()
+	if own != nil {
+		errs[1] = own.Close()
 	}
 	if t.crew != nil {
 		errs[2] = t.crew.dismiss()
@@ -105,18 +100,47 @@ func (t *team) Close() error {
 	return errors.Join(errs[:]...)
 }
 
-// loadAlone leaves a runner as it is, but for a trace to close with it.
-func loadAlone(ctx context.Context, j job, l layout, t *trace) (op.Runner, rank, error) {
-	own, err := j.load(ctx, l.programs[0], nil)
-	if err != nil || t == nil {
-		return own.Runner, own, err
-	}
-	t.start(own.events, nil, l.seats)
-	if queue, ok := own.Runner.(op.Queue); ok {
-		return tracedQueue{queue, t}, own, nil
-	}
-	return tracedRunner{own.Runner, t}, own, nil
+// pipeline is a text model's team.
+type pipeline struct {
+	engine.Pipeline
+	*team
 }
+
+// startTeam returns a runner for all ranks, and rank 0's own. That of a rank alone is left as it is, but for a trace to close with it.
+func startTeam(ctx context.Context, o Options, jobs []job, l layout) (runner op.Runner, own rank, err error) {
+	t := new(team)
+	err = t.start(ctx, o, jobs, func(ctx context.Context) (_ *eventLog, err error) {
+		if own, err = jobs[0].load(ctx, l.programs[0], t.party); err == nil {
+			runner = own.Runner
+		}
+		return own.events, err
+	})
+	queue, queues := runner.(op.Queue)
+	switch {
+	case err != nil:
+		_ = t.dismiss(runner) // the first error says more
+		return nil, own, err
+	case t.party != nil:
+		runner = pipeline{engine.Lead(runner, t.party.Group(), l.plan), t}
+	case t.trace != nil && queues:
+		runner = tracedQueue{queue, t.trace}
+	case t.trace != nil:
+		runner = tracedRunner{runner, t.trace}
+	}
+	return runner, own, nil
+}
+
+// Start implements engine.Pipeline.
+func (p pipeline) Start(step *op.Step) error { return p.blame(p.Pipeline.Start(step)) }
+
+// Finish implements engine.Pipeline.
+func (p pipeline) Finish() ([]op.Choice, error) {
+	choices, err := p.Pipeline.Finish()
+	return choices, p.blame(err)
+}
+
+// Close implements op.Runner.
+func (p pipeline) Close() error { return p.dismiss(p.Pipeline) }
 
 type tracedRunner struct {
 	op.Runner

@@ -70,18 +70,6 @@ func (l *eventLog) take(zero time.Time) traceBatch {
 	return batch
 }
 
-// serve answers rank 0 until the party ends. A time asks for events since then, and none for the clock.
-func (l *eventLog) serve(party *meet.Party) {
-	for err := error(nil); err == nil; {
-		var zero *time.Time
-		if err = party.Hear(party.Alive(), 0, &zero); zero != nil {
-			err = party.Tell(0, l.take(*zero))
-		} else if err == nil {
-			err = party.Tell(0, time.Now())
-		}
-	}
-}
-
 // clock estimates how far another machine's is ahead, from the quickest of the recent round trips.
 type clock struct {
 	ahead, doubt time.Duration
@@ -142,16 +130,16 @@ func (t *trace) write(text string) bool {
 }
 
 // start collects from every rank.
-func (t *trace) start(own *eventLog, party *meet.Party, seats []Seat) {
-	for rank, seat := range seats {
-		name, _ := jsontext.AppendQuote(nil, fmt.Sprintf("rank %d: %s", rank, seat))
+func (t *trace) start(own *eventLog, party *meet.Party, jobs []job) {
+	for rank, j := range jobs {
+		name, _ := jsontext.AppendQuote(nil, fmt.Sprintf("rank %d: %s", rank, j.Seat))
 		t.write(fmt.Sprintf(`,
 {"name":"process_name","ph":"M","pid":%[1]d,"args":{"name":%[2]s}},
 {"name":"thread_name","ph":"M","pid":%[1]d,"tid":0,"args":{"name":"ops"}},
 {"name":"thread_name","ph":"M","pid":%[1]d,"tid":1,"args":{"name":"waits"}}`, rank, name))
 		take := func() (traceBatch, error) { return own.take(t.zero), nil }
 		if rank > 0 {
-			take = t.remote(party, rank, seat.Machine != 0)
+			take = t.remote(party, rank, j.Seat.Machine != 0)
 		}
 		t.collectors.Go(func() { t.collect(rank, take) })
 	}
@@ -159,7 +147,7 @@ func (t *trace) start(own *eventLog, party *meet.Party, seats []Seat) {
 
 // remote returns how to take another rank's events. It first sets its clock, before steps keep the link busy.
 func (t *trace) remote(party *meet.Party, rank int, elsewhere bool) func() (traceBatch, error) {
-	ask := func(question, answer any) error {
+	ask := func(question note, answer any) error {
 		if err := party.Tell(rank, question); err != nil {
 			return err
 		}
@@ -167,7 +155,7 @@ func (t *trace) remote(party *meet.Party, rank int, elsewhere bool) func() (trac
 	}
 	var c clock
 	compare := func() {
-		if asked, theirs := time.Now(), (time.Time{}); elsewhere && ask(nil, &theirs) == nil {
+		if asked, theirs := time.Now(), (time.Time{}); elsewhere && ask(note{}, &theirs) == nil {
 			c.note(asked, theirs, time.Now())
 		}
 	}
@@ -176,7 +164,7 @@ func (t *trace) remote(party *meet.Party, rank int, elsewhere bool) func() (trac
 	}
 	return func() (batch traceBatch, err error) {
 		compare()
-		err = ask(t.zero.Add(c.ahead), &batch)
+		err = ask(note{Since: t.zero.Add(c.ahead)}, &batch)
 		return batch, err
 	}
 }
