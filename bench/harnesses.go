@@ -162,7 +162,7 @@ func harnesses(bytes int) (all []harness) {
 			rowHarness("embed", rows, embed), rowHarness("norm", rows, normalize), rowHarness("swiglu", rows, swiGLU))
 		all = slices.Concat(all, layerHarnesses(rows, bytes), sparseHarnesses(rows))
 	}
-	return append(all,
+	return append(append(all, imageHarnesses()...),
 		sampleHarness("greedy", op.Sampling{}, op.Constraint{}),
 		sampleHarness("temperature", op.Sampling{Temperature: 0.8}, op.Constraint{}),
 		sampleHarness("top-k", op.Sampling{Temperature: 0.8, TopK: 40}, op.Constraint{}),

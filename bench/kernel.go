@@ -77,6 +77,11 @@ func (h harness) time(ctx context.Context, device op.Device) (each time.Duration
 	}
 	defer func() { err = errors.Join(err, runner.Close()) }()
 
+	for shelf, floats := range program.Shelves {
+		if err := runner.(op.Shelved).Write(shelf, 0, normals(floats)); err != nil {
+			return 0, w, err
+		}
+	}
 	step := op.Step{Spans: []op.Span{{Position: int32(h.depth), Rows: int32(h.rows)}}, Masks: h.Mask, Biases: h.Biases}
 	if h.rows == prefillRows {
 		step.Spans[0].Prompt = int32(limits.Context)

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -43,6 +44,16 @@ func (m *Machine) measure(seat native.Seat) error {
 		return err
 	}
 	return err
+}
+
+// measureShared takes the device that all ranks share, with all their threads. Several have no one limit.
+func (m *Machine) measureShared(seats []native.Seat, threads int) error {
+	seat := seats[0]
+	if seat.Threads = threads; slices.ContainsFunc(seats, func(s native.Seat) bool { return s.String() != seat.String() }) {
+		m.Processor = fmt.Sprint(seats)
+		return nil
+	}
+	return m.measure(seat)
 }
 
 func (m *Machine) measureCPU(device *cpu.Device, bytes int) error {

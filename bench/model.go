@@ -98,13 +98,6 @@ func (s *Settings) complete() (err error) {
 	return cmp.Or(err, s.Sampling.Check())
 }
 
-// oneSeat returns the device that all ranks share, with all their threads. Several have no one limit.
-func oneSeat(m *native.Loaded) (seat native.Seat, ok bool) {
-	seat = m.Seats[0]
-	seat.Threads = m.Options.Threads
-	return seat, !slices.ContainsFunc(m.Seats, func(s native.Seat) bool { return s.String() != seat.String() })
-}
-
 func timeModel(ctx context.Context, s Settings, timed func(*run) error) (result Result, err error) {
 	if err := s.complete(); err != nil {
 		return Result{}, err
@@ -115,13 +108,7 @@ func timeModel(ctx context.Context, s Settings, timed func(*run) error) (result 
 		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, r.model.Close()) }()
-	measure := func() error {
-		if seat, ok := oneSeat(r.model); ok {
-			return result.Machine.measure(seat)
-		}
-		result.Machine.Processor = fmt.Sprint(r.model.Seats)
-		return nil
-	}
+	measure := func() error { return result.Machine.measureShared(r.model.Seats, r.model.Options.Threads) }
 	for _, phase := range []func() error{measure, func() error { return r.prepare(ctx, s) }, func() error { return timed(r) }, measure} {
 		if err := phase(); err != nil {
 			return Result{}, err

@@ -12,6 +12,7 @@ import (
 
 	"exoc/engine/model"
 	"exoc/engine/native"
+	"exoc/engine/op"
 )
 
 const llama3Keys = `"model_type": "llama", "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256,
@@ -43,6 +44,19 @@ func (s *Settings) madeUp() bool {
 // skips reports whether the caches hold noise up to the Depth. Reading that many tokens can take a large model hours.
 func (s *Settings) skips() bool { return s.Depth > 0 && s.madeUp() }
 
+// randomFormat returns the one that is named, or else takes the options' quantization for one.
+func randomFormat(name, usual string, o *native.Options) (_ string, f op.Format, err error) {
+	switch {
+	case name != "" && o.Quantize != "none":
+		return "", f, errors.New("random weights are made in their format; give that or a quantization, not both")
+	case o.QuantizeShared != "" || len(o.QuantizeIgnore) > 0:
+		return "", f, errors.New("random weights are all in one format; name a model to quantize only some of its modules")
+	}
+	name, o.Quantize = strings.ToUpper(cmp.Or(name, map[string]string{"q4": "Q4_0", "q8": "Q8_0", "mxfp8": "MXFP8"}[o.Quantize], usual)), ""
+	f, err = formatNamed(name)
+	return name, f, err
+}
+
 // load also returns a description of the model.
 func (s *Settings) load(ctx context.Context) (*native.Loaded, string, error) {
 	options := s.Options
@@ -52,13 +66,8 @@ func (s *Settings) load(ctx context.Context) (*native.Loaded, string, error) {
 	case !s.madeUp():
 		loaded, err := native.LoadEngine(ctx, s.Model, options)
 		return loaded, s.Model, err
-	case s.Format != "" && options.Quantize != "none":
-		return nil, "", errors.New("random weights are made in their format; give that or a quantization, not both")
-	case options.QuantizeShared != "" || len(options.QuantizeIgnore) > 0:
-		return nil, "", errors.New("random weights are all in one format; name a model to quantize only some of its modules")
 	}
-	name := strings.ToUpper(cmp.Or(s.Format, map[string]string{"q8": "Q8_0", "mxfp8": "MXFP8"}[options.Quantize], "Q4_0"))
-	format, err := formatNamed(name)
+	name, format, err := randomFormat(s.Format, "Q4_0", &options)
 	if err != nil {
 		return nil, "", err
 	}
@@ -69,7 +78,6 @@ func (s *Settings) load(ctx context.Context) (*native.Loaded, string, error) {
 	if s.Layers != 0 {
 		description += fmt.Sprintf(" in %d layers", s.Layers)
 	}
-	options.Quantize = ""
 	loaded, err := native.LoadRandom(ctx, native.Shape{Config: config, Format: format, Layers: s.Layers, Filled: s.skips()}, options)
 	return loaded, description + ", random " + name, err
 }

@@ -31,7 +31,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		Name: "exoc", Usage: "run one large model across the machines that you own", Version: version(),
 		Reader: stdin, Writer: stdout, ErrWriter: stderr,
 		Commands: []*cli.Command{
-			runCommand(), serveCommand(), benchCommand(), tokenizeCommand(), perplexityCommand(), planCommand(),
+			runCommand(), imageCommand(), serveCommand(), benchCommand(), tokenizeCommand(), perplexityCommand(), planCommand(),
 			pullCommand(), listCommand(), rmCommand(), statusCommand(), doctorCommand(),
 		},
 		Flags:                     []cli.Flag{logLevelFlag()},

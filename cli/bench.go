@@ -37,6 +37,7 @@ func benchCommand() *cli.Command {
 				},
 				Action: benchCollective,
 			},
+			benchImageCommand(),
 			benchSpeculateCommand(),
 			benchServeCommand(),
 		},

@@ -58,7 +58,7 @@ func workFlags() []cli.Flag {
 
 // loadOptions reads loadFlags or workFlags.
 func loadOptions(c *cli.Context) (o native.Options, err error) {
-	for _, name := range []string{"shards", "stages", "threads", "context", "chunk", "draft-depth"} {
+	for _, name := range []string{"shards", "stages", "pipelines", "threads", "context", "chunk", "draft-depth"} {
 		if err := positive(c, name); err != nil {
 			return o, err
 		}
@@ -70,7 +70,7 @@ func loadOptions(c *cli.Context) (o native.Options, err error) {
 		Split: c.String("split"), Transport: c.String("transport"), Device: c.String("device"), Threads: c.Int("threads"),
 		Context: c.Int("context"), Chunk: c.Int("chunk"), Quantize: c.String("quantize"), KV: c.String("kv"),
 		Stages: c.Int("stages"), Payload: c.String("payload"), Trace: c.String("trace"), Draft: c.String("draft"), DraftDepth: c.Int("draft-depth"),
-		QuantizeShared: c.String("quantize-shared"),
+		QuantizeShared: c.String("quantize-shared"), Pipelines: c.Int("pipelines"),
 	}
 	for _, list := range c.StringSlice("quantize-ignore") {
 		o.QuantizeIgnore = append(o.QuantizeIgnore, strings.Split(list, ",")...)

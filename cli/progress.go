@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -11,6 +13,7 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
+	"exoc/engine/diffusion"
 	"exoc/engine/hub"
 	"exoc/engine/native"
 )
@@ -91,4 +94,37 @@ func transferred(files []*hub.Transfer) (done, size int64) {
 		size += f.Size()
 	}
 	return done, size
+}
+
+// paintingProgress shows a picture's steps as a bar on a terminal, and as log lines elsewhere.
+func paintingProgress(c *cli.Context) (tell func(diffusion.Event) error, done func()) {
+	if !isTerminal(c.App.ErrWriter) {
+		return func(e diffusion.Event) error {
+			zerolog.Ctx(c.Context).Info().Int("done", e.Done).Int("steps", e.Steps).Msg(e.Phase)
+			return nil
+		}, func() {}
+	}
+	var text atomic.Value
+	var began time.Time
+	text.Store("waiting")
+	display := mpb.New(mpb.WithOutput(c.App.ErrWriter), mpb.WithWidth(40))
+	bar := display.AddBar(0, mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return text.Load().(string) })))
+	tell = func(e diffusion.Event) error {
+		line := e.Phase
+		if e.Phase == diffusion.Denoising {
+			if line += fmt.Sprintf(" %d/%d", e.Done, e.Steps); e.Done == 0 {
+				began = time.Now()
+			} else {
+				line += fmt.Sprintf(", %v left", (time.Since(began) / time.Duration(e.Done) * time.Duration(e.Steps-e.Done)).Round(time.Second))
+			}
+		}
+		text.Store(line)
+		bar.SetTotal(int64(e.Steps), false)
+		bar.SetCurrent(int64(e.Done))
+		return nil
+	}
+	return tell, func() {
+		bar.Abort(true)
+		display.Wait()
+	}
 }

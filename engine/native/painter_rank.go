@@ -9,6 +9,7 @@ import (
 	"exoc/collective/meet"
 	"exoc/engine/diffusion"
 	"exoc/engine/diffusion/studio"
+	"exoc/engine/native/gpus"
 	"exoc/engine/nn"
 	"exoc/engine/op"
 	"exoc/engine/weights"
@@ -67,6 +68,19 @@ func (t transformer) follow(ctx context.Context, party *meet.Party, j job) error
 // studio returns one that has no device yet, and so can only size works.
 func (s Seat) studio(chunk int, kv op.Float) *studio.Studio {
 	return &studio.Studio{KV: kv, Chunk: chunk, Bytes: func(p *op.Program, l op.Limits) (int64, error) { return s.bytes(p, l) }}
+}
+
+// Studio gives one shard of completed options an empty one, on a device that can run some programs.
+func (o Options) Studio(ctx context.Context, programs ...*op.Program) (*studio.Studio, []Seat, error) {
+	seats, err := o.Seats(ctx, gpus.TrialsOf(o.kvType(), programs...), nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	s := seats[0].studio(o.chunk(seats), o.kvType())
+	if s.Memory, err = o.Room(); err == nil {
+		s.Device, err = seats[0].Open()
+	}
+	return s, seats, err
 }
 
 // openStudio returns an empty one, and its events if the job is traced.

@@ -140,7 +140,7 @@ func (s *PainterSketch) Fit(sites []Site, ways Ways, shares []float64, split str
 	if err != nil {
 		return f, err
 	}
-	f = Fitting{Options: p.o, Plan: l.plan.Flat(), Step: time.Duration(p.stepSeconds(l.plan, seats) * float64(time.Second)), InTurn: l.inTurn()}
+	f = Fitting{Options: p.o, Plan: l.plan.Flat(), Step: time.Duration(p.stepSeconds(l.plan, seats) * float64(time.Second)), InTurn: l.inTurn(), Small: l.level < usualNeed}
 	f.Options.Launch, f.Options.Split, f.Options.Stages, f.Options.Pipelines = nil, l.split(), len(l.plan[0]), len(l.plan)
 	for rank, site := range sites {
 		unused := max(l.memory[rank]-l.loads[rank].ample(), 0) + slack(site.Free) - slack(min(l.loads[rank].ample(), site.Free))

@@ -68,9 +68,10 @@ type Fitting struct {
 	Ranks   []Fitted
 	// CrowdedOut says that there is no room for the model's own drafter.
 	CrowdedOut bool
-	// These are of an image model. Step is about how long one takes at its usual size, and InTurn says that rank 0 cannot keep all its components loaded.
-	Step   time.Duration
-	InTurn bool
+	// These are of an image model. Step is about how long one takes at its usual size, InTurn says that rank 0 cannot keep all its components loaded,
+	// and Small that there is room only for smaller pictures.
+	Step          time.Duration
+	InTurn, Small bool
 }
 
 // Fitted is one rank of a Fitting.
