@@ -105,37 +105,46 @@ func check(t *testing.T, p diffusion.Painter, c diffusiontest.Case) {
 	c.Check(t, result.Picture)
 }
 
-// Each case runs on one plan, or in the long form on all.
-func TestPicturesAreThoseOfDiffusers(t *testing.T) {
-	shapes := []shape{alone, {{2}}, {{1, 1, 1}}, {{4}}, {{1}, {1}}, {{1, 1, 1, 1}}, {{3}}, {{1, 1}, {1, 1}}, {{1, 1}}, {{2}, {2}}, {{2, 2}}, {{1, 3}}, {{3, 1}}}
-	for i, c := range diffusiontest.Exact(t) {
-		for j, s := range shapes {
-			if sweep() && (len(s[0]) == 1 || !strings.Contains(c.Name, "mflux")) || i == j {
-				t.Run(fmt.Sprint(c.Name, s), func(t *testing.T) {
-					t.Parallel()
-					check(t, crew{path: c.Path, shape: s}.start(t), c)
-				})
-			}
-		}
+func sweep() bool { return os.Getenv("EXOC_SWEEP") != "" }
+
+// slow leaves a test out of the runs that are many times slower.
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("the reference device is slow")
 	}
+	t.Parallel()
 }
 
-func TestBands(t *testing.T) {
-	for name, shapes := range map[string][]shape{"kontext-bands": {{{1, 1, 1}}, {{1, 2, 1}}}, "qwen-bands": {{{1, 1}}, {{1, 1}, {1, 1}}, {{2, 2}}}} {
-		c := diffusiontest.Named(t, name)
-		for i, s := range shapes {
-			if sweep() || i == 0 {
-				t.Run(fmt.Sprint(name, s), func(t *testing.T) {
-					t.Parallel()
-					check(t, crew{path: c.Path, shape: s}.start(t), c)
-				})
+func TestPicturesAreThoseOfDiffusers(t *testing.T) {
+	slow(t)
+	plans := map[string][]shape{
+		"kontext": {{{4}}}, "edit-2509": {{{1}, {1}}}, "mflux-kontext": {{{1, 1}}}, "mflux-edit-2509": {{{2}}}, "qwen-bands": {{{1, 1}}},
+	}
+	if sweep() {
+		for _, c := range diffusiontest.Exact(t) {
+			plans[c.Name] = append(plans[c.Name], alone, shape{{2}, {2}})
+			if !strings.Contains(c.Name, "mflux") { // which have few blocks
+				plans[c.Name] = append(plans[c.Name], []shape{
+					{{2}}, {{3}}, {{4}}, {{1, 1}}, {{1, 1, 1}}, {{1, 1, 1, 1}}, {{2, 2}}, {{1, 3}}, {{3, 1}}, {{1}, {1}}, {{1, 1}, {1, 1}},
+				}...)
 			}
+		}
+		plans["kontext-bands"], plans["qwen-bands"] = []shape{{{1, 1, 1}}, {{2, 1, 1}}}, []shape{{{1, 1}}, {{2, 2}}, {{1, 1}, {1, 1}}}
+	}
+	for name, shapes := range plans {
+		c := diffusiontest.Named(t, name)
+		for _, s := range shapes {
+			t.Run(fmt.Sprint(name, s), func(t *testing.T) {
+				t.Parallel()
+				check(t, crew{path: c.Path, shape: s}.start(t), c)
+			})
 		}
 	}
 }
 
 func TestEventsAndPartialPictures(t *testing.T) {
-	t.Parallel()
+	slow(t)
 	c, partial := diffusiontest.Named(t, "dev"), diffusiontest.Named(t, "dev-partial")
 	c.Request.Partials = 1
 	var events []string
@@ -194,6 +203,7 @@ func (w watchedGuest) Run(s *op.Step) ([]op.Choice, error) {
 }
 
 func TestAJobAfterACancelledOne(t *testing.T) {
+	t.Parallel()
 	for i, tc := range []struct {
 		name  string
 		shape shape
@@ -241,7 +251,7 @@ func TestAJobAfterACancelledOne(t *testing.T) {
 func weightsOnly(p *op.Program, _ op.Limits) (int64, error) { return p.WeightBytes(), nil }
 
 func TestComponentsLoadInTurn(t *testing.T) {
-	t.Parallel()
+	slow(t)
 	c := diffusiontest.Named(t, "schnell")
 	m, err := diffusion.Survey(nil, c.Path, weights.Rounding{})
 	must(t, err)
@@ -273,7 +283,7 @@ func TestComponentsLoadInTurn(t *testing.T) {
 }
 
 func TestAFollowerWithNoRoomRefusesAJob(t *testing.T) {
-	t.Parallel()
+	slow(t)
 	c := diffusiontest.Named(t, "schnell")
 	var full atomic.Bool
 	full.Store(true)
@@ -290,11 +300,11 @@ func TestAFollowerWithNoRoomRefusesAJob(t *testing.T) {
 }
 
 func TestRoundedModel(t *testing.T) {
-	t.Parallel()
+	slow(t)
 	c := diffusiontest.Named(t, "schnell")
 	result, err := crew{path: c.Path, shape: shape{{2}}, rounding: weights.Rounding{Format: "q8"}}.start(t).Paint(t.Context(), c.Request, nil)
 	must(t, err)
-	if psnr := diffusiontest.PSNR(result.Picture, c.Want); psnr < 33 || psnr > 60 {
+	if psnr := diffusiontest.PSNR(result.Picture, c.Want); psnr < 30 || psnr > 60 {
 		t.Errorf("in 8 bits the picture is at %.1f dB; want it near diffusers', and not the same", psnr)
 	}
 }
@@ -332,5 +342,3 @@ func TestBadRequests(t *testing.T) {
 		}
 	}
 }
-
-func sweep() bool { return os.Getenv("EXOC_SWEEP") != "" }

@@ -31,6 +31,8 @@ func TestQuantizeChoosesFormats(t *testing.T) {
 	}{
 		{q4, layer + "mlp.gate_proj", "q4"}, {q4, layer + "per_layer_input_gate", "q4"}, {q4, shared, "q4"},
 		{q4, "model.embed_tokens", "q8"}, {q4, "model.embed_tokens_per_layer", "q8"}, {q4, "lm_head", "q8"}, {Rounding{Format: "mxfp8"}, "lm_head", "mxfp8"},
+		{q4, "shared", "q8"}, {q4, "text_model.embeddings.token_embedding", "q8"}, {q4, "text_model.embeddings.position_embedding", ""},
+		{q4, "proj_out", "q8"}, {q4, "single_transformer_blocks.0.proj_out", "q4"}, {q4, "transformer_blocks.0.img_mod.1", "q8"},
 		{q4, layer + "mlp.gate", ""}, {q4, layer + "mlp.gate.tid2eid", ""}, {q4, layer + "mlp.shared_expert_gate", ""},
 		{q4, layer + "attn_hc", ""}, {q4, layer + "ffn_hc", ""}, {q4, "model.hc_head", ""}, {q4, layer + "self_attn.indexer.weights_proj", ""},
 		{Rounding{Format: "q4", Shared: "mxfp8"}, shared, "mxfp8"}, {Rounding{Format: "q4", Shared: "none"}, shared, ""},

@@ -40,7 +40,8 @@ KONTEXT, QWEN, EDIT, PLUS = (
     "Qwen-Image-Edit",
     "Qwen-Image-Edit-2509",
 )
-INPUTS = {"wide": (70, 30), "square": (45, 50)}
+# The square needs no scaling, in which Pillow rounds twice.
+INPUTS = {"wide": (70, 30), "square": (32, 32)}
 # Another prompt, input or guidance gives a picture at most this near, in dB. Tests ask for 40.
 DIFFERENT = 30
 # T5 does not scale its scores. The rest give attention, and so the inputs, a large share.
@@ -279,7 +280,7 @@ def save_as_mflux(folder: Path, model: Any, family: str) -> None:
     saved = dict(tree_flatten(mapper.apply_mapping(tensors, mapping, num_blocks=blocks)))
     if part == "t5_encoder":  # whose mapping is for 24 blocks
         saved = {k: v for k, v in saved.items() if "t5_" not in k or int(k.split(".")[1]) < blocks}
-    if part == "transformer":  # mflux had no such bias before 0.18
+    if part == "transformer":  # the mflux that exo uses has no such bias
         saved.pop("norm_out.linear.bias", None)
         model.norm_out.linear.bias.zero_()
     if part != "text_encoder":
@@ -355,10 +356,10 @@ def make_pipelines(scratch: Path) -> dict[str, Any]:
 def link_copies() -> None:
     first: dict[bytes, Path] = {}
     for file in sorted(ROOT.rglob("*.*"), key=lambda file: (DEV not in file.parts, file.parts)):
-        if file.is_file() and file.stat().st_size > 2000:
-            if (original := first.setdefault(file.read_bytes(), file)) != file:
-                file.unlink()
-                file.symlink_to(os.path.relpath(original, file.parent))
+        large = file.is_file() and file.stat().st_size > 2000
+        if large and (original := first.setdefault(file.read_bytes(), file)) != file:
+            file.unlink()
+            file.symlink_to(os.path.relpath(original, file.parent))
 
 
 def in_bands(transformer: Any, case: Case, down: int, tokens: int) -> Any:

@@ -51,8 +51,8 @@ func Folder(t testing.TB, model string) string {
 	return filepath.Join(dir, "testdata", "images", "pipelines", model)
 }
 
-// Cases returns all.
-func Cases(t testing.TB) (all []Case) {
+// cases returns the one of a name, or for "" all.
+func cases(t testing.TB, name string) (all []Case) {
 	t.Helper()
 	var rows []struct {
 		Name, Model, Prompt, Negative string
@@ -67,6 +67,9 @@ func Cases(t testing.TB) (all []Case) {
 	noise, err := os.ReadFile(Folder(t, "cases/noise.f32"))
 	must(t, err)
 	for _, row := range rows {
+		if name != "" && name != row.Name {
+			continue
+		}
 		c := Case{Name: row.Name, Path: Folder(t, row.Model), Stages: row.Stages, Shown: row.Shown, Want: picture(t, row.Name)}
 		d, err := diffusion.Describe(nil, c.Path)
 		must(t, err)
@@ -88,14 +91,13 @@ func Cases(t testing.TB) (all []Case) {
 // Exact returns those that give their picture on any plan.
 func Exact(t testing.TB) []Case {
 	t.Helper()
-	return slices.DeleteFunc(Cases(t), func(c Case) bool { return c.Stages+c.Shown > 0 })
+	return slices.DeleteFunc(cases(t, ""), func(c Case) bool { return c.Stages+c.Shown > 0 })
 }
 
 // Named returns one, such as "schnell", "kontext", "qwen" or "edit-2509".
 func Named(t testing.TB, name string) Case {
 	t.Helper()
-	all := Cases(t)
-	return all[slices.IndexFunc(all, func(c Case) bool { return c.Name == name })]
+	return cases(t, name)[0]
 }
 
 func picture(t testing.TB, name string) *image.RGBA {
