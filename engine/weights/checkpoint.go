@@ -49,6 +49,7 @@ type Checkpoint struct {
 	files      []fs.File
 	partial    atomic.Bool
 	read       atomic.Int64
+	gguf       bool // which stays when a caller drops the Metadata
 	onlyMTP    bool // of a folder's shards, only those of the MTP layer are open
 }
 

@@ -110,9 +110,9 @@ func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, 
 	if err != nil {
 		return nil, err
 	}
-	if t.kind == "NVFP4" && c.Metadata != nil {
+	if t.kind == "NVFP4" && c.gguf {
 		return underTensorScale(nvfp4Blocks{t}, t)
-	} else if blocks := blockTypes[t.kind]; blocks != nil && c.Metadata != nil {
+	} else if blocks := blockTypes[t.kind]; blocks != nil && c.gguf {
 		return blockMatrix{t, blocks}, nil
 	}
 	if codebookType.MatchString(t.kind) {

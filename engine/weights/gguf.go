@@ -36,7 +36,7 @@ func (c *Checkpoint) openGGUF(fsys fs.FS) error {
 			return fmt.Errorf("%s is part %v of %v; give all parts their own names, which end like -00001-of-%05.0f.gguf", path, number+1, count, count)
 		}
 	}
-	c.Metadata = metadata[0]
+	c.Metadata, c.gguf = metadata[0], true
 	tensors = c.bindScales(tensors)
 	return c.arrange(ggufLayout(c.Metadata, tensors), tensors)
 }

@@ -38,7 +38,7 @@ func (blank) ReadAt(p []byte, _ int64) (int, error) {
 // Their names are within the model's folder. Unused means nothing after it.
 func (c *Checkpoint) Watch() (touched func() []string) {
 	tensors, folder := slices.AppendSeq(slices.Clone(c.scales), maps.Values(c.tensors)), c.Path
-	if c.Metadata != nil {
+	if c.gguf {
 		folder = filepath.Dir(folder)
 	}
 	return func() (names []string) {
