@@ -45,7 +45,7 @@ func (n *Node) order(ctx context.Context, node string, c command) (r Report, err
 	} else if node == n.ID() {
 		return n.obey(ctx, c)
 	}
-	r, err = exchange[Report](ctx, n.roster.Client(), urlOf(node, "command"), c, nil)
+	r, err = exchange[Report](ctx, n.roster.Client(), urlOf(node, "command"), c, noEvents)
 	if n.learn(r); err != nil {
 		err = fmt.Errorf("the node %s: %w", v.nameOf(node), err)
 	}

@@ -5,12 +5,13 @@ import (
 	"fmt"
 
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 	"exoc/engine/op"
 	"exoc/engine/weights"
 )
 
-// Errors that keep their kind between processes, as native.ErrNoRoom and engine.ErrTooLong also do.
+// Errors that keep their kind between processes, as native.ErrNoRoom, engine.ErrTooLong and a diffusion.BadRequest also do.
 var (
 	// ErrLost marks the loss of a node, a rank or a link. Another attempt may do better.
 	ErrLost = errors.New("a part of the cluster was lost")
@@ -24,13 +25,15 @@ var (
 
 const kindLost, kindEnded, kindRemoved, kindRoom, kindUnknown, kindTaken = "lost", "ended", "removed", "no room", "unknown", "taken"
 
+const kindBadRequest = "bad request"
+
 var kinds = []struct {
 	name string
 	err  error
 }{
 	{kindLost, ErrLost}, {kindEnded, ErrEnded}, {kindRemoved, ErrRemoved}, {kindRoom, native.ErrNoRoom},
 	{kindUnknown, ErrUnknown}, {kindTaken, ErrTaken}, {"too long", engine.ErrTooLong},
-	{"damaged", weights.ErrDamaged}, {"not finite", op.ErrNotFinite},
+	{"damaged", weights.ErrDamaged}, {"not finite", op.ErrNotFinite}, {"paints", native.ErrPaints}, {"writes", native.ErrWrites},
 }
 
 // Fault is an error that can be sent.
@@ -42,6 +45,9 @@ type Fault struct {
 func (f *Fault) Error() string { return f.Message }
 
 func (f *Fault) Unwrap() error {
+	if f.Kind == kindBadRequest {
+		return diffusion.BadRequest{Err: errors.New(f.Message)}
+	}
 	for _, k := range kinds {
 		if k.name == f.Kind {
 			return k.err
@@ -63,6 +69,8 @@ func faultf(kind, format string, a ...any) *Fault { return &Fault{kind, fmt.Spri
 func faultOf(err error) *Fault {
 	if err == nil {
 		return nil
+	} else if errors.As(err, new(diffusion.BadRequest)) {
+		return &Fault{kindBadRequest, err.Error()}
 	}
 	for _, k := range kinds {
 		if errors.Is(err, k.err) {

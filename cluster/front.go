@@ -7,36 +7,46 @@ import (
 
 	"exoc/cluster/store"
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/model"
 	"exoc/engine/weights"
 )
 
-// front is a model's text side on a node that takes requests for it.
+// front is what a node keeps of a model for which it takes requests: a text model's tokenizer, and the seeker that all share.
 type front struct {
 	users  int // under the node's mutex
 	mutex  sync.Mutex
 	model  *engine.Model
 	seeker *seeker
+	// painter is set in place of the last two.
+	painter diffusion.Painter
 }
 
-// Use returns a model once an instance of it serves, and places one with the node's settings if there is none.
-// Its replies outlast the loss of any other node. The caller releases it, and does not close it.
-func (n *Node) Use(ctx context.Context, w Wish) (_ *engine.Model, release func(), err error) {
+// frontOf keeps a model's front, and its instances, until release.
+func (n *Node) frontOf(model store.Ref) (f *front, release func()) {
 	n.mutex.Lock()
-	f := n.fronts[w.Model.ID]
-	if f == nil {
+	defer n.mutex.Unlock()
+	if f = n.fronts[model.ID]; f == nil {
 		f = new(front)
-		n.fronts[w.Model.ID] = f
+		n.fronts[model.ID] = f
 	}
 	f.users++
-	n.mutex.Unlock()
-	release = func() {
+	return f, func() {
 		n.mutex.Lock()
 		defer n.mutex.Unlock()
 		f.users--
 	}
+}
+
+// Use returns a text model once an instance of it serves, and places one with the node's settings if there is none.
+// Its replies outlast the loss of any other node. The caller releases it, and does not close it.
+func (n *Node) Use(ctx context.Context, w Wish) (_ *engine.Model, release func(), err error) {
+	f, release := n.frontOf(w.Model)
 	s := n.seek(w, false)
-	if _, err = s.choose(ctx, s.wish, nil); err == nil {
+	if err = n.refusePainter(ctx, w.Model); err == nil {
+		_, err = s.choose(ctx, s.wish, nil)
+	}
+	if err == nil {
 		err = f.open(ctx, n.Store, s)
 	}
 	if err != nil {
@@ -44,6 +54,29 @@ func (n *Node) Use(ctx context.Context, w Wish) (_ *engine.Model, release func()
 		return nil, nil, err
 	}
 	return f.model, release, nil
+}
+
+// UsePainter is Use for an image model, but an instance is placed only by the first job, if that is sound.
+func (n *Node) UsePainter(ctx context.Context, w Wish) (_ diffusion.Painter, release func(), err error) {
+	f, release := n.frontOf(w.Model)
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.painter == nil {
+		d, err := n.describe(ctx, w.Model)
+		if err != nil {
+			release()
+			return nil, nil, err
+		}
+		f.painter = farPainter{d, n.seek(w, false).paint}
+	}
+	return f.painter, release, nil
+}
+
+// Preload returns once an instance of a model of either kind serves.
+func (n *Node) Preload(ctx context.Context, w Wish) error {
+	s := n.seek(w, false)
+	_, err := s.choose(ctx, s.wish, nil)
+	return err
 }
 
 func (f *front) open(ctx context.Context, files *store.Store, s *seeker) error {

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -234,31 +233,6 @@ func (v View) objection(l Lease) *Fault {
 	return nil
 }
 
-// work is a task for one placement.
-type work struct {
-	Token string
-	Task  engine.Task
-}
-
-// workHere passes a task to an instance whose first rank is on this node.
-func (n *Node) workHere(ctx context.Context, w work, tell func(engine.Event) error) (o engine.Outcome, _ error) {
-	n.mutex.Lock()
-	l := n.leases[w.Token]
-	if l == nil || !l.Rank.State.Serves() {
-		n.mutex.Unlock()
-		return engine.Outcome{}, faultf(kindLost, "its instance has ended")
-	}
-	l.Rank.State, l.Activity.Tasks = Running, l.Activity.Tasks+1
-	n.mutex.Unlock()
-	n.announce()
-	defer n.update(l, func() {
-		if l.Activity.Tasks, l.Activity.Used = l.Activity.Tasks-1, time.Now(); l.Activity.Tasks == 0 {
-			l.Rank.State, l.Activity.Decode = Ready, cmp.Or(l.Activity.Decode, o.DecodeRate) // a short reply ends between two bulletins
-		}
-	})
-	return exchange[engine.Outcome](ctx, l.client, rankURL+"work", w.Task, tell)
-}
-
 // Conditions returns, as they are now, those of the instances whose first rank is on this node, by their IDs.
 func (n *Node) Conditions(ctx context.Context) map[string]engine.Condition {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -272,7 +246,7 @@ func (n *Node) Conditions(ctx context.Context) map[string]engine.Condition {
 	}
 	n.mutex.Unlock()
 	for id, client := range clients {
-		if c, err := exchange[engine.Condition](ctx, client, rankURL+"condition", nil, nil); err == nil {
+		if c, err := exchange[engine.Condition](ctx, client, rankURL+"condition", nil, noEvents); err == nil {
 			all[id] = c
 		}
 	}

@@ -196,7 +196,8 @@ func (n *Node) handler() http.Handler {
 	mux.HandleFunc("/gauge/", func(w http.ResponseWriter, r *http.Request) { n.gauge.ServeHTTP(w, r) })
 	mux.HandleFunc("GET /reports", n.streamReports)
 	mux.Handle("POST /command", serveCall(n.obey))
-	mux.Handle("POST /work", serveWork(n.workHere))
+	writing.serveNode(mux, n)
+	painting.serveNode(mux, n)
 	n.serveVisitors(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {

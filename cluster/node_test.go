@@ -133,7 +133,7 @@ func TestWhatNodesFetch(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	var command errgroup.Group
 	command.Go(func() error {
-		_, err := owner.loadForVisitor(ctx, request{path, place.Settings{Shards: 3}})
+		_, err := owner.loadForVisitor(ctx, request{Name: path, Settings: place.Settings{Shards: 3}})
 		return err
 	})
 	s.everywhere("a download", func(v View) bool { return len(v.Instances) == 1 && v.Instances[0].State == Downloading })
@@ -166,7 +166,7 @@ func TestWhatNodesFetch(t *testing.T) {
 	t.Log("a node that cannot store the files is left out")
 	broken := filepath.Join(s.homes[1], "models")
 	must(0, errors.Join(os.RemoveAll(broken), os.WriteFile(broken, nil, 0o600)))
-	if m, err := owner.loadForVisitor(t.Context(), request{tiny, place.Settings{Shards: 3, KV: "f32"}}); err != nil || m.OnlyOn != 2 {
+	if m, err := owner.loadForVisitor(t.Context(), request{Name: tiny, Settings: place.Settings{Shards: 3, KV: "f32"}}); err != nil || m.OnlyOn != 2 {
 		t.Fatalf("it is only on %d nodes, with the error %v", m.OnlyOn, err)
 	}
 	must(0, os.Remove(broken))
@@ -174,7 +174,7 @@ func TestWhatNodesFetch(t *testing.T) {
 	t.Log("a command is told of too few nodes, and gets those that come back")
 	s.stop(2)
 	s.formed()
-	r := request{tiny, place.Settings{Shards: 3}}
+	r := request{Name: tiny, Settings: place.Settings{Shards: 3}}
 	short := must(owner.loadForVisitor(t.Context(), r))
 	s.start(2, 0)
 	s.formed()

@@ -24,7 +24,12 @@ const shortWarning = "it runs on fewer nodes than were asked for; exoc plan says
 // It returns the instances that could make way, the longest idle first, unless the model would not fit even then.
 func (n *Node) propose(ctx context.Context, w Wish) (p Placement, spare []Instance, err error) {
 	v := n.View()
-	planned := len(v.Live()) > 1 || w.Pinned || n.config.Options.Memory > 0
+	paints, err := n.Paints(ctx, w.Model)
+	if err != nil {
+		return p, nil, err
+	}
+	// An image model's jobs take memory that is free between them, which only a lease keeps for it.
+	planned := len(v.Live()) > 1 || w.Pinned || n.config.Options.Memory > 0 || paints && max(w.Settings.Shards, len(w.Settings.Shares)) < 2
 	var model *place.Model
 	var crowded bool
 	if planned {
@@ -42,7 +47,7 @@ func (n *Node) propose(ctx context.Context, w Wish) (p Placement, spare []Instan
 		return p, spare, faultf(kindRoom, "other models have the memory that it needs")
 	}
 	if s := &p.Plan.Settings; len(p.Plan.Ranks) == 1 && len(v.Nodes) > 1 { // shards stood for nodes
-		s.Shards, s.Shares, s.Split, s.Stages, s.Transport, s.Payload = 0, nil, "", 0, "", ""
+		s.Shards, s.Shares, s.Split, s.Stages, s.Pipelines, s.Transport, s.Payload = 0, nil, "", 0, 0, "", ""
 	}
 	if p.Plan.Short {
 		n.log.Warn().Str("model", w.Model.Name).Int("nodes", len(p.Plan.Ranks)).Msg(shortWarning)

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -9,12 +8,14 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/shirou/gopsutil/v4/process"
 
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 	"exoc/internal/self"
 )
@@ -26,6 +27,8 @@ const (
 	rankURL      = "http://rank/"
 	// A rank and its node each speak every pulse, and each gives the other so many.
 	pulse, silentPulses = time.Second, 10
+	// painterNiceness lets text go first, and leaves a picture a tenth of the cores while that lasts.
+	painterNiceness = 10
 )
 
 type assignment struct {
@@ -56,7 +59,7 @@ func ServeRank() {
 	r := &rankProcess{state: Connecting}
 	assigned, renewed := make(chan assignment), make(chan struct{}, 1)
 	go func() {
-		_ = readLines(bufio.NewReader(os.Stdin), func(a *assignment) error { // whatever ends it, the node is done with this rank
+		_ = readLines(os.Stdin, func(a *assignment) error { // whatever ends it, the node is done with this rank
 			if a != nil {
 				assigned <- *a
 			}
@@ -81,11 +84,17 @@ func ServeRank() {
 	r.exit(faultf(kindLost, "its node has stopped renewing its lease"))
 }
 
+// loadedModel is an engine.Model or a diffusion.Painter.
+type loadedModel interface {
+	Err() error
+	Close() error
+}
+
 type rankProcess struct {
 	progress native.Progress
 	mutex    sync.Mutex
 	state    State
-	model    *engine.Model
+	model    loadedModel
 }
 
 // Write takes a line of the log.
@@ -122,8 +131,8 @@ func (r *rankProcess) enter(state State) State {
 	if memory, err := (&process.Process{Pid: int32(os.Getpid())}).MemoryInfo(); err == nil {
 		b.Resident = int64(memory.RSS)
 	}
-	if r.model != nil {
-		b.Capacity, b.Condition = r.model.Capacity(), r.model.Condition()
+	if model, writes := r.model.(*engine.Model); writes {
+		b.Capacity, b.Condition = model.Capacity(), model.Condition()
 	}
 	_ = sendLine(os.Stdout, b) // a node that is gone has also closed standard input
 	return r.state
@@ -146,6 +155,12 @@ func (r *rankProcess) exit(err error) {
 // run returns why the rank cannot go on.
 func (r *rankProcess) run(a assignment) (err error) {
 	ctx, o := zerolog.New(r).Level(zerolog.Level(a.Level)).WithContext(context.Background()), a.Options
+	load := r.loadWriter
+	if diffusion.IsModel(nil, a.Path) {
+		load, o = r.loadPainter, o.WithoutText()
+		// Its group is only itself, and on Linux only a group's priority is that of every thread.
+		_ = syscall.Setpriority(syscall.PRIO_PGRP, os.Getpid(), painterNiceness) // it fails if that is lower already
+	}
 	if a.Meeting != nil {
 		if o.Launch, err = native.JoinAt(ctx, *a.Meeting, o); err != nil {
 			return faultf(kindLost, "%v", err)
@@ -154,9 +169,9 @@ func (r *rankProcess) run(a assignment) (err error) {
 	}
 	r.enter(Loading)
 	o.Progress = &r.progress
-	model, err := native.Load(ctx, a.Path, o)
-	if err == nil {
-		err = r.serve(ctx, model)
+	mux := http.NewServeMux()
+	if err = load(ctx, a.Path, o, mux); err == nil {
+		err = r.serve(ctx, mux)
 	}
 	if err = o.Launch.End(err); err == nil || o.Launch.Lost(err) {
 		return faultf(kindLost, "%v", cmp.Or(err, errors.New("its first rank has ended")))
@@ -164,33 +179,46 @@ func (r *rankProcess) run(a assignment) (err error) {
 	return err
 }
 
-func (r *rankProcess) serve(ctx context.Context, model *engine.Model) error {
+func (r *rankProcess) hold(model loadedModel) {
 	r.mutex.Lock()
+	defer r.mutex.Unlock()
 	r.model = model
-	r.mutex.Unlock()
-	r.enter(WarmingUp)
-	// This finds a rank that cannot compute before a user does, and has a GPU record its first batches.
-	if _, err := model.Work(ctx, engine.Task{Prompt: []int32{0}, MaxTokens: 1, Report: -1, Fresh: true, Embed: model.EmbedsOnly}, func(engine.Event) error { return nil }); err != nil {
+}
+
+func (r *rankProcess) loadWriter(ctx context.Context, path string, o native.Options, mux *http.ServeMux) error {
+	model, err := native.Load(ctx, path, o)
+	if err != nil {
 		return err
 	}
+	r.hold(model)
+	r.enter(WarmingUp)
+	writing.serveRank(mux, model, model.Work)
+	mux.Handle("POST /condition", serveCall(func(context.Context, any) (engine.Condition, error) { return model.Condition(), nil }))
+	// This finds a rank that cannot compute before a user does, and has a GPU record its first batches.
+	_, err = model.Work(ctx, engine.Task{Prompt: []int32{0}, MaxTokens: 1, Report: -1, Fresh: true, Embed: model.EmbedsOnly}, func(engine.Event) error { return nil })
+	return err
+}
+
+// loadPainter does not warm up, since even the least picture takes the text encoders many seconds.
+func (r *rankProcess) loadPainter(ctx context.Context, path string, o native.Options, mux *http.ServeMux) error {
+	painter, err := native.LoadPainter(ctx, path, o)
+	if err == nil {
+		r.hold(painter)
+		painting.serveRank(mux, painter, painter.Paint)
+	}
+	return err
+}
+
+func (r *rankProcess) serve(ctx context.Context, mux *http.ServeMux) error {
 	conn, err := net.FileConn(os.NewFile(3, "tasks"))
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	mux.Handle("POST /condition", serveCall(func(context.Context, any) (engine.Condition, error) { return model.Condition(), nil }))
-	mux.Handle("POST /work", serveWork(func(ctx context.Context, t engine.Task, tell func(engine.Event) error) (engine.Outcome, error) {
-		o, err := model.Work(ctx, t, tell)
-		if err != nil && model.Err() != nil {
-			return engine.Outcome{}, faultf(kindLost, "%v", err)
-		}
-		return o, err
-	}))
 	server := http.Server{Handler: mux, Protocols: plainHTTP2(), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1 << 20}} //nolint:gosec // Its one client is its node.
 	go func() { _ = server.Serve(&oneConn{conn}) }()                                                                      // it ends once it has taken the connection
-	for r.enter(Ready); model.Err() == nil && sleep(ctx, pulse/2); {
+	for r.enter(Ready); r.model.Err() == nil && sleep(ctx, pulse/2); {
 	}
-	return faultf(kindLost, "%v", cmp.Or(model.Err(), context.Cause(ctx)))
+	return faultf(kindLost, "%v", cmp.Or(r.model.Err(), context.Cause(ctx)))
 }
 
 // plainHTTP2 carries any number of tasks over one socket.

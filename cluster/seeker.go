@@ -18,7 +18,7 @@ import (
 	"exoc/engine/op"
 )
 
-// seeker is the engine.Worker of a model that may run anywhere. It keeps each reply's tokens, so that another instance can go on from them.
+// seeker finds instances for the tasks of a model that may run anywhere. It is a text model's engine.Worker.
 type seeker struct {
 	n    *Node
 	wish Wish
@@ -93,53 +93,74 @@ func (s *seeker) take(serving []Instance, t *engine.Task) Instance {
 	return best
 }
 
-func (s *seeker) send(ctx context.Context, i Instance, t engine.Task, tell func(engine.Event) error) (engine.Outcome, error) {
-	defer func() {
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
-		if s.tasks[i.ID]--; s.tasks[i.ID] == 0 {
-			delete(s.tasks, i.ID)
-		}
-	}()
-	if i.leader() == s.n.ID() {
-		return s.n.workHere(ctx, work{i.Token, t}, tell)
+// untake follows a task that take has counted.
+func (s *seeker) untake(i Instance) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.tasks[i.ID]--; s.tasks[i.ID] == 0 {
+		delete(s.tasks, i.ID)
 	}
-	return exchange[engine.Outcome](ctx, s.n.roster.Client(), urlOf(i.leader(), "work"), work{i.Token, t}, tell)
 }
 
-// Work implements engine.Worker.
+// Work implements engine.Worker. It keeps a reply's tokens, so that another instance can go on from them.
 func (s *seeker) Work(ctx context.Context, t engine.Task, tell func(engine.Event) error) (o engine.Outcome, err error) {
 	var seen engine.Event
-	var loss error
-	for attempts, lacking := 1, s.wish; ; attempts++ {
-		i, err := s.chooseAloud(ctx, lacking, &t, func() error { return tell(seen) })
-		if err != nil {
-			return engine.Outcome{Last: seen}, afterLoss(loss, err)
+	speak := func() error {
+		if t.Embed {
+			return nil
 		}
-		o, err = s.send(ctx, i, t, func(e engine.Event) error {
-			if len(t.Said) > 0 && loss != nil { // reading the prompt again is no news
+		return tell(seen)
+	}
+	again := false
+	err = s.persist(ctx, "reply", &t, speak, func(i Instance) (further bool, err error) {
+		o, err = writing.send(ctx, s.n, i, t, func(e engine.Event) error {
+			if len(t.Said) > 0 && again { // reading the prompt again is no news
 				e.Read, e.Cached = seen.Read, seen.Cached
 			}
 			if seen.Read, seen.Cached = e.Read, e.Cached; e.Chosen != nil {
-				t.Said, attempts = append(t.Said, e.Chosen.Token), 0
+				t.Said, further = append(t.Said, e.Chosen.Token), true
 			}
 			return tell(e)
 		})
-		if o.Last.Read, o.Last.Cached = seen.Read, seen.Cached; !errors.Is(err, ErrLost) {
-			return o, afterLoss(loss, err)
+		again = true
+		return further, err
+	})
+	o.Last.Read, o.Last.Cached = seen.Read, seen.Cached
+	return o, err
+}
+
+// persist tries a task on one instance after another while they are lost, but only so often unless it gets further. Messages call it what.
+func (s *seeker) persist(ctx context.Context, what string, t *engine.Task, speak func() error, try func(Instance) (further bool, _ error)) error {
+	var loss error
+	afterLoss := func(err error) error {
+		if loss == nil || err == nil {
+			return err
+		}
+		return fmt.Errorf("%s, and the %s cannot go on: %w", loss.Error(), what, err)
+	}
+	for attempts, lacking := 1, s.wish; ; attempts++ {
+		i, err := s.chooseAloud(ctx, lacking, t, speak)
+		if err != nil {
+			return afterLoss(err)
+		}
+		further, err := try(i)
+		if s.untake(i); !errors.Is(err, ErrLost) {
+			return afterLoss(err)
+		} else if further {
+			attempts = 0
 		}
 		if loss = s.n.postMortem(ctx, i.Placement); ctx.Err() != nil {
-			return o, context.Cause(ctx)
+			return context.Cause(ctx)
 		}
 		_, replicated := find(s.n.View().Instances, func(other Instance) bool { return s.suits(other) && other.ID != i.ID })
 		if errors.Is(loss, ErrRemoved) && !replicated {
-			return o, loss
+			return loss
 		} else if attempts == mostAttempts {
-			return o, fmt.Errorf("the reply got no further in %d attempts; the last time: %w", mostAttempts, loss)
+			return fmt.Errorf("the %s got no further in %d attempts; the last time: %w", what, mostAttempts, loss)
 		} else if !errors.Is(loss, ErrRemoved) && !i.Pinned { // it may fit only with the settings that it had
 			lacking = i.Wish
 		}
-		s.n.log.Warn().Str("model", i.Model.Name).Int("tokens", len(t.Said)).Str("why", loss.Error()).Msg("a reply goes on elsewhere")
+		s.n.log.Warn().Str("model", i.Model.Name).Str("why", loss.Error()).Msgf("a %s goes on elsewhere", what)
 	}
 }
 
@@ -151,8 +172,6 @@ func (s *seeker) chooseAloud(ctx context.Context, lacking Wish, t *engine.Task, 
 		i, err := s.choose(bound, lacking, t)
 		if cancel(); !errors.Is(err, errQuiet) {
 			return i, err
-		} else if t.Embed {
-			continue
 		} else if err := speak(); err != nil {
 			return i, err
 		}
@@ -160,13 +179,6 @@ func (s *seeker) chooseAloud(ctx context.Context, lacking Wish, t *engine.Task, 
 }
 
 var errQuiet = errors.New("it is time to speak")
-
-func afterLoss(loss, err error) error {
-	if loss == nil || err == nil {
-		return err
-	}
-	return fmt.Errorf("%s, and the reply cannot go on: %w", loss.Error(), err)
-}
 
 func (s *seeker) expect(c engine.Capacity) {
 	s.mutex.Lock()

@@ -12,6 +12,7 @@ import (
 	"exoc/cluster/members"
 	"exoc/cluster/place"
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 )
 
@@ -21,10 +22,13 @@ func (n *Node) Wish(ctx context.Context, name string, s place.Settings, paths bo
 		return w, err
 	}
 	w.Settings = s
-	if w.Model, err = n.Store.Add(ctx, name, paths); err == nil && (native.Options{Draft: s.Draft}).NamesDrafter() {
-		w.Drafter, err = n.Store.AddDrafter(ctx, s.Draft, paths, w.Model)
-		w.Settings.Draft = w.Drafter.Name
+	if w.Model, err = n.Store.Add(ctx, name, paths); err != nil || !(native.Options{Draft: s.Draft}).NamesDrafter() {
+		return w, err
+	} else if paints, err := n.Paints(ctx, w.Model); paints || err != nil {
+		return w, err
 	}
+	w.Drafter, err = n.Store.AddDrafter(ctx, s.Draft, paths, w.Model)
+	w.Settings.Draft = w.Drafter.Name
 	return w, err
 }
 
@@ -32,21 +36,24 @@ func (n *Node) Wish(ctx context.Context, name string, s place.Settings, paths bo
 type request struct {
 	Name     string
 	Settings place.Settings
+	// Paints says that it needs an image model.
+	Paints bool
 }
 
 // visitorModel is a model as a command holds it.
 type visitorModel struct {
-	Wish     Wish
-	Exact    bool
-	Path     string
-	Capacity engine.Capacity
+	Wish        Wish
+	Exact       bool
+	Path        string
+	Capacity    engine.Capacity
+	Description diffusion.Description
 	// OnlyOn is how many nodes it has, if more were asked for.
 	OnlyOn int
 }
 
-type visitorWork struct {
+type visitorWork[Task any] struct {
 	Model visitorModel
-	Task  engine.Task
+	Task  Task
 }
 
 // serveVisitors answers the commands of this machine's user. Other nodes could ask the same, and have the same key.
@@ -61,8 +68,11 @@ func (n *Node) serveVisitors(mux *http.ServeMux) {
 		return n.Preview(ctx, w)
 	}))
 	mux.Handle("POST /visit/load", serveCall(n.loadForVisitor))
-	mux.Handle("POST /visit/work", serveWork(func(ctx context.Context, w visitorWork, tell func(engine.Event) error) (engine.Outcome, error) {
+	mux.Handle("POST /visit/work", serveWork(func(ctx context.Context, w visitorWork[engine.Task], tell func(engine.Event) error) (engine.Outcome, error) {
 		return n.seek(w.Model.Wish, w.Model.Exact).Work(ctx, w.Task, tell)
+	}))
+	mux.Handle("POST /visit/paint", serveWork(func(ctx context.Context, w visitorWork[diffusion.Request], tell func(diffusion.Event) error) (diffusion.Result, error) {
+		return n.seek(w.Model.Wish, w.Model.Exact).paint(ctx, w.Task, tell)
 	}))
 }
 
@@ -70,7 +80,12 @@ func (n *Node) loadForVisitor(ctx context.Context, r request) (m visitorModel, e
 	if m.Exact = !reflect.DeepEqual(r.Settings, place.Settings{}); !m.Exact {
 		r.Settings = place.SettingsOf(n.config.Options.WithoutDrafter())
 	}
-	if m.Wish, err = n.Wish(ctx, r.Name, r.Settings, true); err != nil {
+	if m.Wish, err = n.Wish(ctx, r.Name, r.Settings, true); err == nil && r.Paints {
+		m.Description, err = n.describe(ctx, m.Wish.Model)
+	} else if err == nil {
+		err = n.refusePainter(ctx, m.Wish.Model)
+	}
+	if err != nil {
 		return m, err
 	}
 	m.Wish.Brief = true
@@ -102,7 +117,7 @@ func Visit(ctx context.Context, dir string) (*Visitor, error) {
 	return &Visitor{client}, nil
 }
 
-func visit[Out any](ctx context.Context, v *Visitor, route string, in any, tell func(engine.Event) error) (Out, error) {
+func visit[Out, Event any](ctx context.Context, v *Visitor, route string, in any, tell func(Event) error) (Out, error) {
 	out, err := exchange[Out](ctx, v.client, urlOf("node", "visit/"+route), in, tell)
 	if errors.As(err, new(brokenError)) {
 		err = fmt.Errorf("this machine's node has stopped (%w); start exoc serve again", err)
@@ -112,28 +127,45 @@ func visit[Out any](ctx context.Context, v *Visitor, route string, in any, tell 
 
 // View returns the node's.
 func (v *Visitor) View(ctx context.Context) (View, error) {
-	return visit[View](ctx, v, "view", nil, nil)
+	return visit[View](ctx, v, "view", nil, noEvents)
 }
 
 // JoinLine returns the node's.
 func (v *Visitor) JoinLine(ctx context.Context) (string, error) {
-	return visit[string](ctx, v, "join", nil, nil)
+	return visit[string](ctx, v, "join", nil, noEvents)
 }
 
 // Plan returns what a model would get now. It and any drafter are names, or absolute paths.
 func (v *Visitor) Plan(ctx context.Context, name string, s place.Settings) (place.Plan, error) {
-	return visit[place.Plan](ctx, v, "plan", request{name, s}, nil)
+	return visit[place.Plan](ctx, v, "plan", request{Name: name, Settings: s}, noEvents)
 }
 
 // Load returns a model that runs on the cluster. With no settings any instance of it will do. The caller closes it.
 func (v *Visitor) Load(ctx context.Context, name string, s place.Settings) (*engine.Model, error) {
-	m, err := visit[visitorModel](ctx, v, "load", request{name, s}, nil)
+	m, err := v.load(ctx, request{Name: name, Settings: s})
 	if err != nil {
 		return nil, err
-	} else if m.OnlyOn > 0 {
-		zerolog.Ctx(ctx).Warn().Int("nodes", m.OnlyOn).Msg(shortWarning)
 	}
 	return openFront(m.Path, visitorWorker{v, m})
+}
+
+// LoadPainter is Load for an image model.
+func (v *Visitor) LoadPainter(ctx context.Context, name string, s place.Settings) (diffusion.Painter, error) {
+	m, err := v.load(ctx, request{Name: name, Settings: s, Paints: true})
+	if err != nil {
+		return nil, err
+	}
+	return farPainter{m.Description, func(ctx context.Context, r diffusion.Request, tell func(diffusion.Event) error) (diffusion.Result, error) {
+		return visit[diffusion.Result](ctx, v, "paint", visitorWork[diffusion.Request]{m, r}, tell)
+	}}, nil
+}
+
+func (v *Visitor) load(ctx context.Context, r request) (visitorModel, error) {
+	m, err := visit[visitorModel](ctx, v, "load", r, noEvents)
+	if err == nil && m.OnlyOn > 0 {
+		zerolog.Ctx(ctx).Warn().Int("nodes", m.OnlyOn).Msg(shortWarning)
+	}
+	return m, err
 }
 
 // visitorWorker is an engine.Worker, for which the node does all.
@@ -143,7 +175,7 @@ type visitorWorker struct {
 }
 
 func (w visitorWorker) Work(ctx context.Context, t engine.Task, tell func(engine.Event) error) (engine.Outcome, error) {
-	return visit[engine.Outcome](ctx, w.visitor, "work", visitorWork{w.model, t}, tell)
+	return visit[engine.Outcome](ctx, w.visitor, "work", visitorWork[engine.Task]{w.model, t}, tell)
 }
 
 func (w visitorWorker) Capacity() engine.Capacity { return w.model.Capacity }

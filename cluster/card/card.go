@@ -21,8 +21,8 @@ import (
 // Limits on a card.
 const MaxBytes, MaxIDBytes = 64 << 10, 256
 
-// TextGeneration is the task of a language model.
-const TextGeneration = "TextGeneration"
+// The tasks of a language model, and of those that make and edit pictures.
+const TextGeneration, TextToImage, ImageToImage = "TextGeneration", "TextToImage", "ImageToImage"
 
 // Card describes a model. Only ModelID is required. Its JSON is part of a stored format.
 type Card struct {
@@ -42,6 +42,8 @@ type Card struct {
 	BaseModel    string   `toml:"base_model" json:"base_model,omitzero"`
 	Quantization string   `toml:"quantization" json:"quantization,omitzero"`
 	Capabilities []string `toml:"capabilities" json:"capabilities,omitzero"`
+	// UsesCFG says that an image model's guidance takes a second pass.
+	UsesCFG bool `toml:"uses_cfg" json:"uses_cfg,omitzero"`
 
 	// Custom is set on all but the built-in cards, and File on those that were read from one.
 	Custom bool   `toml:"-" json:"-"`
@@ -91,8 +93,13 @@ func (c Card) Name() string { return shortName(c.ModelID) }
 func shortName(id string) string { return id[strings.LastIndex(id, "/")+1:] }
 
 // MakesText reports whether it is a language model's.
-func (c Card) MakesText() bool {
-	return len(c.Tasks) == 0 || slices.ContainsFunc(c.Tasks, func(task string) bool { return strings.EqualFold(task, TextGeneration) })
+func (c Card) MakesText() bool { return len(c.Tasks) == 0 || c.does(TextGeneration) }
+
+// MakesImages reports whether it is an image model's.
+func (c Card) MakesImages() bool { return c.does(TextToImage) || c.does(ImageToImage) }
+
+func (c Card) does(task string) bool {
+	return slices.ContainsFunc(c.Tasks, func(own string) bool { return strings.EqualFold(own, task) })
 }
 
 // Read refuses a key that it does not know, which may be a misspelt one.
@@ -111,7 +118,6 @@ func Read(r io.Reader) (Card, error) {
 		ReasoningDialect any `toml:"reasoning_dialect"`
 		TrustRemoteCode  any `toml:"trust_remote_code"`
 		IsCustom         any `toml:"is_custom"`
-		UsesCFG          any `toml:"uses_cfg"`
 		Vision           any `toml:"vision"`
 		Components       any `toml:"components"`
 	}

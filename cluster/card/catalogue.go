@@ -1,6 +1,10 @@
 package card
 
-import "strings"
+import (
+	"strings"
+
+	"exoc/engine/diffusion"
+)
 
 // The sampling that the models' makers advise, which converted repositories often leave out.
 var (
@@ -45,6 +49,37 @@ func catalogue() (cards []Card) {
 			Size: Size{int64(m.gigabytes * 1e9)}, Layers: m.layers, Hidden: m.hidden, KVHeads: m.kvHeads, Context: m.context,
 			Tasks: []string{TextGeneration}, Defaults: m.defaults,
 		})
+	}
+	return append(cards, imageCatalogue()...)
+}
+
+// imageCatalogue has each model as its makers released it, and as exo has it in 8 and 4 bits.
+func imageCatalogue() (cards []Card) {
+	const bfl = "black-forest-labs/"
+	flux, qwen := diffusion.Description{Family: diffusion.Flux}, diffusion.Description{Family: diffusion.Qwen, Negative: true}
+	blocks := map[string]int{diffusion.Flux: 57, diffusion.Qwen: 60}
+	gigabytes := map[string][3]int64{diffusion.Flux: {34, 21, 15}, diffusion.Qwen: {58, 37, 27}}
+	for _, m := range []struct {
+		id, base string
+		kind     diffusion.Description
+		inputs   int
+	}{
+		{bfl + "FLUX.1-schnell", "FLUX.1 Schnell", flux, 0},
+		{bfl + "FLUX.1-dev", "FLUX.1 Dev", flux, 0},
+		{bfl + "FLUX.1-Krea-dev", "FLUX.1 Krea", flux, 0},
+		{bfl + "FLUX.1-Kontext-dev", "FLUX.1 Kontext", flux, 1},
+		{"Qwen/Qwen-Image", "Qwen Image", qwen, 0},
+		{"Qwen/Qwen-Image-Edit-2509", "Qwen Image Edit", qwen, diffusion.MaxInputs},
+	} {
+		m.kind.Inputs = m.inputs
+		c := imageCard(m.kind, blocks[m.kind.Family])
+		c.ModelID, c.BaseModel = m.id, m.base
+		for i, quantization := range []string{"bf16", "8bit", "4bit"} {
+			if c.Quantization, c.Size.Bytes = quantization, gigabytes[c.Family][i]*1e9; i > 0 {
+				c.ModelID = "exolabs/" + shortName(m.id) + "-" + quantization
+			}
+			cards = append(cards, c)
+		}
 	}
 	return cards
 }

@@ -17,7 +17,8 @@ func TestExosOwnCardsLoad(t *testing.T) {
 	for _, file := range files {
 		id := strings.Replace(strings.TrimSuffix(filepath.Base(file), ".toml"), "--", "/", 1)
 		c, err := readFile(file)
-		if err != nil || !strings.HasPrefix(c.ModelID, id) || c.Size.Bytes == 0 || c.Layers == 0 || c.MakesText() == strings.HasPrefix(id, "exolabs/") {
+		if err != nil || !strings.HasPrefix(c.ModelID, id) || c.Size.Bytes == 0 || c.Layers == 0 || c.MakesText() == strings.HasPrefix(id, "exolabs/") ||
+			c.MakesImages() == c.MakesText() || c.UsesCFG != strings.Contains(id, "Qwen-Image") {
 			t.Errorf("%s: %+v, %v", id, c, err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 )
 
@@ -12,17 +13,26 @@ const splitTensor, splitContext, splitPipeline = "tensor", "context", "pipeline"
 
 // Model is what the planner knows of a model, from its headers. It may be kept, and any goroutine may use it.
 type Model struct {
+	// It has one of these two.
 	sketch   *native.Sketch
+	painter  *native.PainterSketch
 	settings Settings
 }
 
 // Study reads the headers at a path, where weight files may be only heads. Settings.Draft is a mode or another such path.
 func Study(ctx context.Context, path string, s Settings) (*Model, error) {
-	sketch, err := native.NewSketch(ctx, path, s.Over(native.Options{}))
-	if err != nil {
+	if diffusion.IsModel(nil, path) {
+		return studyPainter(ctx, path, s)
+	}
+	o := s.Over(native.Options{})
+	o.Pipelines = 0 // a node has them for its image models
+	sketch, err := native.NewSketch(ctx, path, o)
+	if errors.Is(err, native.ErrPaints) { // on the hub
+		return studyPainter(ctx, path, s)
+	} else if err != nil {
 		return nil, err
 	}
-	return &Model{sketch, SettingsOf(s.Over(native.Options{}))}, nil
+	return &Model{sketch: sketch, settings: SettingsOf(o)}, nil
 }
 
 // Terms narrow the choice.
@@ -49,6 +59,10 @@ type Plan struct {
 	// Decode and Prefill are the tokens a second that one reply is predicted to get.
 	Decode  float64 `json:"decode_tok_s"`
 	Prefill float64 `json:"prefill_tok_s"`
+	// An image model has neither, and no Context, but the seconds of a Step at its usual size. With two Pipelines,
+	// each half of the ranks takes one branch of guidance.
+	Step      float64 `json:"step_s,omitzero"`
+	Pipelines int     `json:"pipelines,omitzero"`
 	// Short says that it has fewer nodes than the settings or the terms asked for.
 	Short bool `json:"short,omitzero"`
 	// Why has a sentence for each choice, and for each machine that is left out.
@@ -76,6 +90,8 @@ func (m *Model) Place(machines []Machine, t Terms) (Plan, error) {
 	s := m.newSearch(machines, t)
 	if len(s.nodes) == 0 {
 		return Plan{}, errors.New("no node has measured its speed yet; try again, or see exoc doctor")
+	} else if m.painter != nil {
+		return s.placePainter(machines)
 	}
 	var rings []ring
 	for _, set := range s.sets() {
@@ -93,7 +109,8 @@ func (m *Model) Place(machines []Machine, t Terms) (Plan, error) {
 		best, vetoed := s.choose(all)
 		f, err := s.verify(best)
 		if err == nil {
-			p := s.planOf(best, f)
+			p := s.planOf(best.ring, f)
+			p.Layers, p.Decode, p.Prefill = s.sketch.Layers, best.decode, best.prefill
 			p.Why = s.explain(machines, all, best, vetoed, f)
 			return p, nil
 		} else if !errors.Is(err, native.ErrNoRoom) {
@@ -101,10 +118,14 @@ func (m *Model) Place(machines []Machine, t Terms) (Plan, error) {
 		}
 	}
 	if len(rings) == 0 {
-		return Plan{}, fmt.Errorf("%s cannot form a ring of working links; see exoc doctor, or name other nodes", s.names(s.required))
+		return Plan{}, s.noRing()
 	}
 	last := rounds[len(rounds)-1]
 	return Plan{}, s.refusal(last[len(last)-1])
+}
+
+func (s *search) noRing() error {
+	return fmt.Errorf("%s cannot form a ring of working links; see exoc doctor, or name other nodes", s.names(s.required))
 }
 
 // verify lays a candidate out as its ranks will.
@@ -121,8 +142,8 @@ func (s *search) verify(c candidate) (native.Fitting, error) {
 	return s.sketch.Fit(c.sites, c.way, shares, split, len(c.plan), s.terms.Roomy)
 }
 
-func (s *search) planOf(c candidate, f native.Fitting) Plan {
-	p := Plan{Settings: s.settings, Context: f.Context, Layers: s.sketch.Layers, Decode: c.decode, Prefill: c.prefill, Short: len(c.nodes) < s.least}
+func (s *search) planOf(c ring, f native.Fitting) Plan {
+	p := Plan{Settings: s.settings, Context: f.Context, Short: len(c.nodes) < s.least}
 	if len(c.nodes) > 1 {
 		p.Settings = SettingsOf(f.Options)
 	}

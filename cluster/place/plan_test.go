@@ -44,7 +44,7 @@ func must[T any](value T, err error) T {
 
 func shaped(config string, s Settings) *Model {
 	shape := native.Shape{Config: []byte(config), Format: op.Format{Bits: 4, Float: op.F16, Group: 32}}
-	return &Model{must(native.SketchOf(shape, s.Over(native.Options{}))), s}
+	return &Model{sketch: must(native.SketchOf(shape, s.Over(native.Options{}))), settings: s}
 }
 
 // pc has its rate in GB/s, and its memory in GiB.

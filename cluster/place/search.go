@@ -57,18 +57,34 @@ func (m *Model) newSearch(machines []Machine, t Terms) *search {
 		s.least = wanted
 	}
 	s.required = slices.DeleteFunc(s.everyone(), func(node int) bool { return !named(s.nodes[node]) })
-	exact := cmp.Or(m.settings.Shards, len(m.settings.Shares))
+	exact, staged := cmp.Or(m.settings.Shards, len(m.settings.Shares)), m.settings.Stages*max(m.settings.Pipelines, 1)
 	if m.settings.Split == splitPipeline {
-		exact = cmp.Or(exact, m.settings.Stages)
+		exact = cmp.Or(exact, staged)
 	}
-	s.least, s.most = max(s.least, t.LeastNodes, m.settings.Stages, exact, 1), min(max(cmp.Or(exact, native.MaxShards), len(s.required)), native.MaxShards)
-	s.cables = cablesOf(s.nodes, m.settings.Transport, float64(4*m.sketch.Hidden))
+	s.least, s.most = max(s.least, t.LeastNodes, staged, m.settings.Pipelines, exact, 1), min(max(cmp.Or(exact, native.MaxShards), len(s.required)), native.MaxShards)
+	s.cables = cablesOf(s.nodes, m.settings.Transport, m.message())
 	for _, cables := range s.cables {
 		others := slices.DeleteFunc(s.everyone(), func(other int) bool { return !cables[other].neighbourly })
 		slices.SortStableFunc(others, func(a, b int) int { return cmp.Compare(cables[a].cost, cables[b].cost) })
 		s.nearest = append(s.nearest, others)
 	}
 	return s
+}
+
+// message returns the bytes of a usual one between ranks.
+func (m *Model) message() float64 {
+	if m.painter != nil {
+		return painterMessage
+	}
+	return float64(4 * m.sketch.Hidden)
+}
+
+// pace is the speed of a machine that bounds the model's.
+func (s *search) pace(m Machine) float64 {
+	if s.painter != nil && !slices.ContainsFunc(s.nodes, func(m Machine) bool { return m.Compute == 0 }) {
+		return m.Compute
+	}
+	return m.Bandwidth
 }
 
 // rounds returns the sizes of cache to try. Within a round they compete, and a later round is only for want of any plan.
@@ -107,9 +123,10 @@ func (s *search) dealerOf(r ring, caution float64) *dealer {
 	d := &dealer{sketch: s.sketch, caution: caution}
 	for _, node := range r.nodes {
 		m := s.nodes[node]
+		d.paces = append(d.paces, s.pace(m))
 		d.sites = append(d.sites, native.Site{Device: m.Device, Chip: m.Chip, Threads: m.Threads, Free: m.Free, Bandwidth: m.Bandwidth, Compute: m.Compute, Paused: m.Paused})
 	}
-	if d.paces = pacesOf(d.sites); len(s.settings.Shares) == len(r.nodes) {
+	if d.paces = evened(d.paces, d.sites); len(s.settings.Shares) == len(r.nodes) {
 		d.given = s.settings.Shares
 	}
 	return d
@@ -204,12 +221,17 @@ func (s *search) choose(all []candidate) (best, vetoed candidate) {
 	return best, fastest(all, func(c candidate) bool { return c.decode > top.decode*nearTie })
 }
 
-func (s *search) merit(c candidate) float64 {
-	ranks, preferred := float64(len(c.nodes)), 0.0
-	for _, node := range c.nodes {
-		preferred += s.terms.Prefer[s.nodes[node].ID] / ranks
+// favour scales the merit of a plan on some nodes.
+func (s *search) favour(nodes []int) float64 {
+	preferred := 0.0
+	for _, node := range nodes {
+		preferred += s.terms.Prefer[s.nodes[node].ID] / float64(len(nodes))
 	}
-	merit := c.decode * math.Pow(c.prefill, promptWeight) / math.Pow(ranks, rankWeight) * math.Exp(preference*preferred)
+	return math.Exp(preference * preferred)
+}
+
+func (s *search) merit(c candidate) float64 {
+	merit := c.decode * math.Pow(c.prefill, promptWeight) / math.Pow(float64(len(c.nodes)), rankWeight) * s.favour(c.nodes)
 	if c.roomy {
 		merit *= roomyMerit
 	}

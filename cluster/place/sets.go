@@ -49,7 +49,7 @@ func (s *search) everyone() []int {
 // orders lists the nodes from the fastest, and from the roomiest, keeping together those that good links join.
 func (s *search) orders() (all [][]int) {
 	for _, worth := range []func(Machine) float64{
-		func(m Machine) float64 { return m.Bandwidth * (1 + preference*s.terms.Prefer[m.ID]) },
+		func(m Machine) float64 { return s.pace(m) * (1 + preference*s.terms.Prefer[m.ID]) },
 		func(m Machine) float64 { return float64(m.Free) },
 	} {
 		ranked := s.everyone()

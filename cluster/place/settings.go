@@ -14,6 +14,7 @@ type Settings struct {
 	Shares         []float64 `json:"shares,omitzero"`
 	Split          string    `json:"split,omitzero"`
 	Stages         int       `json:"stages,omitzero"`
+	Pipelines      int       `json:"pipelines,omitzero"`
 	Transport      string    `json:"transport,omitzero"`
 	Payload        string    `json:"payload,omitzero"`
 	Context        int       `json:"context,omitzero"`
@@ -38,7 +39,7 @@ func SettingsOf(o native.Options) Settings {
 		return value
 	}
 	s := Settings{
-		Shards: o.Shards, Shares: o.Shares, Split: given(o.Split, ""), Stages: o.Stages, Transport: given(o.Transport, ""), Payload: given(o.Payload, "f32"),
+		Shards: o.Shards, Shares: o.Shares, Split: given(o.Split, ""), Stages: o.Stages, Pipelines: o.Pipelines, Transport: given(o.Transport, ""), Payload: given(o.Payload, "f32"),
 		Context: o.Context, Cache: o.Cache, Sequences: o.Sequences, Chunk: o.Chunk, Quantize: given(o.Quantize, "none"), KV: given(o.KV, "f16"),
 		Draft: given(o.Draft, ""), DraftDepth: o.DraftDepth, QuantizeShared: given(o.QuantizeShared, ""),
 	}
@@ -56,5 +57,6 @@ func (s Settings) Over(o native.Options) native.Options {
 	o.Shards, o.Shares, o.Split, o.Stages, o.Transport, o.Payload = s.Shards, s.Shares, s.Split, s.Stages, s.Transport, s.Payload
 	o.Context, o.Cache, o.Sequences, o.Chunk, o.Quantize, o.KV = s.Context, s.Cache, s.Sequences, s.Chunk, s.Quantize, s.KV
 	o.Draft, o.DraftDepth, o.QuantizeShared, o.QuantizeIgnore = s.Draft, s.DraftDepth, s.QuantizeShared, s.QuantizeIgnore
+	o.Pipelines = s.Pipelines
 	return o
 }

@@ -16,7 +16,7 @@ const alike = 1.1
 type dealer struct {
 	sketch *native.Sketch
 	sites  []native.Site
-	// paces are the ranks' bandwidths, but the same for like machines.
+	// paces are the ranks' speeds, but the same for like machines.
 	paces []float64
 	// given are the user's shares, or nil.
 	given []float64
@@ -24,13 +24,14 @@ type dealer struct {
 	caution float64
 }
 
-func pacesOf(sites []native.Site) []float64 {
+// evened gives like sites their mean speed.
+func evened(speeds []float64, sites []native.Site) []float64 {
 	paces := make([]float64, len(sites))
 	for i, a := range sites {
 		count := 0.0
-		for _, b := range sites {
-			if a.Device == b.Device && a.Threads == b.Threads && a.Chip == b.Chip && max(a.Bandwidth, b.Bandwidth) <= alike*min(a.Bandwidth, b.Bandwidth) {
-				paces[i], count = paces[i]+b.Bandwidth, count+1
+		for j, b := range sites {
+			if a.Device == b.Device && a.Threads == b.Threads && a.Chip == b.Chip && max(speeds[i], speeds[j]) <= alike*min(speeds[i], speeds[j]) {
+				paces[i], count = paces[i]+speeds[j], count+1
 			}
 		}
 		paces[i] /= count

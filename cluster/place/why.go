@@ -81,10 +81,22 @@ func (s *search) explain(machines []Machine, all []candidate, c, vetoed candidat
 	if f.CrowdedOut {
 		say("The first rank has no room for the model's drafter, so only lookup guesses ahead.")
 	}
+	return append(why, s.leftOut(machines, c.nodes, func(node int) string { return s.excuse(node, all, c) })...)
+}
+
+// leftOut has a sentence for each machine that is not among some nodes. It asks for an excuse only for those that could have been.
+func (s *search) leftOut(machines []Machine, nodes []int, excuse func(node int) string) (why []string) {
 	for _, m := range slices.SortedFunc(slices.Values(machines), func(a, b Machine) int { return cmp.Or(cmp.Compare(a.name(), b.name()), cmp.Compare(a.ID, b.ID)) }) {
-		if node := slices.IndexFunc(s.nodes, func(n Machine) bool { return n.ID == m.ID }); !slices.Contains(c.nodes, node) {
-			say("%s is left out: %s.", m.name(), s.excuse(m, node, all, c))
+		reason := "other nodes were asked for"
+		switch node := slices.IndexFunc(s.nodes, func(n Machine) bool { return n.ID == m.ID }); {
+		case slices.Contains(nodes, node):
+			continue
+		case !(m.Bandwidth > 0):
+			reason = "its speed has not been measured"
+		case node >= 0:
+			reason = excuse(node)
 		}
+		why = append(why, fmt.Sprintf("%s is left out: %s.", m.name(), reason))
 	}
 	return why
 }
@@ -101,13 +113,9 @@ func (s *search) explainShares(c candidate) string {
 	return "Shares follow each node's memory bandwidth."
 }
 
-// excuse says why a machine is not in the chosen plan. Its place among the nodes is -1 if it has none.
-func (s *search) excuse(m Machine, node int, all []candidate, c candidate) string {
-	if !(m.Bandwidth > 0) {
-		return "its speed has not been measured"
-	} else if node < 0 {
-		return "other nodes were asked for"
-	}
+// excuse says why a node is not in the chosen plan.
+func (s *search) excuse(node int, all []candidate, c candidate) string {
+	m := s.nodes[node]
 	with := fastest(all, func(c candidate) bool { return slices.Contains(c.nodes, node) })
 	nearest := slices.MinFunc(c.nodes, func(a, b int) int { return cmp.Compare(s.cables[node][a].cost, s.cables[node][b].cost) })
 	link := s.cables[node][nearest]

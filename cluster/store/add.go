@@ -160,6 +160,19 @@ func choose(name string, need hub.Need, own, others []Holding) (_ Holding, found
 	return best, true, nil
 }
 
+// IsImage goes by the names of a model's files.
+func (s *Store) IsImage(ctx context.Context, ref Ref) (image bool, err error) {
+	if m := s.model(ref.ID); m != nil {
+		return m.holding.Image, nil
+	}
+	err = s.during(ctx, ref.ID, func(ctx context.Context) error {
+		m, err := s.learn(ctx, ref)
+		image = err == nil && m.holding.Image
+		return err
+	})
+	return image, err
+}
+
 // learn returns the model of a Ref, whose listing may have to come from another node or the hub.
 func (s *Store) learn(ctx context.Context, ref Ref) (*model, error) {
 	commit, _, ok := hub.SplitID(ref.ID)

@@ -146,7 +146,7 @@ func (s *Store) follow(r record) record {
 
 func whole(c hub.Copy) *model {
 	m := &model{Copy: c, holding: Holding{
-		Ref: Ref{c.Name, c.ID()}, Bytes: c.Bytes(), Have: c.Bytes(), Path: c.Path(), Foreign: c.Source != hub.SourceExoc, Drafter: c.Drafter,
+		Ref: Ref{c.Name, c.ID()}, Bytes: c.Bytes(), Have: c.Bytes(), Path: c.Path(), Foreign: c.Source != hub.SourceExoc, Drafter: c.Drafter, Image: c.Image(),
 	}}
 	m.stamp, m.holding.Modified = c.Stamp()
 	return m
@@ -165,7 +165,7 @@ func (s *Store) recall(r record) *model {
 // measure returns what the cache has of a listing.
 func (s *Store) measure(l hub.Listing, added time.Time) Holding {
 	share := s.config.Hub.Share(l)
-	h := Holding{Ref: Ref{l.Name, l.ID()}, Bytes: l.Bytes(), Path: share.Dir(), Modified: added, Drafter: l.Drafter}
+	h := Holding{Ref: Ref{l.Name, l.ID()}, Bytes: l.Bytes(), Path: share.Dir(), Modified: added, Drafter: l.Drafter, Image: l.Image()}
 	var parts []byte
 	lacking := false
 	for _, f := range slices.SortedFunc(slices.Values(l.Files), func(a, b hub.File) int { return cmp.Compare(a.Path, b.Path) }) {

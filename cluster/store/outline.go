@@ -22,7 +22,7 @@ import (
 // parallelFiles hides the time that a distant file takes to answer.
 const parallelFiles = 8
 
-// Outline returns a path that weights.Open and engine.OpenText take. Any weight file that is not here is a head.
+// Outline returns a path that weights.Open and engine.OpenText take, or else diffusion.Survey. Any weight file that is not here is a head.
 func (s *Store) Outline(ctx context.Context, model Ref) (string, error) {
 	return s.Fetch(ctx, model, []string{})
 }
@@ -111,8 +111,12 @@ func (s *Store) unobtainable(f hub.File, err error) error {
 // view brings a folder of links up to date, and returns the model's path in it. Processes may be reading it, or doing the same,
 // so only a link that leads nowhere gives way to an outline's file.
 func (s *Store) view(m *model) (string, error) {
+	dir := s.path(m.ID(), "view")
+	if m.Image() { // one that has no configs is known by its name
+		dir = filepath.Join(dir, filepath.Base(m.Repo))
+	}
 	for _, f := range m.Files {
-		link, file := s.path(m.ID(), "view", f.Path), s.where(m, f)
+		link, file := filepath.Join(dir, f.Path), s.where(m, f)
 		if target, _ := os.Readlink(link); file != "" && target == file {
 			continue
 		}
@@ -129,5 +133,5 @@ func (s *Store) view(m *model) (string, error) {
 			return "", err
 		}
 	}
-	return s.path(m.ID(), "view", m.GGUF), nil
+	return filepath.Join(dir, m.GGUF), nil
 }

@@ -41,6 +41,8 @@ type Holding struct {
 	Parts string `json:"parts,omitzero"`
 	// A Drafter has only the files with which it drafts for another model.
 	Drafter bool `json:"drafter,omitzero"`
+	// Image marks an image model.
+	Image bool `json:"image,omitzero"`
 	// Download is set while files come, and Problem after that failed.
 	Download *Download `json:"download,omitzero"`
 	Problem  string    `json:"problem,omitzero"`
