@@ -8,14 +8,12 @@ import (
 	"net/http"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/shirou/gopsutil/v4/process"
 
 	"exoc/engine"
-	"exoc/engine/diffusion"
 	"exoc/engine/native"
 	"exoc/internal/self"
 )
@@ -27,12 +25,12 @@ const (
 	rankURL      = "http://rank/"
 	// A rank and its node each speak every pulse, and each gives the other so many.
 	pulse, silentPulses = time.Second, 10
-	// painterNiceness lets text go first, and leaves a picture a tenth of the cores while that lasts.
-	painterNiceness = 10
 )
 
 type assignment struct {
-	Path    string
+	Path string
+	// Paints marks an image model.
+	Paints  bool
 	Options native.Options
 	// Meeting is nil for a rank that has the model to itself.
 	Meeting *native.Meeting
@@ -156,10 +154,10 @@ func (r *rankProcess) exit(err error) {
 func (r *rankProcess) run(a assignment) (err error) {
 	ctx, o := zerolog.New(r).Level(zerolog.Level(a.Level)).WithContext(context.Background()), a.Options
 	load := r.loadWriter
-	if diffusion.IsModel(nil, a.Path) {
+	if a.Paints {
 		load, o = r.loadPainter, o.WithoutText()
-		// Its group is only itself, and on Linux only a group's priority is that of every thread.
-		_ = syscall.Setpriority(syscall.PRIO_PGRP, os.Getpid(), painterNiceness) // it fails if that is lower already
+	} else {
+		o.Pipelines = 0 // a node has them for its image models
 	}
 	if a.Meeting != nil {
 		if o.Launch, err = native.JoinAt(ctx, *a.Meeting, o); err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"exoc/cluster/store"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 	"exoc/internal/self"
 )
@@ -78,6 +79,7 @@ func (n *Node) assign(l *lease) (a assignment, err error) {
 	if a.Path, err = n.fetch(l, p.Model, l.planned().Files); err != nil {
 		return a, err
 	}
+	a.Paints = diffusion.IsModel(nil, a.Path)
 	if p.Drafter.ID != "" && rank == 0 {
 		if a.Options.Draft, err = n.fetch(l, p.Drafter, nil); err != nil {
 			return a, err
@@ -160,6 +162,9 @@ func (n *Node) supervise(l *lease, a assignment, loaded func()) error {
 	n.update(l, func() { l.Rank.Process = cmd.Process.Pid })
 	w := &watch{n: n, l: l, began: time.Now(), loaded: loaded, client: clientOn(ours)}
 	go func() { kill(w.renew(ctx, input, a)) }()
+	if a.Paints {
+		go n.giveWay(ctx, l.Placement.Token, cmd.Process)
+	}
 	err = readLines(output, w.take)
 	kill(err)
 	if _ = cmd.Wait(); errors.Is(context.Cause(ctx), io.EOF) { // the state says more
