@@ -6,8 +6,6 @@ import (
 	"errors"
 	"image"
 	"io"
-	"math"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,16 +14,13 @@ import (
 
 	"exoc/cluster/place"
 	"exoc/engine/diffusion"
+	"exoc/engine/diffusion/diffusiontest"
 	"exoc/engine/native"
 )
 
-func pipelinePath(name string) string {
-	return must(filepath.Abs("../testdata/images/pipelines/" + name))
-}
-
 // paintedAlone is what a model paints with no cluster.
 func paintedAlone(t *testing.T, name string, r diffusion.Request) *image.RGBA {
-	p := must(native.LoadPainter(t.Context(), pipelinePath(name), native.Options{Threads: 1, KV: "f32"}))
+	p := must(native.LoadPainter(t.Context(), diffusiontest.Folder(t, name), native.Options{Threads: 1, KV: "f32"}))
 	defer p.Close()
 	return must(p.Paint(t.Context(), r, nil)).Picture
 }
@@ -39,17 +34,12 @@ func paint(ctx context.Context, n *Node, w Wish, r diffusion.Request, tell func(
 	return p.Paint(ctx, r, tell)
 }
 
-// checkPicture allows for ranks that round differently.
 func (s *site) checkPicture(want *image.RGBA, got diffusion.Result, err error) {
 	s.Helper()
-	if err != nil || got.Picture.Rect != want.Rect || got.Denoising <= 0 {
+	if err != nil || got.Denoising <= 0 {
 		s.Fatalf("denoising took %v, with the error %v", got.Denoising, err)
 	}
-	for i, level := range want.Pix {
-		if math.Abs(float64(level)-float64(got.Picture.Pix[i])) > 1 {
-			s.Fatalf("byte %d of the picture is %d; want the %d of one process", i, got.Picture.Pix[i], level)
-		}
-	}
+	diffusiontest.Case{Name: "the picture", Want: want}.Check(s, got.Picture)
 }
 
 func stripes(width, height int) *image.RGBA {
@@ -67,9 +57,9 @@ func TestLifeOfAPainter(t *testing.T) {
 	s, ctx := newSite(t, 2), t.Context()
 	wish := func(name string, settings place.Settings) Wish {
 		settings.KV, settings.Context = "f32", 512 // a node's settings for text do not hinder it
-		return must(s.nodes[0].Wish(ctx, pipelinePath(name), settings, true))
+		return must(s.nodes[0].Wish(ctx, diffusiontest.Folder(t, name), settings, true))
 	}
-	job := diffusion.Request{Prompt: "a cat", Size: image.Pt(48, 32), Steps: 4, Seed: 7, Partials: 3}
+	dev, guided := diffusiontest.Named(t, "dev"), diffusiontest.Named(t, "qwen")
 
 	t.Log("the second stage of a pipeline fetches only its files")
 	w := wish("FLUX.1-dev", place.Settings{Shards: 2, Split: "pipeline"})
@@ -80,8 +70,8 @@ func TestLifeOfAPainter(t *testing.T) {
 	s.stop(1)
 	s.start(1, 1<<29) // so that the other is the roomier, and leads
 	s.formed()
-	got, err := paint(ctx, s.nodes[1], w, job, nil)
-	s.checkPicture(paintedAlone(t, "FLUX.1-dev", job), got, err)
+	got, err := paint(ctx, s.nodes[1], w, dev.Request, nil)
+	s.checkPicture(dev.Want, got, err)
 	flux := s.serving(2)
 	if h := s.nodes[1].Store.Holdings(); len(h) != 1 || !strings.HasPrefix(h[0].Parts, "00") || !strings.Contains(h[0].Parts, "1") {
 		t.Errorf("its node has %+v", h)
@@ -92,7 +82,7 @@ func TestLifeOfAPainter(t *testing.T) {
 	}
 
 	t.Log("each of two nodes takes a branch of guidance, and either takes requests")
-	w, want := wish("Qwen-Image", place.Settings{Shards: 2}), paintedAlone(t, "Qwen-Image", job)
+	w, job, want := wish("Qwen-Image", place.Settings{Shards: 2}), guided.Request, guided.Want
 	for _, n := range s.nodes {
 		got, err := paint(ctx, n, w, job, nil)
 		s.checkPicture(want, got, err)
@@ -129,7 +119,7 @@ func TestLifeOfAPainter(t *testing.T) {
 	}
 
 	t.Log("a job starts again when a node is lost, and shows no partial picture twice")
-	job.Steps = diffusion.MaxSteps
+	job.Noise, job.Seed, job.Steps, job.Partials = nil, 7, 40, 3
 	want = paintedAlone(t, "Qwen-Image", job)
 	starts, partials := 0, 0
 	got, err = paint(ctx, s.nodes[0], w, job, func(e diffusion.Event) error {
@@ -159,7 +149,7 @@ func TestReplicasOfAnEditor(t *testing.T) {
 	}
 	const name = "FLUX.1-Kontext-dev-4bit" // only its name says that it edits
 	s, ctx := newSite(t, 2), t.Context()
-	w := must(s.nodes[0].Wish(ctx, pipelinePath(name), place.Settings{Shards: 1, KV: "f32"}, true))
+	w := must(s.nodes[0].Wish(ctx, diffusiontest.Folder(t, name), place.Settings{Shards: 1, KV: "f32"}, true))
 	if p, release, err := s.nodes[1].UsePainter(ctx, w); err != nil || p.Describe().Inputs != 1 {
 		t.Fatalf("by its outline it does not edit, with the error %v", err)
 	} else {

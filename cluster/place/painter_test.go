@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"exoc/engine/diffusion/diffusiontest"
 	"exoc/engine/native"
 )
 
@@ -37,7 +38,7 @@ func TestPlacePainter(t *testing.T) {
 		{name: "named nodes", model: flux, machines: wire(all(thunderbolt), a, b, c), terms: Terms{Nodes: []string{"c", "b"}}, want: "tensor b c", why: "other nodes were asked for"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			p, err := must(Study(t.Context(), "../../testdata/images/pipelines/"+tc.model, tc.s)).Place(tc.machines, tc.terms)
+			p, err := must(Study(t.Context(), diffusiontest.Folder(t, tc.model), tc.s)).Place(tc.machines, tc.terms)
 			got, why := outline(p), strings.Join(p.Why, "\n")
 			if p.Pipelines > 1 {
 				got += fmt.Sprint(" x", p.Pipelines)
@@ -47,7 +48,7 @@ func TestPlacePainter(t *testing.T) {
 			}
 		})
 	}
-	_, err := must(Study(t.Context(), "../../testdata/images/pipelines/"+flux, Settings{})).Place(wire(all(gigabit), slow("a", 1, 0.001), slow("b", 1, 0.001)), Terms{})
+	_, err := must(Study(t.Context(), diffusiontest.Folder(t, flux), Settings{})).Place(wire(all(gigabit), slow("a", 1, 0.001), slow("b", 1, 0.001)), Terms{})
 	if !errors.Is(err, native.ErrNoRoom) || !strings.Contains(err.Error(), "2.05 MiB free on a and b") {
 		t.Errorf("with no room the error is %v", err)
 	}
