@@ -51,13 +51,14 @@ func (e easel) compare(other easel) int {
 // placePainter tries more and more nodes until that stops gaining. It takes fewer than were asked for only if it must.
 func (s *search) placePainter(machines []Machine) (Plan, error) {
 	var all []easel
-	refusal := s.noRing()
+	var refusal error // for want of room on the most nodes, or else any
+	widest := 0
 	try := func(count int) {
 		for _, r := range s.painterRings(count) {
 			if e, err := s.easelOn(r); err == nil {
 				all = append(all, e)
-			} else if !errors.Is(refusal, native.ErrNoRoom) || errors.Is(err, native.ErrNoRoom) && count >= s.least {
-				refusal = err
+			} else if !errors.Is(refusal, native.ErrNoRoom) || errors.Is(err, native.ErrNoRoom) && count > widest {
+				refusal, widest = err, count
 			}
 		}
 	}
@@ -73,10 +74,12 @@ func (s *search) placePainter(machines []Machine) (Plan, error) {
 			break
 		}
 	}
-	for count := least - 1; count > 0 && all == nil; count-- {
+	for count := least - 1; count >= max(len(s.required), 1) && all == nil; count-- {
 		try(count)
 	}
-	if all == nil {
+	if all == nil && refusal == nil {
+		return Plan{}, s.noRing()
+	} else if all == nil {
 		return Plan{}, refusal
 	}
 	best := slices.MinFunc(all, easel.compare)

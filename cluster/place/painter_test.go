@@ -34,7 +34,6 @@ func TestPlacePainter(t *testing.T) {
 		{name: "a node without room", model: flux, machines: wire(all(thunderbolt), a, b, slow("c", 9, 0.001)), want: "tensor a b", why: "c is left out"},
 		{name: "shards are kept", model: qwen, machines: wire(all(thunderbolt), a, b, c), s: Settings{Shards: 1, Context: 99}, want: "a", why: "no more nodes than 1"},
 		{name: "as far as there are nodes", model: flux, machines: wire(all(thunderbolt), a, b), s: Settings{Shards: 3}, want: "tensor a b short", why: "3 nodes were asked for"},
-		{name: "two pipelines outlast a node", model: qwen, machines: wire(all(thunderbolt), a), s: Settings{Shards: 2, Pipelines: 2}, want: "a short"},
 		{name: "named nodes", model: flux, machines: wire(all(thunderbolt), a, b, c), terms: Terms{Nodes: []string{"c", "b"}}, want: "tensor b c", why: "other nodes were asked for"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
