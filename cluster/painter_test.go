@@ -104,16 +104,28 @@ func TestLifeOfAPainter(t *testing.T) {
 	}
 	long, cancel := context.WithCancel(ctx)
 	var endless errgroup.Group
+	begun := make(chan struct{})
 	endless.Go(func() error {
-		_, err := paint(long, s.nodes[1], w, diffusion.Request{Prompt: "a", Size: image.Pt(512, 512), Steps: diffusion.MaxSteps}, nil)
+		_, err := paint(long, s.nodes[1], w, diffusion.Request{Prompt: "a", Size: image.Pt(2048, 2048), Steps: diffusion.MaxSteps}, func(e diffusion.Event) error {
+			if e.Phase == diffusion.Denoising && e.Done == 0 {
+				close(begun)
+			}
+			return nil
+		})
+		cancel()
 		return err
 	})
-	s.everywhere("the job", func(v View) bool { return v.Instances[0].State == Running })
+	select {
+	case <-begun:
+	case <-long.Done():
+	}
 	s.checkReply(expected(t), s.nodes[0], text, nil)
 	if cancel(); !errors.Is(endless.Wait(), context.Canceled) {
 		t.Fatalf("the job ends with %v", endless.Wait())
 	}
-	got, err = paint(ctx, s.nodes[0], w, job, nil)
+	soon, stop := context.WithTimeout(ctx, patient)
+	defer stop()
+	got, err = paint(soon, s.nodes[0], w, job, nil)
 	if s.checkPicture(want, got, err); s.placementOf(qwen.ID).Token != qwen.Token {
 		t.Errorf("it has become %+v", s.placementOf(qwen.ID))
 	}
@@ -158,7 +170,7 @@ func TestReplicasOfAnEditor(t *testing.T) {
 	for _, w.ID = range []string{"one", "two"} {
 		must(s.nodes[0].Place(ctx, w))
 	}
-	s.everywhere("two replicas", func(v View) bool {
+	before := s.everywhere("two replicas", func(v View) bool {
 		return len(v.Instances) == 2 && v.Instances[0].State == Ready && v.Instances[1].State == Ready
 	})
 	job := diffusion.Request{Prompt: "a hat", Size: image.Pt(32, 32), Steps: 2, Inputs: []*image.RGBA{stripes(70, 50).SubImage(image.Rect(3, 5, 60, 44)).(*image.RGBA)}}
@@ -172,10 +184,36 @@ func TestReplicasOfAnEditor(t *testing.T) {
 	})
 	s.checkPicture(want, outer, err)
 	s.checkPicture(want, inner, err)
+	s.everywhere("a job on each", func(v View) bool {
+		return v.Instances[0].Used.After(before.Instances[0].Used) && v.Instances[1].Used.After(before.Instances[1].Used)
+	})
 
 	visitor := must(Visit(ctx, s.nodes[1].config.Dir))
 	got, err := must(visitor.LoadPainter(ctx, name, place.Settings{})).Paint(ctx, job, nil)
 	s.checkPicture(want, got, err)
+}
+
+func TestOnlyTextOnItsNodeHoldsAPictureUp(t *testing.T) {
+	on := func(node, token string, state State, context int) (i Instance) {
+		i.Token, i.State, i.Capacity.Context, i.Plan.Ranks = token, state, context, []place.Rank{{Node: "far"}, {Node: node}}
+		return i
+	}
+	for _, tc := range []struct {
+		name  string
+		own   State
+		other Instance
+		want  bool
+	}{
+		{"a reply here", Running, on("here", "text", Running, 512), true},
+		{"no job", Ready, on("here", "text", Running, 512), false},
+		{"no reply", Running, on("here", "text", Ready, 512), false},
+		{"a reply elsewhere", Running, on("there", "text", Running, 512), false},
+		{"another picture", Running, on("here", "other", Running, 0), false},
+	} {
+		if v := (View{Self: "here", placements: []Instance{on("here", "own", tc.own, 0), tc.other}}); v.hindersText("own") != tc.want {
+			t.Errorf("with %s, want %v", tc.name, tc.want)
+		}
+	}
 }
 
 func TestPicturesFollowTheirLines(t *testing.T) {

@@ -250,7 +250,11 @@ func (w *watch) take(b bulletin) (err error) {
 			return err
 		}
 		defer w.loaded()
-		n.log.Info().Str("model", p.Model.Name).Int("context", b.Capacity.Context).Stringer("took", time.Since(w.began).Round(time.Millisecond)).Msg("loaded")
+		n.log.Info().Str("model", p.Model.Name).Func(func(e *zerolog.Event) {
+			if b.Capacity.Context > 0 {
+				e.Int("context", b.Capacity.Context)
+			}
+		}).Stringer("took", time.Since(w.began).Round(time.Millisecond)).Msg("loaded")
 	}
 	h, _ := find(n.Store.Holdings(), func(h store.Holding) bool { return h.ID == p.Model.ID })
 	n.update(l, func() {
