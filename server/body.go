@@ -20,23 +20,46 @@ var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDu
 // read takes a place in the queue and fills a struct from the body, whatever its Content-Type.
 // Fields that the struct lacks are ignored, and the log tells of each once.
 func (x *exchange) read(into any) error {
+	var body []byte
+	err := x.receive(MaxBodyBytes, func() (err error) {
+		body, err = io.ReadAll(x.r.Body)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return x.fill(into, bytes.TrimPrefix(body, []byte("\ufeff")))
+}
+
+// receive takes a place in the queue, and bounds the bytes and the time of a function that reads the body.
+func (x *exchange) receive(limit int64, read func() error) error {
 	if err := x.queue(1); err != nil {
 		return err
 	}
-	tooLarge := &failure{status: http.StatusRequestEntityTooLarge, message: fmt.Sprintf("the body is larger than %d MiB; send less", MaxBodyBytes>>20)}
-	if x.r.ContentLength > MaxBodyBytes {
+	tooLarge := &failure{status: http.StatusRequestEntityTooLarge, message: fmt.Sprintf("the body is larger than %d MiB; send less", limit>>20)}
+	if x.r.ContentLength > limit {
 		return tooLarge
 	}
-	control := http.NewResponseController(x.w)
-	_ = control.SetReadDeadline(time.Now().Add(patience)) // not every writer has one
-	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.r.Body, MaxBodyBytes))
-	if errors.As(err, new(*http.MaxBytesError)) {
+	x.r = x.r.WithContext(x.r.Context()) // a copy, since package http looks at the body of its own
+	x.r.Body = http.MaxBytesReader(x.w, x.r.Body, limit)
+	x.awaitBody()
+	switch err := read(); {
+	case errors.As(err, new(*http.MaxBytesError)):
 		return tooLarge
-	} else if err != nil {
-		return invalid("body", "it broke off: %v", err)
+	case errors.As(err, new(*failure)):
+		return err
+	case err != nil:
+		return invalid("body", "it broke off: %.200v", err)
 	}
-	_ = control.SetReadDeadline(time.Time{})
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
+	_ = http.NewResponseController(x.w).SetReadDeadline(time.Time{})
+	return nil
+}
+
+func (x *exchange) awaitBody() {
+	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(patience)) // not every writer has one
+}
+
+func (x *exchange) fill(into any, body []byte) error {
 	names, err := fieldsIn(body)
 	if err == nil {
 		err = decode(body, into, "")

@@ -44,13 +44,6 @@ var exoClusterRoutes = []route{
 	{"POST /download/cancel", &exoAPI, cancelDownload},
 	{"DELETE /download/{node}/{model...}", &exoAPI, deleteDownload},
 
-	// exo traces only the making of images.
-	{"GET /v1/traces", &exoAPI, func(x *exchange) error { return x.reply(object{"traces": []any{}}) }},
-	{"GET /v1/traces/{task}", &exoAPI, noTrace},
-	{"GET /v1/traces/{task}/stats", &exoAPI, noTrace},
-	{"GET /v1/traces/{task}/raw", &exoAPI, noTrace},
-	{"POST /v1/traces/delete", &exoAPI, deleteTraces},
-
 	// These answer as exo does with disaggregation off.
 	{"GET /v1/feature-flags", &exoAPI, func(x *exchange) error { return x.reply(object{"disaggregation": false}) }},
 	{"GET /v1/instance-links", &exoAPI, func(x *exchange) error { return x.reply([]any{}) }},
@@ -108,18 +101,6 @@ func endOnboarding(x *exchange) error {
 		return err
 	}
 	return showOnboarding(x)
-}
-
-func noTrace(x *exchange) error { return notFound("there is no trace %.100q", x.r.PathValue("task")) }
-
-func deleteTraces(x *exchange) error {
-	var r struct {
-		Tasks []string `json:"taskIds,case:ignore"`
-	}
-	if err := x.read(&r); err != nil {
-		return err
-	}
-	return x.reply(object{"deleted": []any{}, "notFound": r.Tasks})
 }
 
 func noLinks(*exchange) error {

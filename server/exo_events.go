@@ -86,7 +86,7 @@ func (s *Server) facts() (facts []fact) {
 		}
 	}
 	for _, c := range s.shelf().All() {
-		if c.Custom && c.MakesText() {
+		if c.Custom && (c.MakesText() || c.MakesImages()) {
 			facts = append(facts, fact{"card " + c.ModelID, "",
 				plainEvent("CustomModelCardAdded", record{"model_card": exoCard(c)}), plainEvent("CustomModelCardDeleted", record{"model_id": c.ModelID})})
 		}

@@ -21,7 +21,7 @@ import (
 func withCard(description object, c card.Card) object {
 	fields := object{
 		"hugging_face_id": c.ModelID, "name": c.Name(), "description": "", "context_length": c.Context, "tags": []string{},
-		"storage_size_megabytes": int64(math.Round(float64(c.Size.Bytes) / (1 << 20))), "supports_tensor": true, "tasks": []string{card.TextGeneration},
+		"storage_size_megabytes": int64(math.Round(float64(c.Size.Bytes) / (1 << 20))), "supports_tensor": true, "tasks": tasksOf(c),
 		"is_custom": c.Custom, "family": c.Family, "quantization": c.Quantization, "base_model": c.BaseModel,
 		"capabilities": c.Capabilities, "reasoning_dialect": "none",
 	}
@@ -29,18 +29,49 @@ func withCard(description object, c card.Card) object {
 	return fields
 }
 
+func tasksOf(c card.Card) []string {
+	if c.MakesImages() {
+		return c.Tasks
+	}
+	return []string{card.TextGeneration}
+}
+
 func describeCard(c card.Card) object {
 	return withCard(describeModel(entry{Name: c.ModelID}), c)
 }
 
 // describeEntry has exo's fields too, on a node.
-func (s *Server) describeEntry(e entry) object {
+func (x *exchange) describeEntry(e entry) object {
+	s, description := x.server, describeModel(e)
+	if e.image {
+		maps.Copy(description, x.describePainter(e))
+	}
 	if s.Node == nil {
-		return describeModel(e)
+		return description
 	}
 	c := s.shelf().Of(e.Name)
-	c.Size.Bytes = cmp.Or(e.bytes, c.Size.Bytes)
-	return withCard(describeModel(e), c)
+	if c.Size.Bytes = cmp.Or(e.bytes, c.Size.Bytes); e.image && !c.MakesImages() {
+		c.Tasks = []string{card.TextToImage}
+	}
+	return withCard(description, c)
+}
+
+// describePainter marks an image model as exo does, and adds what a request may ask of it. It gives up on headers that are slow to come.
+func (x *exchange) describePainter(e entry) object {
+	ctx, cancel := context.WithTimeout(x.ctx, 2*time.Second)
+	defer cancel()
+	painter, release, err := x.server.Models.usePainter(ctx, e)
+	if err != nil {
+		return nil
+	}
+	defer release()
+	d, task, capability := painter.Describe(), card.TextToImage, "image_gen"
+	if d.Inputs > 0 {
+		task, capability = card.ImageToImage, "image_edit"
+	}
+	return object{"tasks": []string{task}, "capabilities": []string{capability}, "image": object{
+		"inputs": d.Inputs, "steps": d.Steps, "guidance": d.Guidance, "negative_prompt": d.Negative, "size_unit": d.Unit,
+	}}
 }
 
 // listCards lists the models that a request can use, and then the other cards.
@@ -51,10 +82,10 @@ func listCards(x *exchange) error {
 	}
 	data, listed := []object{}, map[string]bool{}
 	for _, e := range here {
-		data, listed[strings.ToLower(e.Name)] = append(data, x.server.describeEntry(e)), true
+		data, listed[strings.ToLower(e.Name)] = append(data, x.describeEntry(e)), true
 	}
 	for _, c := range x.server.shelf().All() {
-		if c.MakesText() && !listed[strings.ToLower(c.ModelID)] && x.r.URL.Query().Get("status") != "downloaded" {
+		if (c.MakesText() || c.MakesImages()) && !listed[strings.ToLower(c.ModelID)] && x.r.URL.Query().Get("status") != "downloaded" {
 			data = append(data, describeCard(c))
 		}
 	}
@@ -80,6 +111,9 @@ func (s *Server) figuresOf(ctx context.Context, model store.Ref) (c card.Card, e
 func (s *Server) cardOf(model store.Ref, f card.Card) card.Card {
 	c := s.shelf().Of(model.Name)
 	c.Layers, c.Hidden, c.KVHeads, c.Context = cmp.Or(f.Layers, c.Layers), cmp.Or(f.Hidden, c.Hidden), cmp.Or(f.KVHeads, c.KVHeads), cmp.Or(f.Context, c.Context)
+	if f.MakesImages() {
+		c.Tasks, c.UsesCFG = f.Tasks, f.UsesCFG
+	}
 	for _, m := range s.Node.View().Nodes {
 		if h, held := holdingOf(m.Holdings, model); held {
 			c.Size.Bytes = h.Bytes

@@ -64,9 +64,9 @@ func exoCard(c card.Card) record {
 	defaults["thinking"], defaults["non_thinking"] = exoSampling(c.Defaults.Thinking), exoSampling(c.Defaults.NonThinking)
 	return record{
 		"model_id": c.ModelID, "storage_size": exoSize(c.Size.Bytes), "n_layers": max(c.Layers, 1), "hidden_size": max(c.Hidden, 1),
-		"num_key_value_heads": nullIfZero(c.KVHeads), "context_length": c.Context, "supports_tensor": true, "tasks": []string{card.TextGeneration},
+		"num_key_value_heads": nullIfZero(c.KVHeads), "context_length": c.Context, "supports_tensor": true, "tasks": tasksOf(c),
 		"family": c.Family, "quantization": c.Quantization, "base_model": c.BaseModel, "capabilities": c.Capabilities, "is_custom": c.Custom,
-		"backends": []string{"MlxMetal", "MlxCuda", "MlxCpu"}, "reasoning_dialect": "none", "uses_cfg": false, "trust_remote_code": false,
+		"backends": []string{"MlxMetal", "MlxCuda", "MlxCpu"}, "reasoning_dialect": "none", "uses_cfg": c.UsesCFG, "trust_remote_code": false,
 		"components": nil, "vision": nil, "sampling_defaults": defaults,
 	}
 }

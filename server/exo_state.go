@@ -32,7 +32,7 @@ func (s *Server) exoState(ctx context.Context) record {
 		}
 	}
 	for _, c := range s.shelf().All() {
-		if c.Custom && c.MakesText() {
+		if c.Custom && (c.MakesText() || c.MakesImages()) {
 			put("custom_model_cards", c.ModelID, exoCard(c))
 		}
 	}

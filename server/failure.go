@@ -9,6 +9,7 @@ import (
 	"exoc/cluster"
 	"exoc/engine"
 	"exoc/engine/chat"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 )
 
@@ -47,13 +48,15 @@ func failureOf(err error, status int) *failure {
 	switch {
 	case errors.Is(err, engine.ErrTooLong):
 		f.status, f.code = http.StatusBadRequest, "context_length_exceeded"
+	case errors.As(err, new(diffusion.BadRequest)), errors.Is(err, native.ErrPaints), errors.Is(err, native.ErrWrites):
+		f.status = http.StatusBadRequest
 	case errors.Is(err, context.Canceled):
 		f.status = statusCancelled
 	case errors.Is(err, cluster.ErrUnknown):
 		f.status = http.StatusNotFound
 	case errors.Is(err, cluster.ErrTaken):
 		f.status = http.StatusConflict
-	case errors.Is(err, native.ErrNoRoom), errors.Is(err, engine.ErrClosed), errors.Is(err, chat.ErrClosed),
+	case errors.Is(err, native.ErrNoRoom), errors.Is(err, engine.ErrClosed), errors.Is(err, chat.ErrClosed), errors.Is(err, diffusion.ErrClosed),
 		errors.Is(err, cluster.ErrLost), errors.Is(err, cluster.ErrEnded), errors.Is(err, cluster.ErrRemoved):
 		f.status = http.StatusServiceUnavailable
 	}

@@ -13,14 +13,16 @@ import (
 
 	"exoc/cluster"
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/op"
 )
 
 type metrics struct {
-	handler     http.Handler
-	requests    *prometheus.CounterVec
-	cached      *prometheus.CounterVec
-	firstTokens *prometheus.HistogramVec
+	handler                          http.Handler
+	requests                         *prometheus.CounterVec
+	cached                           *prometheus.CounterVec
+	firstTokens                      *prometheus.HistogramVec
+	images, imageSteps, imageSeconds *prometheus.CounterVec
 }
 
 func newMetrics(models Models, node *cluster.Node) *metrics {
@@ -48,6 +50,9 @@ func newMetrics(models Models, node *cluster.Node) *metrics {
 			Name: "exoc_time_to_first_token_seconds", Help: "From a request's arrival to each reply's first token.",
 			Buckets: prometheus.ExponentialBuckets(0.01, 2, 16),
 		}, []string{"model"}),
+		images:       with.NewCounterVec(prometheus.CounterOpts{Name: "exoc_images_total", Help: "Pictures that were finished."}, []string{"model"}),
+		imageSteps:   with.NewCounterVec(prometheus.CounterOpts{Name: "exoc_image_steps_total", Help: "Their steps."}, []string{"model"}),
+		imageSeconds: with.NewCounterVec(prometheus.CounterOpts{Name: "exoc_image_seconds_total", Help: "The time that each of their phases took."}, []string{"model", "phase"}),
 	}
 }
 
@@ -58,6 +63,14 @@ func (m *metrics) count(route string, status int) {
 func (m *metrics) firstToken(model string, after time.Duration, cached int) {
 	m.firstTokens.WithLabelValues(model).Observe(after.Seconds())
 	m.cached.WithLabelValues(model).Add(float64(cached))
+}
+
+func (m *metrics) painted(model string, r diffusion.Result) {
+	m.images.WithLabelValues(model).Inc()
+	m.imageSteps.WithLabelValues(model).Add(float64(r.Steps))
+	for phase, took := range map[string]time.Duration{diffusion.Encoding: r.Encoding, diffusion.Denoising: r.Denoising, diffusion.Decoding: r.Decoding} {
+		m.imageSeconds.WithLabelValues(model, phase).Add(took.Seconds())
+	}
 }
 
 // batchMetric is one of a loaded model's figures, which move with every step.

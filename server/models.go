@@ -11,9 +11,10 @@ import (
 
 	"exoc/cluster/store"
 	"exoc/engine"
+	"exoc/engine/diffusion"
 )
 
-// Models are what a server offers: those of a cluster (NodeModels), or one that is already loaded (OneModel).
+// Models are what a server offers: those of a cluster (NodeModels), or one that is already loaded (OneModel, OnePainter).
 type Models interface {
 	// loaded returns those that serve, the last used first.
 	loaded() []entry
@@ -25,6 +26,8 @@ type Models interface {
 	sampling(name string, thinking *bool) engine.Settings
 	// use loads one if it must, and keeps it until release.
 	use(ctx context.Context, e entry) (_ *engine.Model, release func(), _ error)
+	// usePainter is use for an image model, which may put off loading until it paints.
+	usePainter(ctx context.Context, e entry) (_ diffusion.Painter, release func(), _ error)
 	// unload leaves one that is in use. It fails for one that is there to stay.
 	unload(ctx context.Context, e entry, why string) error
 	// headers returns a path at which they can be read. It may ask another node.
@@ -42,14 +45,24 @@ type entry struct {
 	modified time.Time
 	// here says that all its files are on this machine.
 	here bool
+	// image says that it makes pictures, and no text.
+	image bool
 	// A loaded one has taken resident bytes. context is the one that it has or will get, or 0 for the model's own.
 	loaded   bool
 	resident int64
 	context  int
 }
 
+// needText refuses an image model.
+func (e entry) needText() error {
+	if e.image {
+		return invalid("model", "%s makes pictures, and no text; use /v1/images/generations or /v1/images/edits", e.Name)
+	}
+	return nil
+}
+
 // vendorName matches what clients ask for when only their base URL was changed.
-var vendorName = regexp.MustCompile(`^(|default|(claude|chatgpt|codex|text-embedding)-.*|gpt-\d.*|o\d(-.*)?)$`)
+var vendorName = regexp.MustCompile(`^(|default|(claude|chatgpt|codex|text-embedding|gpt-image|dall-e)-.*|gpt-\d.*|o\d(-.*)?)$`)
 
 // findModel only ever compares a name with those that are listed, so no request can name a path or start a download.
 // Letter case does not matter, nor Ollama's ":latest". The owner and the tag may be left out, if only one model has the rest.

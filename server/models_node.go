@@ -17,6 +17,7 @@ import (
 	"exoc/cluster/place"
 	"exoc/cluster/store"
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 )
 
@@ -46,6 +47,9 @@ func (m *NodeModels) Start(ctx context.Context, name string) (err error) {
 		return err
 	}
 	e, _ := m.first()
+	if e.image {
+		return m.node.Preload(ctx, m.started)
+	}
 	_, release, err := m.use(ctx, e)
 	if err == nil {
 		release()
@@ -85,6 +89,7 @@ func (m *NodeModels) describe(v cluster.View, serving []cluster.Instance, model 
 		for _, h := range node.Holdings {
 			if own := node.Machine.ID == v.Self; h.ID == model.ID && (own || e.bytes == 0) {
 				e.bytes, e.modified, e.here = h.Bytes, h.Modified, own && h.Have == h.Bytes
+				e.image = h.Image
 			}
 		}
 	}
@@ -125,11 +130,23 @@ func (m *NodeModels) sampling(name string, thinking *bool) engine.Settings {
 	return c.Sampling(thinking)
 }
 
-func (m *NodeModels) use(ctx context.Context, e entry) (model *engine.Model, release func(), err error) {
-	w := cluster.Wish{Model: e.Ref, Settings: m.settings}
+func (m *NodeModels) wish(e entry) cluster.Wish {
 	if e.Ref == m.started.Model {
-		w = m.started
+		return m.started
 	}
+	return cluster.Wish{Model: e.Ref, Settings: m.settings}
+}
+
+func (m *NodeModels) usePainter(ctx context.Context, e entry) (diffusion.Painter, func(), error) {
+	painter, release, err := m.node.UsePainter(ctx, m.wish(e))
+	if err != nil {
+		return nil, nil, fmt.Errorf("load %s: %w", e.Name, err)
+	}
+	return painter, release, nil
+}
+
+func (m *NodeModels) use(ctx context.Context, e entry) (model *engine.Model, release func(), err error) {
+	w := m.wish(e)
 	if c, _ := m.cards.Find(e.Name); c.Drafter != "" && w.Settings.Draft == "" {
 		drafting := w
 		if drafting.Drafter, drafting.Settings.Draft, err = m.drafter(ctx, e, c); err == nil {

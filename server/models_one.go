@@ -10,17 +10,29 @@ import (
 
 	"exoc/cluster/store"
 	"exoc/engine"
+	"exoc/engine/diffusion"
 	"exoc/engine/hub"
 )
 
 type oneModel struct {
 	entry
-	path  string
-	model *engine.Model
+	path string
+	// One of these is set.
+	model   *engine.Model
+	painter diffusion.Painter
 }
 
 // OneModel offers only a model that was loaded by a name, and never unloads it. The caller closes it.
 func OneModel(ctx context.Context, h *hub.Hub, name string, model *engine.Model) (Models, error) {
+	return offer(ctx, h, name, &oneModel{entry: entry{context: model.Context()}, model: model})
+}
+
+// OnePainter is OneModel for an image model.
+func OnePainter(ctx context.Context, h *hub.Hub, name string, painter diffusion.Painter) (Models, error) {
+	return offer(ctx, h, name, &oneModel{entry: entry{image: true}, painter: painter})
+}
+
+func offer(ctx context.Context, h *hub.Hub, name string, m *oneModel) (Models, error) {
 	path, err := h.Resolve(ctx, name, hub.NeedAll)
 	if err != nil {
 		return nil, err
@@ -29,7 +41,7 @@ func OneModel(ctx context.Context, h *hub.Hub, name string, model *engine.Model)
 	if err != nil {
 		return nil, err
 	}
-	m := &oneModel{entry{modified: file.ModTime(), here: true, loaded: true, context: model.Context()}, path, model}
+	m.path, m.modified, m.here, m.entry.loaded = path, file.ModTime(), true, true
 	if !file.IsDir() {
 		m.bytes = file.Size()
 	}
@@ -45,8 +57,10 @@ func OneModel(ctx context.Context, h *hub.Hub, name string, model *engine.Model)
 
 func (m *oneModel) loaded() []entry {
 	e := m.entry
-	bytes, promised := m.model.Memory()
-	e.resident = bytes - promised
+	if !m.image {
+		bytes, promised := m.model.Memory()
+		e.resident = bytes - promised
+	}
 	return []entry{e}
 }
 
@@ -60,6 +74,10 @@ func (m *oneModel) use(context.Context, entry) (*engine.Model, func(), error) {
 	return m.model, func() {}, nil
 }
 
+func (m *oneModel) usePainter(context.Context, entry) (diffusion.Painter, func(), error) {
+	return m.painter, func() {}, nil
+}
+
 func (m *oneModel) unload(context.Context, entry, string) error {
 	return &failure{status: http.StatusConflict, message: m.Name + " cannot be unloaded, since this server could not load it again; stop the server instead"}
 }
@@ -67,6 +85,9 @@ func (m *oneModel) unload(context.Context, entry, string) error {
 func (m *oneModel) headers(context.Context, entry) (string, error) { return m.path, nil }
 
 func (m *oneModel) batches(context.Context) map[string][]engine.Stats {
+	if m.image {
+		return nil
+	}
 	return map[string][]engine.Stats{m.Name: {m.model.Stats()}}
 }
 

@@ -59,7 +59,9 @@ func listOllamaModels(x *exchange) error {
 	}
 	var models []object
 	for _, e := range all {
-		models = append(models, describeOllamaModel(x, e))
+		if !e.image { // which none of Ollama's routes serves
+			models = append(models, describeOllamaModel(x, e))
+		}
 	}
 	return x.reply(object{"models": models})
 }
@@ -68,6 +70,9 @@ func listOllamaLoaded(x *exchange) error {
 	never := time.Now().AddDate(100, 0, 0).UTC()
 	var models []object
 	for _, e := range x.server.Models.loaded() {
+		if e.image {
+			continue
+		}
 		m := describeOllamaModel(x, e)
 		m["size"], m["size_vram"], m["expires_at"], m["context_length"] = e.resident, 0, never, e.context
 		models = append(models, m)

@@ -6,7 +6,7 @@ func describeModel(e entry) object {
 		"id": e.Name, "object": "model", "created": max(e.modified.Unix(), 0), "owned_by": "exoc", "loaded": e.loaded,
 		"type": "model", "display_name": e.Name, "created_at": e.modified.UTC(),
 	}
-	if e.loaded {
+	if e.loaded && !e.image {
 		description["context_length"] = e.context
 	}
 	return description
@@ -20,7 +20,7 @@ func listModels(x *exchange) error {
 	list := object{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
 	data := []object{}
 	for _, e := range all {
-		data, list["first_id"], list["last_id"] = append(data, x.server.describeEntry(e)), all[0].Name, e.Name
+		data, list["first_id"], list["last_id"] = append(data, x.describeEntry(e)), all[0].Name, e.Name
 	}
 	list["data"] = data
 	return x.reply(list)
@@ -31,5 +31,5 @@ func showModel(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	return x.reply(x.server.describeEntry(e))
+	return x.reply(x.describeEntry(e))
 }

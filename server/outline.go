@@ -27,6 +27,9 @@ type outlineKey struct {
 
 // outline loads no weights. Its context is the one that the model has, or will have at most.
 func (x *exchange) outline(e entry) (o outline, err error) {
+	if err := e.needText(); err != nil {
+		return o, err
+	}
 	key := outlineKey{e.Ref, e.modified.UnixNano()}
 	known, ok := x.server.outlines.Load(key)
 	if !ok {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -25,7 +26,7 @@ func (x *exchange) useModel(name string) error {
 		return nil
 	}
 	e, err := x.findModel(name)
-	if err != nil {
+	if err = cmp.Or(err, e.needText()); err != nil {
 		return err
 	}
 	model, release, err := x.server.Models.use(x.ctx, e)

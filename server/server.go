@@ -31,6 +31,17 @@ const (
 	MaxLogprobs = 20
 )
 
+// Limits on pictures.
+const (
+	// MaxImages is how many one request may ask for, and MaxImageJobs how many such requests may be under way.
+	MaxImages, MaxImageJobs = 10, 32
+	MaxImagePromptBytes     = 128 << 10
+	// MaxFormBytes and MaxFormParts bound a request with pictures to edit.
+	MaxFormBytes, MaxFormParts = 128 << 20, 64
+	// KeptImageBytes is the room for those that are given as links.
+	KeptImageBytes = 512 << 20
+)
+
 // Defaults of Options.
 const (
 	DefaultQueue = 1024
@@ -61,6 +72,7 @@ type Server struct {
 	metrics   *metrics
 	responses responseStore
 	exo       exoMemory
+	images    *imageMemory
 	outlines  sync.Map // by outlineKey
 	silence   time.Duration
 
@@ -94,8 +106,8 @@ func New(o Options) (*Server, error) {
 	o.Origins, _ = checkOrigins(o.Origins) // as Check has
 	o.Queue, o.Drain = cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Drain, DefaultDrain)
 	s := &Server{Options: o, mux: http.NewServeMux(), silence: silence, underWay: map[string]*exchange{}, ignored: map[string]bool{}}
-	s.metrics = newMetrics(o.Models, o.Node)
-	routes := slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes)
+	s.metrics, s.images = newMetrics(o.Models, o.Node), newImageMemory()
+	routes := slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes, imageRoutes, traceRoutes)
 	if o.Node != nil {
 		routes = slices.Concat(routes, exoClusterRoutes, dashboardRoutes)
 	}

@@ -3,9 +3,11 @@ package dashboard
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"exoc/cluster"
 	"exoc/cluster/place"
+	"exoc/cluster/store"
 )
 
 // Instance is a model that runs, or is meant to.
@@ -13,6 +15,7 @@ type Instance struct {
 	ID    string        `json:"id"`
 	Model string        `json:"model"`
 	State cluster.State `json:"state"`
+	Image bool          `json:"image,omitzero"`
 	Plan
 	// Tasks are under way. Measured is the speed of all its replies together, when it last made any.
 	Tasks    int     `json:"tasks"`
@@ -31,6 +34,9 @@ type Plan struct {
 	Prefill  float64  `json:"prefill_tok_s"`
 	Short    bool     `json:"short,omitzero"`
 	Why      []string `json:"why"`
+	// Step and Pipelines are an image model's.
+	Step      float64 `json:"step_s,omitzero"`
+	Pipelines int     `json:"pipelines,omitzero"`
 }
 
 // Rank is one node's shard. Only an instance's has a State.
@@ -47,8 +53,13 @@ type Rank struct {
 // PlanOf takes word as Summarize does.
 func PlanOf(p place.Plan, word func(string) string) Plan {
 	plan := Plan{Split: p.Settings.Split, Quantize: p.Settings.Quantize, Context: p.Context, Decode: p.Decode, Prefill: p.Prefill, Short: p.Short}
-	for _, r := range p.Ranks {
-		plan.Ranks = append(plan.Ranks, Rank{Node: r.Node, Part: partOf(p, r), Share: r.Share, Bytes: r.Bytes})
+	plan.Step, plan.Pipelines = p.Step, p.Pipelines
+	for at, r := range p.Ranks {
+		own := p
+		if half := len(p.Ranks) / 2; p.Pipelines == 2 { // each has the whole model
+			own.Ranks = p.Ranks[at/half*half:][:half]
+		}
+		plan.Ranks = append(plan.Ranks, Rank{Node: r.Node, Part: partOf(own, r), Share: r.Share, Bytes: r.Bytes})
 	}
 	for _, reason := range p.Why {
 		plan.Why = append(plan.Why, word(reason))
@@ -80,11 +91,12 @@ func partOf(p place.Plan, r place.Rank) string {
 	return layers
 }
 
-func instanceOf(i cluster.Instance, word func(string) string) Instance {
+func instanceOf(v cluster.View, i cluster.Instance, word func(string) string) Instance {
 	plan := PlanOf(i.Plan, word)
 	plan.Context = cmp.Or(i.Capacity.Context, plan.Context)
 	for at, r := range i.Ranks {
 		plan.Ranks[at].State, plan.Ranks[at].Progress, plan.Ranks[at].Bytes = r.State, r.Progress, cmp.Or(r.Bytes, plan.Ranks[at].Bytes)
 	}
-	return Instance{i.ID, i.Model.Name, i.State, plan, i.Tasks, i.Decode, word(i.Problem)}
+	image := plan.Step > 0 || slices.ContainsFunc(v.Holdings(), func(h store.Holding) bool { return h.Image && h.ID == i.Model.ID })
+	return Instance{i.ID, i.Model.Name, i.State, image, plan, i.Tasks, i.Decode, word(i.Problem)}
 }

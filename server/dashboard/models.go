@@ -15,6 +15,7 @@ type Model struct {
 	Name   string `json:"name"`
 	Bytes  int64  `json:"bytes"`
 	Copies []Copy `json:"copies"`
+	Image  bool   `json:"image,omitzero"`
 }
 
 // Copy is a store.Holding with its node, and without its path.
@@ -47,15 +48,15 @@ func Models(v cluster.View, cards []card.Card, word func(string) string) []Model
 		if held[strings.ToLower(h.Name)] = true; h.Drafter {
 			continue
 		}
-		if m := (Model{h.Name, h.Bytes, copies[h.ID]}); slices.ContainsFunc(m.Copies, func(c Copy) bool { return c.Have >= c.Bytes }) {
+		if m := (Model{h.Name, h.Bytes, copies[h.ID], h.Image}); slices.ContainsFunc(m.Copies, func(c Copy) bool { return c.Have >= c.Bytes }) {
 			whole = append(whole, m)
 		} else {
 			others = append(others, m)
 		}
 	}
 	for _, c := range cards {
-		if c.MakesText() && !held[strings.ToLower(c.ModelID)] {
-			others = append(others, Model{Name: c.ModelID, Bytes: c.Size.Bytes})
+		if (c.MakesText() || c.MakesImages()) && !held[strings.ToLower(c.ModelID)] {
+			others = append(others, Model{Name: c.ModelID, Bytes: c.Size.Bytes, Image: c.MakesImages()})
 		}
 	}
 	slices.SortFunc(others, func(a, b Model) int { return cmp.Compare(strings.ToLower(a.Name), strings.ToLower(b.Name)) })

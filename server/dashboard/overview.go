@@ -82,7 +82,7 @@ func Summarize(v cluster.View, word func(message string) string) Overview {
 		}
 	}
 	for _, i := range v.Instances {
-		o.Instances = append(o.Instances, instanceOf(i, word))
+		o.Instances = append(o.Instances, instanceOf(v, i, word))
 	}
 	return o
 }

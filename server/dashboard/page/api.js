@@ -5,10 +5,12 @@ import { askForKey } from "./dialogs.js";
 const keyName = "exoc-api-key";
 
 async function request(method, path, body, signal) {
+  const isForm = body instanceof FormData;
   for (;;) {
     const key = sessionStorage.getItem(keyName);
-    const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-    const response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) }).catch((error) => {
+    const headers = key ? { Authorization: `Bearer ${key}` } : {};
+    if (!isForm) headers["Content-Type"] = "application/json";
+    const response = await fetch(path, { method, headers, signal, body: isForm ? body : body && JSON.stringify(body) }).catch((error) => {
       throw signal?.aborted ? error : new Error("the server cannot be reached; check that exoc serve is running");
     });
     if (response.ok) return response;

@@ -20,7 +20,7 @@ export function chatWith(model) {
 
 function draw() {
   const inUse = messages.length > 0 && select.value; // a request loads it again if its instance has gone
-  const models = [...new Set([...view.instances.map((instance) => instance.model), inUse].filter(Boolean))].sort();
+  const models = [...new Set([...view.instances.map((instance) => !instance.image && instance.model), inUse].filter(Boolean))].sort();
   const distinct = new Set(models.map(shortName)).size === models.length;
   render(select, models.map((model) => h("option", { key: model, value: model }, distinct ? shortName(model) : model)));
   select.hidden = models.length === 0;

@@ -3,6 +3,7 @@
 import { chatWith } from "./chat.js";
 import { byId, h, render } from "./dom.js";
 import { downloads } from "./downloads.js";
+import { paintWith } from "./images.js";
 import { instances } from "./instances.js";
 import { machines, problems, totals } from "./machines.js";
 import { codeBlock } from "./parts.js";
@@ -12,12 +13,13 @@ import { follow, nameOf, view, watch } from "./view.js";
 
 function showPane(name) {
   document.body.dataset.pane = name;
+  if (name !== "cluster") document.body.dataset.side = name;
   for (const button of byId("panes").children) button.setAttribute("aria-pressed", button.value === name);
 }
 
-function openChat(model) {
-  showPane("chat");
-  chatWith(model);
+function openModel({ model, image }) {
+  showPane(image ? "images" : "chat");
+  (image ? paintWith : chatWith)(model);
 }
 
 function draw() {
@@ -28,7 +30,7 @@ function draw() {
   render(byId("problems"), problems());
   render(byId("totals"), totals());
   render(byId("picture"), picture(byId("picture").clientWidth));
-  render(byId("instances"), instances(openChat, openPicker));
+  render(byId("instances"), instances(openModel, openPicker));
   render(byId("downloads"), downloads());
   render(byId("machines"), machines());
 }

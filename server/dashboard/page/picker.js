@@ -5,7 +5,7 @@ import { byId, h, render } from "./dom.js";
 import { copyRow } from "./downloads.js";
 import { bytes, count, dotted, figure, sentence, shortName } from "./format.js";
 import { fact, notice } from "./parts.js";
-import { planLine, rankTable, reasons } from "./plan.js";
+import { planLine, rankTable, reasons, stepTime } from "./plan.js";
 import { liveNodes, view, watch } from "./view.js";
 
 const dialog = byId("picker");
@@ -43,9 +43,11 @@ function list() {
   });
 }
 
+const chosenModel = () => models.find((model) => model.name.toLowerCase() === chosen.toLowerCase());
+
 function wish() {
   const { nodes, split, quantize, context } = form.elements;
-  return { model: chosen, nodes: Number(nodes.value), split: split.value, quantize: quantize.value, context: Number(context.value) };
+  return { model: chosen, nodes: Number(nodes.value), split: split.value, quantize: quantize.value, context: chosenModel()?.image ? 0 : Number(context.value) };
 }
 
 async function plan() {
@@ -71,7 +73,7 @@ function choose(name) {
 function matches() {
   const typed = search.value.trim();
   const words = typed.toLowerCase().split(/\s+/);
-  const found = models.filter((model) => words.every((word) => model.name.toLowerCase().includes(word)));
+  const found = models.filter((model) => words.every((word) => `${model.name} ${model.image ? "images" : ""}`.toLowerCase().includes(word)));
   const isNew = /^[\w.-]+\/\S+$/.test(typed) && !found.some((model) => model.name.toLowerCase() === typed.toLowerCase());
   return isNew ? [...found, { name: typed, copies: [], typed: true }] : found;
 }
@@ -82,7 +84,7 @@ function option(model, index) {
   const props = { key: name, id: `model-${index}`, role: "option", "aria-selected": String(name === chosen), class: name === cursor && "cursor" };
   return h("li", { ...props, onclick: () => choose(name) },
     h("div", null, shortName(name)),
-    h("small", null, dotted(name.slice(0, Math.max(name.lastIndexOf("/"), 0)), model.bytes > 0 && bytes(model.bytes), model.typed && "look on the hub"),
+    h("small", null, dotted(name.slice(0, Math.max(name.lastIndexOf("/"), 0)), model.image && "images", model.bytes > 0 && bytes(model.bytes), model.typed && "look on the hub"),
       whole > 0 && h("span.good", null, ` · on ${count(whole, "machine")}`)));
 }
 
@@ -92,14 +94,13 @@ function planned() {
   const { plan } = preview;
   return h("div.card.hue0", null,
     h("dl", null,
-      fact("Predicted reply", figure(plan.decode_tok_s), "tok/s"),
-      fact("Predicted prompt", figure(plan.prefill_tok_s), "tok/s"),
+      plan.step_s ? stepTime(plan) : [fact("Predicted reply", figure(plan.decode_tok_s), "tok/s"), fact("Predicted prompt", figure(plan.prefill_tok_s), "tok/s")],
       fact("Memory", bytes(plan.ranks.reduce((sum, rank) => sum + rank.bytes, 0)))),
     h("small", null, planLine(plan)), rankTable(plan), reasons(plan));
 }
 
 function copies() {
-  const held = models.find((model) => model.name.toLowerCase() === chosen.toLowerCase())?.copies ?? [];
+  const held = chosenModel()?.copies ?? [];
   const rows = liveNodes().map((node) => copyRow(held.find((copy) => copy.node === node.id) ?? { node: node.id, model: chosen, have_bytes: 0 }, node.name));
   return [h("h4", null, "Files"), h("small", null, "A launch fetches what each machine needs by itself."), h("ul.copies", null, rows)];
 }
@@ -113,6 +114,7 @@ function draw() {
   const most = Math.max(liveNodes().length, form.elements.nodes.value);
   render(form.elements.nodes, Array.from({ length: most + 1 }, (_, n) => h("option", { value: n }, n || "Fastest")));
   form.hidden = !chosen;
+  form.elements.context.parentNode.hidden = form.querySelector("[value=context]").hidden = Boolean(chosenModel()?.image);
   byId("unchosen").hidden = Boolean(chosen);
   render(byId("chosen"), chosen);
   render(byId("preview"), planned());
