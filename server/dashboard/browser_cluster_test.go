@@ -73,11 +73,16 @@ func startNode(t *testing.T, exoc, name string, flags ...string) node {
 	}
 }
 
-func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
+func buildExoc(t *testing.T) string {
 	exoc := filepath.Join(t.TempDir(), "exoc")
 	if out, err := exec.Command("go", "build", "-o", exoc, "exoc").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
+	return exoc
+}
+
+func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
+	exoc := buildExoc(t)
 	first := startNode(t, exoc, markup)
 	check(t, os.CopyFS(first.home+"/models/org--tiny", os.DirFS("../../testdata/models/llama-f32")))
 	b := openTab(t, first.url)
@@ -137,4 +142,38 @@ func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
 	b.click(`.instance [aria-label^="Delete"]`)
 	b.click("#question .danger")
 	b.await(`text("#instances").includes("No model is running") && !$(".shard")`)
+}
+
+func TestABrowserEditsAPicture(t *testing.T) {
+	n := startNode(t, buildExoc(t), "only")
+	check(t, os.MkdirAll(n.home+"/models", 0o700), exec.Command("cp", "-RL", "../../testdata/images/pipelines/Qwen-Image-Edit-2509", n.home+"/models/org--edit").Run())
+	b := openTab(t, n.url)
+	b.typeIn("#key", apiKey+"\r")
+	b.await(`$(".machine")`)
+	b.click("#open-picker")
+	b.await(`text("#models").includes("org")`)
+	b.typeIn("#search", "org edit images\r")
+	b.await(`text("#preview").includes("Predicted step")`)
+	b.click("#launch")
+	b.click(`.instance [aria-label^="Make pictures"]`)
+	b.await(`$(".add")?.checkVisibility() && $("#chat-model").hidden`)
+
+	b.eval(`new OffscreenCanvas(30, 20).getContext("2d").canvas.convertToBlob().then((blob) => {
+		const dataTransfer = new DataTransfer();
+		dataTransfer.items.add(new File([blob], x));
+		$("#images").dispatchEvent(new DragEvent("drop", {dataTransfer}));
+		$("[name=size]").add(new Option("48x32", "48x32", true, true));
+	})`, markup)
+	b.click("#easel summary")
+	b.typeIn("[name=seed]", "7")
+	b.typeIn("[name=num_inference_steps]", "3")
+	b.typeIn("#image-prompt", markup+"\r")
+	b.await(`$("#gallery img")?.naturalWidth === 48 && text("#gallery small").includes("3 steps · seed\u00a07") && text("#gallery p") === x && $("#gallery button")`, markup)
+
+	b.eval(`($("[name=size]").value = "512x512", $("[name=num_inference_steps]").value = 100, $("[name=partial_images]").value = 99)`)
+	b.click("#paint")
+	b.await(`$("#gallery [aria-busy=true] img") && text("#gallery [aria-busy=true]").includes("of 100")`)
+	b.click("#paint")
+	b.await(`text("#gallery figure:last-child").includes("cancelled") && text("#paint") === "Edit"`)
+	b.hasOnlyText()
 }
