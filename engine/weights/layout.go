@@ -193,7 +193,7 @@ func (c *Checkpoint) fileName(name string) string {
 	undo(func(r rule) bool {
 		return l.applied[[2]string{r.from, r.to}] || slices.ContainsFunc(l.certain, func(c rule) bool { return c.from == r.from })
 	})
-	undo(func(r rule) bool { return !inside || c.Metadata != nil && r.view == nil })
+	undo(func(r rule) bool { return !inside || c.gguf && r.view == nil })
 	return move(prefix+name, l.moved, true)
 }
 

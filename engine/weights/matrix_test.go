@@ -17,7 +17,9 @@ const fixtureRows, fixtureColumns = 5, 512
 
 func fixtureSource(t *testing.T, kind uint32, name string) *Checkpoint {
 	tensor := ggufMatrix("w.weight", kind, fixtureRows, fixtureColumns, 0)
-	return open(t, folder(t, map[string][]byte{"m.gguf": ggufFile(nil, [][]byte{tensor}, blocksFixture(name))})+"/m.gguf")
+	c := open(t, folder(t, map[string][]byte{"m.gguf": ggufFile(nil, [][]byte{tensor}, blocksFixture(name))})+"/m.gguf")
+	c.Metadata = nil // as callers do, to free it
+	return c
 }
 
 func matchesBits(t *testing.T, m op.Matrix, want []byte, name string) {

@@ -276,7 +276,7 @@ def save_as_mflux(folder: Path, model: Any, family: str) -> None:
     part = names.get(folder.name, folder.name) if family == "Flux" else folder.name
     mapping = getattr(getattr(mappings, family + "WeightMapping"), f"get_{part}_mapping")()
     tensors = {name: to_mlx(tensor) for name, tensor in released_tensors(model).items()}
-    blocks = model.config.num_layers if part == "t5_encoder" else None
+    blocks: Any = model.config.num_layers if part == "t5_encoder" else None
     saved = dict(tree_flatten(mapper.apply_mapping(tensors, mapping, num_blocks=blocks)))
     if part == "t5_encoder":  # whose mapping is for 24 blocks
         saved = {k: v for k, v in saved.items() if "t5_" not in k or int(k.split(".")[1]) < blocks}
@@ -301,8 +301,8 @@ def save(name: str, pipeline: Any, tokenizers: Path) -> Any:
     folder, family = ROOT / name, "Flux" if "FLUX" in name else "Qwen"
     shutil.copytree(tokenizers, folder)
     for part, model in pipeline.components.items():
-        if isinstance(model, torch.nn.Module):
-            config = model.config if "text" in part else None
+        if hasattr(model, "state_dict"):
+            config: Any = model.config if "text" in part else None
             config.save_pretrained(folder / part) if config else model.save_config(folder / part)
             if name.endswith("bit"):
                 save_as_mflux(folder / part, model, family)
