@@ -73,16 +73,16 @@ func startNode(t *testing.T, exoc, name string, flags ...string) node {
 	}
 }
 
-func buildExoc(t *testing.T) string {
+func TestABrowserOnRealNodes(t *testing.T) {
 	exoc := filepath.Join(t.TempDir(), "exoc")
 	if out, err := exec.Command("go", "build", "-o", exoc, "exoc").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	return exoc
+	t.Run("it launches a model, chats and watches a node fail", func(t *testing.T) { testCluster(t, exoc) })
+	t.Run("it edits a picture", func(t *testing.T) { testEditing(t, exoc) })
 }
 
-func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
-	exoc := buildExoc(t)
+func testCluster(t *testing.T, exoc string) {
 	first := startNode(t, exoc, markup)
 	check(t, os.CopyFS(first.home+"/models/org--tiny", os.DirFS("../../testdata/models/llama-f32")))
 	b := openTab(t, first.url)
@@ -144,8 +144,8 @@ func TestABrowserLaunchesAModelChatsAndWatchesANodeFail(t *testing.T) {
 	b.await(`text("#instances").includes("No model is running") && !$(".shard")`)
 }
 
-func TestABrowserEditsAPicture(t *testing.T) {
-	n := startNode(t, buildExoc(t), "only")
+func testEditing(t *testing.T, exoc string) {
+	n := startNode(t, exoc, "only")
 	check(t, os.MkdirAll(n.home+"/models", 0o700), exec.Command("cp", "-RL", "../../testdata/images/pipelines/Qwen-Image-Edit-2509", n.home+"/models/org--edit").Run())
 	b := openTab(t, n.url)
 	b.typeIn("#key", apiKey+"\r")
@@ -170,7 +170,7 @@ func TestABrowserEditsAPicture(t *testing.T) {
 	b.typeIn("#image-prompt", markup+"\r")
 	b.await(`$("#gallery img")?.naturalWidth === 48 && text("#gallery small").includes("3 steps · seed\u00a07") && text("#gallery p") === x && $("#gallery button")`, markup)
 
-	b.eval(`($("[name=size]").value = "512x512", $("[name=num_inference_steps]").value = 100, $("[name=partial_images]").value = 99)`)
+	b.eval(`($("[name=size]").add(new Option("192x192", "192x192", true, true)), $("[name=num_inference_steps]").value = 100, $("[name=partial_images]").value = 99)`)
 	b.click("#paint")
 	b.await(`$("#gallery [aria-busy=true] img") && text("#gallery [aria-busy=true]").includes("of 100")`)
 	b.click("#paint")
