@@ -5,7 +5,7 @@ const margin = 20;
 // arrange returns the picture's height, the size of a box, how much detail it has, and each one's centre and port.
 // The boxes go clockwise round a ring, or down one column on a phone. lines is how many shards a full box lists.
 export function arrange(count, width, lines) {
-  const narrow = width < 600;
+  const narrow = width < (count > 4 ? 700 : 600); // two labels must fit between the sides of a ring, also in a wide font
   const detail = count <= 6 ? "full" : count <= 16 ? "brief" : "least";
   const box = {
     width: narrow && count > 1 ? width - 2 * margin - 124 : Math.min(count <= 4 ? 264 : 208, narrow ? 264 : 0.32 * width),
