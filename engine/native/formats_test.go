@@ -2,6 +2,10 @@ package native_test
 
 import (
 	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,6 +55,37 @@ func TestHeadsOfSmallFloatsCanBePlanned(t *testing.T) {
 			t.Errorf("%s takes %d bytes by its heads, %d by its files, and %d unquantized", name, got, want, floats)
 		}
 	}
+}
+
+// Of the six ranks, some have no group.
+func TestAModuleForEachGroupOfV4(t *testing.T) {
+	const groups = 4
+	type entry struct {
+		Type  string `json:"dtype,omitempty"`
+		Shape []int  `json:"shape,omitempty"`
+		Bytes [2]int `json:"data_offsets"`
+	}
+	m, dir := readTiny("deepseek_v4-mlx-bf16"), t.TempDir()
+	data := must(os.ReadFile(filepath.Join(m.path, "model.safetensors")))
+	start := 8 + binary.LittleEndian.Uint64(data)
+	var header map[string]entry
+	must(0, json.Unmarshal(data[8:start], &header))
+	delete(header, "__metadata__")
+	for name, whole := range maps.Clone(header) {
+		if module, ok := strings.CutSuffix(name, ".wo_a.weight"); ok {
+			delete(header, name)
+			for i := range groups {
+				at := func(i int) int { return whole.Bytes[0] + i*(whole.Bytes[1]-whole.Bytes[0])/groups }
+				header[fmt.Sprint(module, ".wo_a.", i, ".weight")] = entry{whole.Type, []int{whole.Shape[0] / groups, whole.Shape[1]}, [2]int{at(i), at(i + 1)}}
+			}
+		}
+	}
+	text := must(json.Marshal(header))
+	must(0, os.WriteFile(filepath.Join(dir, "model.safetensors"), slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data[start:]), 0o600))
+	must(0, os.WriteFile(filepath.Join(dir, "config.json"), must(os.ReadFile(filepath.Join(m.path, "config.json"))), 0o600))
+	m.path = dir
+	m.onRanks(t, 2, false)
+	m.onRanks(t, 6, false)
 }
 
 func TestAPatternMustMatchAModule(t *testing.T) {

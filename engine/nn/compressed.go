@@ -102,10 +102,19 @@ func (a CompressedAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 	back.Back = true
 	grouped := op.HeadProduct{
 		In: back.Value, Heads: groups.Len(), Out: g.value("absorbed", groups.Len()*a.GroupRank, false),
-		Stack: outputs(g.linear(module+".o_a_proj", a.Groups*a.GroupRank, each*a.Size), groups.Times(a.GroupRank)).Weight,
+		Stack: a.groupMatrices(g, module+".o_a_proj", groups).Weight,
 	}
 	g.emit(back, grouped)
 	return g.mixed(grouped.Out, g.inputs(o, groups.Times(a.GroupRank)))
+}
+
+// groupMatrices returns those of some groups, one below the other. Some of MLX's files have a module for each.
+func (a CompressedAttention) groupMatrices(g *Graph, module string, groups op.Range) op.Linear {
+	width := a.Heads / a.Groups * a.Size
+	if !g.Has(module + ".0.weight") {
+		return outputs(g.linear(module, a.Groups*a.GroupRank, width), groups.Times(a.GroupRank))
+	}
+	return g.stack(module, groups, func(i int) op.Linear { return g.linear(fmt.Sprint(module, ".", i), a.GroupRank, width) })
 }
 
 // compressor pools runs of positions into vectors, for the attention or for its indexer.
