@@ -198,7 +198,7 @@ func (k *hubKeys) inside(tensors []*tensor) func(layer int) []rule {
 		rules = slices.Concat(nemotronNames, rules)
 	case k.family("deepseek_v4"):
 		rules = slices.Concat(k.v4Names(), rules)
-	case k.family("minimax_m3"): // mlx-vlm stacks the shared expert after the others
+	case k.family("minimax_m3") && k.Experts > 0: // mlx-vlm stacks the shared expert after the others
 		rules = append(rules, rule{fmt.Sprint("mlp.experts.", k.Experts, "."), "mlp.shared_experts.", nil})
 	}
 	return func(layer int) []rule {

@@ -103,6 +103,11 @@ func TestViews(t *testing.T) {
 			rows{"mlp.experts.0.gate_proj": {{1}}, "mlp.experts.0.up_proj": {{2}}, "mlp.shared_experts.gate_proj": {{3}}, "mlp.shared_experts.up_proj": {{4}}},
 		},
 		{
+			"MiniMax M3 with a config that leaves the count of experts out",
+			shapes{"model.layers.0.block_sparse_moe.experts.0.w1.weight": {1, 1}}.folder(`{"model_type": "minimax_m3_vl"}`),
+			rows{"mlp.experts.0.gate_proj": {{1}}},
+		},
+		{
 			"GGUF with fused experts",
 			shapes{"blk.0.ffn_gate_up_exps.weight": {1, 4, 1}}.gguf("qwen3moe", nil),
 			rows{"mlp.experts.0.gate_proj": {{1}, {2}}, "mlp.experts.0.up_proj": {{3}, {4}}},
