@@ -95,7 +95,7 @@ func (c *Checkpoint) CheckRounding(r Rounding) error {
 		return nil
 	}
 	unmatched, kinds := slices.Clone(r.Ignore), map[string]bool{}
-	var coded, floats, shared bool
+	var coded, floats, changed, shared bool
 	for module, t := range c.modules {
 		unmatched = slices.DeleteFunc(unmatched, func(pattern string) bool { return matches(module, pattern) })
 		name := strings.TrimRight(module, "."+digits)
@@ -103,7 +103,9 @@ func (c *Checkpoint) CheckRounding(r Rounding) error {
 		if _, float := floatTypes[t.kind]; !float {
 			coded = true
 		} else if _, rounded := (Rounding{Format: "q8"}).formatOf(module, t.shape[1]); rounded {
-			floats, shared = true, shared || matches(module, sharedExperts)
+			_, rounded = r.formatOf(module, t.shape[1])
+			floats, changed = true, changed || rounded
+			shared = shared || matches(module, sharedExperts) && (rounded || r.Shared == "none")
 		}
 	}
 	switch {
@@ -113,7 +115,9 @@ func (c *Checkpoint) CheckRounding(r Rounding) error {
 	case coded && !floats:
 		return errors.New("the model is already quantized throughout; do not ask to quantize it")
 	case r.Shared != "" && !shared:
-		return errors.New("the model has no shared experts in 16 or 32 bits; leave their quantization out")
+		return errors.New("the model has no shared experts in 16 or 32 bits that are not ignored; leave their quantization out")
+	case floats && !changed:
+		return errors.New("every module that could be quantized is to be left as it is; ignore fewer, or do not ask to quantize")
 	}
 	return nil
 }
