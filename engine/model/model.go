@@ -117,6 +117,11 @@ func (m *Model) KeepLayers(n int) error {
 // Residual returns the width of what passes from layer to layer.
 func (m *Model) Residual() int { return m.streams().Width(m.Hidden) }
 
+// Pools reports whether any layer pools its positions.
+func (m *Model) Pools() bool {
+	return slices.ContainsFunc(m.layers, func(l layer) bool { a, _ := l.mixer.(nn.CompressedAttention); return a.Ratio > 0 })
+}
+
 // Open reads the config of a checkpoint, and checks that it explains every tensor.
 func Open(c *weights.Checkpoint) (m *Model, err error) {
 	if c.Metadata != nil {

@@ -163,7 +163,8 @@ func (p *planner) arrange(seats []Seat) (l layout, err error) {
 			stages = machineRuns(seats)
 		}
 	}
-	byContext := p.o.Split == splitContext || chooses && allOnCPU(seats) && !apart(seats)
+	// Dealt pools make every window span a pool for each rank, which costs more memory than dealing saves.
+	byContext := p.o.Split == splitContext || chooses && allOnCPU(seats) && !apart(seats) && !p.m.Pools()
 	l, err = p.try(seats, stages, byContext)
 	if cramped := err == nil && p.o.Context+p.o.Cache == 0 && l.limits.Context < p.m.Context; chooses && !byContext && (cramped || errors.Is(err, ErrNoRoom)) {
 		if other, otherErr := p.try(seats, stages, true); otherErr == nil && other.limits.Context > l.limits.Context {

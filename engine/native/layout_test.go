@@ -104,6 +104,21 @@ func TestLayouts(t *testing.T) {
 	}
 }
 
+func TestPoolsAreDealtOnlyWhenAskedFor(t *testing.T) {
+	m, err := origin{Shape: &Shape{Config: []byte(`{"model_type": "deepseek_v4", "num_hidden_layers": 2, "compress_ratios": [4, 128], ` +
+		`"hidden_size": 256, "num_attention_heads": 16, "vocab_size": 1000, "n_routed_experts": 8}`), Format: op.Format{Float: op.BF16}}}.open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for split, want := range map[string]string{auto: "tensor", splitContext: splitContext} {
+		p := newPlanner(m.source, m.Model, Options{Shards: 2, Shares: []float64{1, 1}, KV: "f16", Split: split}, nil)
+		p.free[0] = 1 << 40
+		if l, err := p.arrange(make([]Seat, 2)); err != nil || l.split() != want {
+			t.Errorf("%s: got %s and %v, want %s", split, l.split(), err, want)
+		}
+	}
+}
+
 func TestOnlyADrafterThatWasAskedForShortensTheContext(t *testing.T) {
 	const mib = 1 << 20
 	m, err := origin{Shape: &Shape{Config: []byte(oneKVHead), Format: op.Format{Bits: 4, Float: op.F16, Group: 32}}}.open()
