@@ -48,7 +48,7 @@ func (d *Dialect) variables(s script) ([]byte, error) {
 		}
 		variables["tools"] = tools
 	}
-	if format := jsontext.Value(s.settings.Format); isObject(format) && d.mentions(dsmlSign) { // others mean other things by the name
+	if format := s.settings.Format; isObject(format) && d.mentions(dsmlSign) { // others mean other things by the name
 		variables["response_format"] = format
 	}
 	if on := thinking(s.settings); on != nil {

@@ -278,9 +278,10 @@ func (s *Slab) At(row, column int) float32 {
 		}
 	}
 	scale := level(s.Scales, s.BlockScales, 0)
-	if f.RowScale == Times {
+	switch f.RowScale {
+	case Times:
 		scale *= F32.At(s.RowScales, row)
-	} else if f.RowScale == Over {
+	case Over:
 		scale /= F32.At(s.RowScales, row)
 	}
 	switch {

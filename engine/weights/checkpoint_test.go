@@ -186,11 +186,9 @@ func TestSplitGGUF(t *testing.T) {
 // checkInside fails unless each tensor that can be read lies in the file.
 func checkInside(t *testing.T, tensors []*tensor, size int) {
 	for _, x := range tensors {
-		bytes := 0.0
+		bytes := float64(elementSizes[x.kind])
 		if b := blockTypes[x.kind]; b != nil {
 			bytes = float64(b.bytes) / float64(b.weights)
-		} else {
-			bytes = float64(elementSizes[x.kind])
 		}
 		for _, n := range x.shape {
 			bytes *= float64(n)

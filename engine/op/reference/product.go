@@ -29,9 +29,10 @@ func (r *runner) product(o op.Product) {
 
 func finishProduct(o op.Product, out []float32, results []float64) {
 	for j := range out {
-		if o.Finish == op.Gated {
+		switch o.Finish {
+		case op.Gated:
 			results[j] = Activate(o.Activation, results[j], results[len(out)+j])
-		} else if o.Finish == op.Squared {
+		case op.Squared:
 			results[j] = math.Pow(max(results[j], 0), 2)
 		}
 	}
