@@ -160,8 +160,9 @@ func (s sizer) limits(tokens, places int) op.Limits {
 // the cache's tokens, and more only as far as an eighth of the weights' size allows.
 func (s sizer) places(programs []*op.Program, tokens int) int {
 	var weights, place int64
+	kept := op.PageSize * kv.WindowPages(op.Limits{PageRun: s.run}, s.window, 1)
 	for _, p := range programs {
-		weights, place = weights+p.WeightBytes(), place+2*p.StateBytes()+int64(s.window)*p.WindowPositionBytes(s.o.kvType())
+		weights, place = weights+p.WeightBytes(), place+2*p.StateBytes()+int64(kept)*p.WindowPositionBytes(s.o.kvType())
 	}
 	affordable := int(max(weights/8, leastPlacesBytes) / max(place, 1))
 	return min(max(affordable, tokens/s.longest+keptPlaces), cmp.Or(s.o.Sequences, drawsPerStep)+keptPlaces)

@@ -56,9 +56,9 @@ func Choose(wholes, found []string, read func(index string) (Index, error)) ([]s
 }
 
 // stringOrInfinity matches the strings of JSON, and outside them what Python writes for a number that JSON lacks.
-var stringOrInfinity = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity`)
+var stringOrInfinity = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|Infinity`)
 
-// PlainJSON drops a byte-order mark, and puts null for an Infinity such as the one in Nemotron-H's config.
+// PlainJSON drops a byte-order mark, and puts a number beyond any float32 for an Infinity, such as the one in Nemotron-H's config.
 func PlainJSON(text []byte) []byte {
 	if text = TrimMark(text); !bytes.Contains(text, []byte("Infinity")) || json.Valid(text) {
 		return text
@@ -67,7 +67,7 @@ func PlainJSON(text []byte) []byte {
 		if match[0] == '"' {
 			return match
 		}
-		return []byte("null")
+		return []byte("1e300")
 	})
 }
 
