@@ -72,7 +72,7 @@ func TestFitSizesEachGroup(t *testing.T) {
 		pages, windowPages, slots int
 	}{
 		{"a window and a page for one running and two kept, and a chunk", windowed, Options{Sequences: 1}, 1 << 20, 4096, 3*33 + 8, 0},
-		{"by default windows take about 512 MiB", windowed, Options{}, 1 << 20, 4096, 16*33 + 8, 0},
+		{"by default windows take up to 512 MiB", windowed, Options{}, 1 << 20, 4096, 15*33 + 8, 0},
 		{"a short context needs no second table", windowed, Options{Context: 2048}, 1 << 20, 64, 0, 0},
 		{"windows take what a given context leaves", windowed, Options{Context: 1 << 17}, 4096 + 100, 4096, 2*33 + 8, 0},
 		{"one window is enough", windowed, Options{Context: 1 << 17}, 4096 + 41, 4096, 41, 0},
