@@ -57,9 +57,10 @@ dist: exoc
 clean:
 	rm -rf exoc build dist
 
-DRIVER = $(firstword $(filter --serve --mpi --scaling --speculate,$(ARGS)))
-peers: exoc $(PEERS_VENV)/ready
-	$(PEERS_VENV)/bin/python bench/peers/$(or $(DRIVER:--%=%),compare).py $(filter-out $(DRIVER),$(ARGS))
+DRIVER = $(firstword $(filter --serve --mpi --scaling --speculate --images,$(ARGS)))
+DRIVER_VENV = $(if $(filter --images,$(DRIVER)),$(VENV),$(PEERS_VENV))
+peers: exoc $(DRIVER_VENV)/ready
+	$(DRIVER_VENV)/bin/python bench/peers/$(or $(DRIVER:--%=%),compare).py $(filter-out $(DRIVER),$(ARGS))
 
 test:
 	go test ./...

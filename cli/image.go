@@ -177,7 +177,8 @@ func loadPainter(c *cli.Context, o native.Options, r diffusion.Request) (diffusi
 	ctx, loaded := context.WithCancel(c.Context)
 	defer loaded()
 	go logLoading(ctx, node)
-	return nil, errors.New("a cluster makes pictures only through its API; add --local")
+	painter, err := node.LoadPainter(ctx, absolute(name), clusterSettings(o))
+	return painter, native.NameKind(name, err)
 }
 
 func paintTo(c *cli.Context, painter diffusion.Painter, r diffusion.Request, out pictureFile) error {

@@ -114,7 +114,8 @@ func loadOnCluster(c *cli.Context, node *cluster.Visitor, name string, o native.
 	ctx, loaded := context.WithCancel(c.Context)
 	defer loaded()
 	go logLoading(ctx, node)
-	return node.Load(ctx, absolute(name), clusterSettings(o))
+	model, err := node.Load(ctx, absolute(name), clusterSettings(o))
+	return model, native.NameKind(name, err)
 }
 
 // logLoading tells of a slow load now and then.

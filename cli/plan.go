@@ -20,7 +20,7 @@ func planCommand() *cli.Command {
 		Name: "plan", Usage: "show where a model would run and the memory that it would take, without downloading it", ArgsUsage: "MODEL",
 		Flags: slices.Concat(loadFlags(), []cli.Flag{
 			&cli.IntFlag{Name: "batch", DefaultText: "as run does", Usage: "plan to serve `N` replies at once"},
-			cacheFlag(),
+			cacheFlag(), pipelinesFlag(),
 			&cli.StringFlag{Name: "machines", Usage: "plan for the machines that a TOML `FILE` describes"},
 			localFlag(), jsonFlag(),
 		}),
@@ -35,7 +35,9 @@ func planCommand() *cli.Command {
 				return err
 			}
 			s, err := native.Plan(c.Context, modelName(c), withinCores(c, o))
-			if err != nil {
+			if errors.Is(err, native.ErrPaints) {
+				return planPainter(c, withinCores(c, o))
+			} else if err != nil {
 				return err
 			}
 			return report(c, s, describeSurvey(s))
@@ -116,7 +118,10 @@ func describePlan(p place.Plan, machines []place.Machine) string {
 		fmt.Sprintf("decode\tabout %.1f tokens a second", p.Decode), fmt.Sprintf("prefill\tabout %.0f tokens a second", p.Prefill),
 		fmt.Sprintf("context\t%d tokens", p.Context),
 	}
-	facts = append(facts, describeSplit(p.Settings.Split, p.Settings.Stages, len(p.Ranks))...)
+	if p.Step > 0 {
+		facts = []string{fmt.Sprintf("step\tabout %.3g seconds, for a picture of the usual size", p.Step)}
+	}
+	facts = append(facts, describePipelines(p.Settings.Split, p.Settings.Stages, p.Pipelines, len(p.Ranks))...)
 	ranks, links := []string{"RANK\tNODE\tDEVICE\tREADS\tLAYERS\tSHARE\tMEMORY\tFREE"}, []string{"FROM\tTO\tBY\tSPEED"}
 	for i, r := range p.Ranks {
 		m := machines[i]

@@ -21,6 +21,9 @@ func TestPlanForDescribedMachines(t *testing.T) {
 	if text := strings.Join(strings.Fields(r.stdout), " "); !strings.Contains(text, "mini-1 mini-2 tcp, network 10 Gb/s and 50 µs") {
 		t.Errorf("got %+v", r)
 	}
+	if r := exoc("", "plan "+pipelines+"Qwen-Image --shards 2 --machines", path); !strings.Contains(r.stdout, "one for the negative prompt") {
+		t.Errorf("got %+v", r)
+	}
 	exoc("", "plan TINY --cache 1000000000 --machines", path).refused(t, "not enough memory", "2 nodes have 16.0 GiB free")
 	exoc("", "plan TINY --threads 2 --machines", path).refused(t, "leave out")
 	exoc("speed = 1", "plan TINY --machines -").refused(t, `"speed" is not known`)

@@ -18,6 +18,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"exoc/cluster"
+	"exoc/engine/diffusion"
 	"exoc/engine/native"
 	"exoc/server"
 )
@@ -109,6 +110,9 @@ func serveShare(c *cli.Context, options native.Options) error {
 		time.AfterFunc(c.Duration("drain")+time.Second, func() { leave(errors.New("it was told to stop")) })
 	})()
 	_, err := native.Load(ctx, c.Args().First(), options)
+	if errors.Is(err, native.ErrPaints) {
+		_, err = loadServedPainter(ctx, c, options)
+	}
 	return suggestPull(c, err)
 }
 
@@ -116,7 +120,9 @@ func serveShare(c *cli.Context, options native.Options) error {
 func serveLaunch(c *cli.Context, options native.Options, api server.Options) error {
 	return withListener(c, func(ctx context.Context, listener net.Listener) (err error) {
 		model, err := native.Load(ctx, c.Args().First(), options)
-		if err != nil {
+		if errors.Is(err, native.ErrPaints) {
+			return servePainter(ctx, c, options, listener, api)
+		} else if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, model.Close()) }()
@@ -125,6 +131,25 @@ func serveLaunch(c *cli.Context, options native.Options, api server.Options) err
 		}
 		return serveOn(ctx, listener, api)
 	})
+}
+
+func loadServedPainter(ctx context.Context, c *cli.Context, options native.Options) (diffusion.Painter, error) {
+	if !c.IsSet("batch") {
+		options.Sequences = 0
+	}
+	return native.LoadPainter(ctx, c.Args().First(), options)
+}
+
+func servePainter(ctx context.Context, c *cli.Context, options native.Options, listener net.Listener, api server.Options) (err error) {
+	painter, err := loadServedPainter(ctx, c, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, painter.Close()) }()
+	if api.Models, err = server.OnePainter(ctx, options.Hub, c.Args().First(), painter); err != nil {
+		return err
+	}
+	return serveOn(ctx, listener, api)
 }
 
 // withListener gives some work the API's listener, and a context that ends when it is time to drain.

@@ -116,6 +116,9 @@ func (p *planner) record(plan nn.Plan) (programs []*op.Program, err error) {
 
 // lay learns what the ranks have, and settles on it.
 func (p *planner) lay(ctx context.Context) (layout, error) {
+	if p.o.Pipelines > 1 {
+		return layout{}, errors.New("two pipelines are for an image model's two prompts; leave them out")
+	}
 	seat, err := p.learn(ctx, opened{source: p.source, Model: p.m}, p.o)
 	if err != nil {
 		return layout{}, err

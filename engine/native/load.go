@@ -135,7 +135,7 @@ func open(ctx context.Context, name string, o Options) (m opened, _ Options, err
 	}
 	path, err := o.Hub.Resolve(ctx, name, hub.NeedAll)
 	if err == nil && diffusion.IsModel(nil, path) {
-		err = paints(name)
+		err = NameKind(name, ErrPaints)
 	} else if err == nil {
 		m, err = origin{Path: path}.open()
 	}
@@ -166,9 +166,6 @@ func (o *Options) deal(j job, seats []Seat) (jobs []job) {
 // start plans a model, and loads rank 0 here while the others load theirs. On one of those it serves.
 func start(ctx context.Context, m opened, o Options, drafter *draft.Recipe) (*Loaded, error) {
 	began := time.Now()
-	if o.Pipelines > 1 {
-		return nil, errors.New("two pipelines are for an image model's two prompts; leave them out")
-	}
 	if file, ok := m.source.(*weights.Checkpoint); ok {
 		file.Metadata = nil // its copy of the vocabulary is tens of megabytes
 	}

@@ -23,8 +23,14 @@ import (
 // ErrPaints marks an image model that was taken for one of text, and ErrWrites the reverse.
 var ErrPaints, ErrWrites = errors.New("an image model"), errors.New("not an image model")
 
-func paints(name string) error {
-	return fmt.Errorf("%s is %w, and writes no text; use exoc image", name, ErrPaints)
+// NameKind words one of those for a model, and returns any other error as it is.
+func NameKind(name string, err error) error {
+	if errors.Is(err, ErrPaints) {
+		return fmt.Errorf("%s is %w, and writes no text; use exoc image", name, ErrPaints)
+	} else if errors.Is(err, ErrWrites) {
+		return fmt.Errorf("%s is %w in the layout of diffusers or mflux; for a model of text use exoc run", name, ErrWrites)
+	}
+	return err
 }
 
 // browsePainter refuses a model of text before any of it is downloaded.
@@ -33,7 +39,7 @@ func browsePainter[T any](ctx context.Context, h *hub.Hub, name string, open fun
 	if err != nil {
 		return none, err
 	} else if !diffusion.IsModel(remote, path) {
-		return none, fmt.Errorf("%s is %w in the layout of diffusers or mflux; for a model of text use exoc run", name, ErrWrites)
+		return none, NameKind(name, ErrWrites)
 	}
 	return open(remote, path)
 }

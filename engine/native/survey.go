@@ -110,7 +110,7 @@ type opener func(path string) (*weights.Checkpoint, error)
 func browse(ctx context.Context, h *hub.Hub, name string, need hub.Need, local opener) (file *weights.Checkpoint, err error) {
 	remote, path, err := h.Browse(ctx, name, need)
 	if err == nil && diffusion.IsModel(remote, path) {
-		err = paints(name)
+		err = NameKind(name, ErrPaints)
 	} else if err == nil && remote != nil {
 		file, err = weights.OpenFS(remote, path)
 	} else if err == nil {
