@@ -22,6 +22,7 @@ func Command(ctx context.Context, variables []string, arguments ...string) (*exe
 		cmd.Path = "/proc/self/exe" // still this program after an upgrade replaces the file
 	}
 	cmd.Env, cmd.SysProcAttr = append(os.Environ(), variables...), &syscall.SysProcAttr{Setpgid: true}
+	wakeOrphan(cmd.SysProcAttr)
 	return cmd, nil
 }
 
