@@ -50,9 +50,10 @@ func (x *exchange) readForm(r *imageRequest) error {
 
 func (x *exchange) readPart(part *multipart.Part, r *imageRequest, fields object) error {
 	name, _, _ := strings.Cut(part.FormName(), "[")
-	if name == "mask" || name == "markup" {
+	switch name {
+	case "mask", "markup":
 		return noMask(name)
-	} else if name == "image" {
+	case "image":
 		if len(r.inputs) == diffusion.MaxInputs {
 			return invalid(name, "no model edits more than %d pictures at once; send fewer", diffusion.MaxInputs)
 		}

@@ -44,11 +44,12 @@ func (s *sketcher) Paint(ctx context.Context, r diffusion.Request, tell func(dif
 	p := image.NewRGBA(image.Rectangle{Max: r.Size})
 	p.Pix = bytes.Repeat([]byte{byte(r.Seed), 0, 0, 255}, len(p.Pix)/4)
 	err := tell(diffusion.Event{Phase: diffusion.Encoding, Steps: r.Steps})
-	if r.Prompt == "wait" {
+	switch r.Prompt {
+	case "wait":
 		<-ctx.Done()
 		s.left <- struct{}{}
 		err = ctx.Err()
-	} else if r.Prompt == "fail" {
+	case "fail":
 		err = errors.New("a rank died")
 	}
 	for done := 0; done <= r.Steps && err == nil; done++ {
