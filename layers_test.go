@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"engine/nn", "engine/chat", "engine/grammar", "engine/diffusion/studio", "engine/diffusion/picture"},
 	{"engine/model", "engine/dialect", "engine/diffusion/encoder", "engine/diffusion/vae"},
 	{"engine/schedule", "engine/diffusion"},
-	{"engine/draft"},
+	{"engine/draft", "engine/diffusion/diffusiontest"},
 	{"engine"},
 	{"collective/rdma"},
 	backEnds,
