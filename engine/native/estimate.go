@@ -19,10 +19,11 @@ type Scales struct {
 	sketch *Sketch
 	drafts bool
 	// Tokens is the size of the cache.
-	Tokens   int
-	caches   []float64 // of each block
-	rest     map[seatKind]rest
-	portions []portion
+	Tokens int
+	// caches has each block's bytes outside windows, and windows those of one of its window pages.
+	caches, windows []float64
+	rest            map[seatKind]rest
+	portions        []portion
 }
 
 type seatKind struct {
@@ -38,7 +39,9 @@ type rest struct{ least, most, drafter, tables float64 }
 func (s *Sketch) Scales(tokens int, own bool) *Scales {
 	z := &Scales{sketch: s, drafts: s.drafter != nil && (own || s.o.Draft != auto), Tokens: tokens, rest: map[seatKind]rest{}}
 	for _, b := range s.blocks {
-		z.caches = append(z.caches, float64(b.cache().CacheBytes(z.limits(Site{}, false))))
+		limits, page := z.limits(Site{}, false, 1), op.PageSize*b.cache().WindowPositionBytes(s.o.kvType())
+		z.caches = append(z.caches, float64(b.cache().CacheBytes(limits)-page*int64(limits.PagesOf(op.Heads{Window: 1}))))
+		z.windows = append(z.windows, float64(page))
 	}
 	return z
 }
@@ -51,11 +54,12 @@ func (s *Sketch) rows(site Site) int {
 	return max(cmp.Or(s.o.Chunk, chunk), s.o.Sequences)
 }
 
-func (z *Scales) limits(site Site, overlap bool) op.Limits {
+// limits takes how many ranks the context is dealt among.
+func (z *Scales) limits(site Site, overlap bool, dealt int) op.Limits {
 	s := z.sketch
 	return sizer{
-		o: s.o, rows: s.rows(site), longest: cmp.Or(s.o.Context, s.Context), window: s.full.Window(), recurrent: len(s.full.States) > 0,
-		run: s.full.PageRun(), overlap: overlap,
+		o: s.o, rows: s.rows(site), longest: cmp.Or(s.o.Context, s.Context), window: s.window, recurrent: len(s.full.States) > 0,
+		run: dealt * s.pageRun, overlap: overlap,
 	}.limits(z.Tokens, 1)
 }
 
@@ -68,7 +72,7 @@ func (z *Scales) restOf(site Site, overlap bool) rest {
 	if known {
 		return r
 	}
-	s, limits := z.sketch, z.limits(site, overlap)
+	s, limits := z.sketch, z.limits(site, overlap, 1)
 	need := func(b budget) float64 {
 		b.seats = []Seat{site.seat(0, 0)}
 		bytes, _ := b.need(limits) // Fit will see the error
@@ -89,12 +93,13 @@ func (z *Scales) restOf(site Site, overlap bool) rest {
 // Needs fills in the bytes that each rank of a stage must have free. Of their sum it returns what follows their shares.
 func (z *Scales) Needs(needs []float64, plan nn.Plan, stage, first int, sites []Site) (shared float64) {
 	s, own, shares := z.sketch, z.sketch.slicesOf(plan, stage), plan[stage].Shares
-	widest := 0
+	widest, dealt := 0, 1
 	for _, b := range s.blocks {
 		if plan[stage].Context && b.repeatsCache(len(shares)) {
-			widest = max(widest, b.attended)
+			widest, dealt = max(widest, b.attended), len(shares)
 		}
 	}
+	windowPages := float64(z.limits(Site{}, false, dealt).PagesOf(op.Heads{Window: 1}))
 	for i, share := range shares {
 		site := sites[first+i]
 		r := z.restOf(site, len(sites) > len(plan))
@@ -111,10 +116,14 @@ func (z *Scales) Needs(needs []float64, plan nn.Plan, stage, first int, sites []
 		}
 		z.portions = b.portions(z.portions, shares, plan[stage].Context)
 		for rank, p := range z.portions {
-			needs[rank] += count * (b.repeated.bytes + p.weights*b.shared.bytes + p.cache*z.caches[i])
+			windows := p.cache
+			if b.latent.Heads > 0 { // every rank pools
+				windows = 1
+			}
+			needs[rank] += count * (b.repeated.bytes + p.weights*b.shared.bytes + p.cache*z.caches[i] + windows*windowPages*z.windows[i])
 		}
 		if shared += count * b.shared.bytes; b.latent.Heads == 0 {
-			shared += count * z.caches[i]
+			shared += count * (z.caches[i] + windowPages*z.windows[i])
 		}
 	}
 	return shared

@@ -25,7 +25,7 @@ func TestBlocksFollowTheRecordings(t *testing.T) {
 		"intermediate_size": 21504, "num_attention_heads": 32}`
 	for _, config := range []string{oneKVHead, experts, latent, indexed, compressed, mamba} {
 		for _, format := range []op.Format{{Bits: 4, Float: op.F16, Group: 32}, op.Q3K} {
-			s, err := SketchOf(Shape{Config: []byte(config), Format: format}, Options{Context: 4096, Draft: draftOff})
+			s, err := SketchOf(Shape{Config: []byte(config), Format: format}, Options{Context: 4096, Sequences: 1, Draft: draftOff})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -28,7 +28,9 @@ type Sketch struct {
 	// full and empty are the two ranks of a tensor plan, of which one has all.
 	full, empty *op.Program
 	tied        bool
-	blocks      []block
+	// These are of full.
+	window, pageRun int
+	blocks          []block
 	// before has, for each slice, how many of each block come before it. The slices are the embedding, the layers and the head.
 	before [][]int
 	// files has those of each slice. drafterFiles are the model's that its drafter reads, and allFiles counts the model's.
@@ -129,6 +131,7 @@ func (s *Sketch) study(source weights.Source, touched func() []string) (err erro
 	if s.full, s.empty, err = both(nn.Plan{{Layers: op.Range{End: s.Layers}, Shares: allOrNothing, Repeat: repeatedFar}}, 0); err != nil {
 		return err
 	}
+	s.window, s.pageRun = s.full.Window(), s.full.PageRun()
 	s.Weights, s.tied = s.full.WeightBytes(), s.source.matrices["lm_head"] == nil
 	whole := layout{programs: []*op.Program{s.full}, seats: make([]Seat, 1)}
 	return whole.fit(s.Context, s.o, map[int]int64{0: boundless}, false) // it checks the options against the model

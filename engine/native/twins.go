@@ -79,4 +79,4 @@ func (s *Sketch) recordOnce(p *planner, plan nn.Plan, twins []int) error {
 	return err
 }
 
-func (s *Sketch) hasPlaces() bool { return s.full.Window() > 0 || len(s.full.States) > 0 }
+func (s *Sketch) hasPlaces() bool { return s.window > 0 || len(s.full.States) > 0 }

@@ -84,12 +84,12 @@ func TestModelsThatAreHereComeFirstAndOnce(t *testing.T) {
 	a, b := member("a", "a"), member("b", "b")
 	a.Holdings = []store.Holding{{Ref: store.Ref{Name: "z/whole", ID: "1"}, Bytes: 9, Have: 4}, {Ref: store.Ref{Name: "m/part", ID: "2"}, Bytes: 9, Have: 1}}
 	b.Holdings = []store.Holding{{Ref: store.Ref{Name: "z/whole", ID: "1"}, Bytes: 9, Have: 9}, {Ref: store.Ref{Name: "a/drafter", ID: "3"}, Drafter: true}}
-	cards := []card.Card{{ModelID: "Z/Whole"}, {ModelID: "a/card"}, {ModelID: "a/pictures", Tasks: []string{"TextToImage"}}}
+	cards := []card.Card{{ModelID: "Z/Whole"}, {ModelID: "a/card"}, {ModelID: "a/pictures", Tasks: []string{"TextToImage"}}, {ModelID: "a/speech", Tasks: []string{"TextToSpeech"}}}
 	var got []string
 	for _, m := range Models(cluster.View{Self: "a", Nodes: []cluster.Member{a, b}}, cards, strings.TrimSpace) {
 		got = append(got, m.Name+strings.Repeat("+", len(m.Copies)))
 	}
-	same(t, "models", []string{"z/whole++", "a/card", "m/part+"}, got)
+	same(t, "models", []string{"z/whole++", "a/card", "a/pictures", "m/part+"}, got)
 }
 
 func TestThePageNeitherParsesMarkupNorLoadsFromElsewhere(t *testing.T) {

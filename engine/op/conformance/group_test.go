@@ -38,8 +38,8 @@ func TestGroupErrors(t *testing.T) {
 
 func TestFormatsAreAllThere(t *testing.T) {
 	// For each float type: plain; in 3 groups, 4 widths with 4 kinds of scale, 2 narrow widths and zero points;
-	// and 6 bits in groups of 16 with 2. Five more stand alone.
-	if got, want := len(Formats()), 3*(1+3*(4*4+2+1)+2)+5; got != want {
+	// and 6 bits in groups of 16 with 2. Five more stand alone. NVFP4 has 3 kinds of scale for a row, and FP8 3 kinds in 3 groups.
+	if got, want := len(Formats()), 3*(1+3*(4*4+2+1)+2)+5+3+3*3; got != want {
 		t.Errorf("%d formats, want %d", got, want)
 	}
 }
