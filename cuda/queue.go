@@ -62,7 +62,7 @@ func (q *queue) Submit(recorded driver.Batch) error {
 	if q.submitted-q.waited == len(q.events) {
 		return fmt.Errorf("submit a batch: %d have not been waited for, which is the limit", len(q.events))
 	}
-	if err := q.cu.check("launch kernels", b.start(q.events[q.submitted%len(q.events)])); err != nil {
+	if err := q.checkWork("launch kernels", b.start(q.events[q.submitted%len(q.events)])); err != nil {
 		return err
 	}
 	q.submitted++
@@ -78,7 +78,12 @@ func (q *queue) Wait(timeout time.Duration) error {
 		return driver.ErrRunning
 	}
 	q.waited++
-	if err := q.cu.check("run kernels", int32(result)); err != nil {
+	return q.checkWork("run kernels", int32(result))
+}
+
+// checkWork is for calls that a kernel's failure may reach, even while its batch is being launched. That spoils the context.
+func (q *queue) checkWork(action string, result int32) error {
+	if err := q.cu.check(action, result); err != nil {
 		return fmt.Errorf("%w; restart exoc to use %s again", err, q.name)
 	}
 	return nil

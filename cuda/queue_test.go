@@ -209,8 +209,12 @@ func TestQueuesOnSeveralCardsRunAtOnce(t *testing.T) {
 func TestAFailedKernelIsAnErrorFromThenOn(t *testing.T) {
 	r := newRig(t, standin.Options{FailKernel: 3})
 	b := r.batch("ab")
-	succeed(t, r.run(b), r.Submit(b))
-	wantError(t, r.Wait(patience), "CUDA_ERROR_ILLEGAL_ADDRESS (illegal address)", "restart")
+	succeed(t, r.run(b))
+	err := r.Submit(b) // the kernel may fail before that is done
+	if err == nil {
+		err = r.Wait(patience)
+	}
+	wantError(t, err, "CUDA_ERROR_ILLEGAL_ADDRESS (illegal address)", "restart")
 	wantError(t, r.Submit(b), "CUDA_ERROR_ILLEGAL_ADDRESS")
 	succeed(t, r.Close(), r.gpu.Close())
 }
