@@ -27,7 +27,7 @@ func TestEveryMissingTensorIsAnError(t *testing.T) {
 		family, _, _ := strings.Cut(path[len(tinyModels):], "-")
 		for _, tensor := range slices.Backward(must(weights.OpenFS(files, name)).Unused()) {
 			kind := family + numbers.ReplaceAllString(tensor, ".")
-			if seen[kind] || optional.MatchString(tensor) {
+			if seen[kind] || optional.MatchString(tensor) || testing.Short() && family != "llama" {
 				continue
 			}
 			seen[kind] = true

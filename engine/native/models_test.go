@@ -75,7 +75,7 @@ func converted(name string) bool {
 
 func eachTiny(t *testing.T, test func(*testing.T, tinyModel)) {
 	for _, folder := range must(os.ReadDir(tinyModels)) {
-		if !testing.Short() || !converted(folder.Name()) {
+		if !testing.Short() || !converted(folder.Name()) && !intricateName.MatchString(folder.Name()) {
 			t.Run(folder.Name(), func(t *testing.T) { test(t, readTiny(folder.Name())) })
 		}
 	}
@@ -263,7 +263,7 @@ func TestTinyModelsOnReference(t *testing.T) {
 				continue
 			}
 			// On the CPU only quantized models have no exact check.
-			if intricateName.MatchString(m.name) && (testing.Short() || converted(m.name) || name != map[bool]string{true: "1 rank", false: "both splits"}[quantizedName.MatchString(m.name)]) {
+			if intricateName.MatchString(m.name) && (converted(m.name) || name != map[bool]string{true: "1 rank", false: "both splits"}[quantizedName.MatchString(m.name)]) {
 				continue
 			}
 			t.Run(name, func(t *testing.T) {

@@ -51,9 +51,13 @@ func TestRoundTrip(t *testing.T) {
 }
 
 func TestMegabyteRuns(t *testing.T) {
+	size := 1 << 20
+	if testing.Short() {
+		size = 1 << 15
+	}
 	for _, name := range []string{"tekken", "qwen2", "llama2", "deepseek"} {
 		tokenizer := load(t, "testdata", name)
-		for kind, text := range hardTexts(1 << 20) {
+		for kind, text := range hardTexts(size) {
 			if got := tokenizer.Decode(encode(t, tokenizer, text)); len(got) != len(text) {
 				t.Errorf("%s, %s: %d bytes came back as %d", name, kind, len(text), len(got))
 			}
