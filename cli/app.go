@@ -3,7 +3,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 )
 
 // The exit statuses. A shell gives 130 to a program that Ctrl-C ends.
@@ -143,24 +141,4 @@ func arguments(c *cli.Context, least, most int) error {
 		return fmt.Errorf("wrong number of arguments (%d); write: %s", c.NArg(), strings.TrimSpace(c.Command.HelpName+" "+c.Command.ArgsUsage))
 	}
 	return nil
-}
-
-// report prints a result: as JSON if --json asks, and otherwise as the given text.
-func report(c *cli.Context, result any, text string) error {
-	if !c.Bool("json") {
-		_, err := fmt.Fprintln(c.App.Writer, text)
-		return err
-	}
-	return printJSON(c, result)
-}
-
-func printJSON(c *cli.Context, result any) error {
-	encoder := json.NewEncoder(c.App.Writer)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(result)
-}
-
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }

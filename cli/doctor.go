@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"exoc/engine/native"
@@ -28,11 +27,10 @@ func doctor(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	bytes := func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 	rows := []string{
 		fmt.Sprintf("exoc\t%s, %s, %s/%s", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH),
 		"system\t" + m.System,
-		fmt.Sprintf("cpu\t%s; %d threads; %s; %s free", m.Processor, m.Threads, strings.Join(m.InstructionSets, ", "), bytes(m.Free)),
+		fmt.Sprintf("cpu\t%s; %d threads; %s; %s free", m.Processor, m.Threads, strings.Join(m.InstructionSets, ", "), roughSize(m.Free)),
 	}
 	var failure error
 	for _, g := range m.GPUs {
@@ -40,7 +38,7 @@ func doctor(c *cli.Context) error {
 			rows = append(rows, g.Device+"\t"+g.Problem)
 		} else {
 			rows = append(rows, fmt.Sprintf("%s\t%s; %s", g.Device, g.Name, g.Driver),
-				fmt.Sprintf("\t%s free of %s%s; buffers of up to %s", bytes(g.Free), bytes(g.Memory), map[bool]string{true: ", unified"}[g.Unified], bytes(g.MaxBuffer)))
+				fmt.Sprintf("\t%s free of %s%s; buffers of up to %s", roughSize(g.Free), roughSize(g.Memory), when(g.Unified, ", unified"), roughSize(g.MaxBuffer)))
 		}
 		for _, check := range g.Checks {
 			if check.Failure == "" {
@@ -66,7 +64,7 @@ func doctor(c *cli.Context) error {
 	}
 	for _, i := range m.Interfaces {
 		if i.Kind != "" && i.Up {
-			rows = append(rows, fmt.Sprintf("network\t%s: %s%s; addresses %v", i.Name, i.Kind, map[bool]string{true: ", " + bitsASecond(i.Speed)}[i.Speed > 0], i.Addresses))
+			rows = append(rows, fmt.Sprintf("network\t%s: %s%s; addresses %v", i.Name, i.Kind, when(i.Speed > 0, ", "+bitsASecond(i.Speed)), i.Addresses))
 		}
 	}
 	node := examineNode(c.Context, m.Interfaces)

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -12,7 +11,6 @@ import (
 
 	"exoc/cluster"
 	"exoc/cluster/place"
-	"exoc/engine/hub"
 	"exoc/engine/native"
 )
 
@@ -37,14 +35,10 @@ type nodeProblem struct {
 
 // examineNode returns nil if none runs.
 func examineNode(ctx context.Context, interfaces []native.Interface) *diagnosis {
-	home, err := hub.Home()
-	if err != nil { // then no node has one either
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	var v cluster.View
-	visitor, err := cluster.Visit(ctx, filepath.Join(home, "cluster"))
+	visitor, err := visitNode(ctx)
 	if visitor != nil {
 		v, err = visitor.View(ctx)
 	} else if err == nil {

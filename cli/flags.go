@@ -81,14 +81,9 @@ func loadOptions(c *cli.Context) (o native.Options, err error) {
 	if c.IsSet("shards") {
 		o.Shards = c.Int("shards")
 	}
-	if c.IsSet("shares") {
-		for field := range strings.SplitSeq(c.String("shares"), ",") {
-			share, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
-			if err != nil {
-				return o, fmt.Errorf("--shares %q is not a list of numbers, such as 2,1", c.String("shares"))
-			}
-			o.Shares = append(o.Shares, share)
-		}
+	o.Shares, err = numbers(c, "shares", "numbers, such as 2,1", func(text string) (float64, error) { return strconv.ParseFloat(text, 64) })
+	if err != nil {
+		return o, err
 	}
 	o.Hub, err = newHub(c)
 	return o, err
@@ -119,6 +114,21 @@ func positive(c *cli.Context, name string) error {
 		return fmt.Errorf("--%s is %d; it must be 1 or more", name, c.Int(name))
 	}
 	return nil
+}
+
+// numbers reads a flag's list, which is nil if the flag is not given.
+func numbers[Number any](c *cli.Context, name, kind string, parse func(string) (Number, error)) (list []Number, _ error) {
+	if !c.IsSet(name) {
+		return nil, nil
+	}
+	for field := range strings.SplitSeq(c.String(name), ",") {
+		number, err := parse(strings.TrimSpace(field))
+		if err != nil {
+			return nil, fmt.Errorf("--%s %q is not a list of %s", name, c.String(name), kind)
+		}
+		list = append(list, number)
+	}
+	return list, nil
 }
 
 func samplingFlags() []cli.Flag {

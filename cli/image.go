@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"image"
@@ -153,32 +152,6 @@ func paint(c *cli.Context) error {
 		}
 		return suggestPull(c, err)
 	})
-}
-
-// loadPainter first checks the request, from the model's headers. It uses the cluster if this machine's node has one.
-func loadPainter(c *cli.Context, o native.Options, r diffusion.Request) (diffusion.Painter, error) {
-	name := modelName(c)
-	node, err := clusterFor(c, o)
-	if err = cmp.Or(o.CheckForPainter(), err); err != nil {
-		return nil, err
-	}
-	d, err := native.DescribePainter(c.Context, name, o)
-	if d != nil {
-		_, err = d.Settle(r)
-	} else if node != nil { // another node may have what this machine cannot find
-		err = nil
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case node == nil:
-		return native.LoadPainter(c.Context, name, o)
-	}
-	ctx, loaded := context.WithCancel(c.Context)
-	defer loaded()
-	go logLoading(ctx, node)
-	painter, err := node.LoadPainter(ctx, absolute(name), clusterSettings(o))
-	return painter, native.NameKind(name, err)
 }
 
 func paintTo(c *cli.Context, painter diffusion.Painter, r diffusion.Request, out pictureFile) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"encoding/json/jsontext"
 	"errors"
@@ -8,10 +9,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"exoc/engine/hub"
+	"exoc/engine/native"
 	"exoc/engine/op"
 	"exoc/engine/weights"
 )
@@ -22,7 +23,7 @@ func pullCommand() *cli.Command {
 		if err != nil {
 			return err
 		}
-		return report(c, model, fmt.Sprintf("%s (%s) is ready in %s", model.Name, modelSize(model), model.Path))
+		return report(c, model, fmt.Sprintf("%s (%s) is ready in %s", model.Name, roughSize(model.Bytes), model.Path))
 	})
 }
 
@@ -34,7 +35,7 @@ func listCommand() *cli.Command {
 		}
 		rows := []string{"MODEL\tSIZE\tSOURCE\tSTATE"}
 		for _, m := range models {
-			rows = append(rows, strings.Join([]string{m.Name, modelSize(m), m.Source, m.State}, "\t"))
+			rows = append(rows, strings.Join([]string{m.Name, roughSize(m.Bytes), m.Source, m.State}, "\t"))
 		}
 		return report(c, map[string]any{"models": models}, table(rows))
 	})
@@ -48,7 +49,7 @@ func rmCommand() *cli.Command {
 		}
 		var lines []string
 		for _, m := range removed {
-			lines = append(lines, fmt.Sprintf("removed %s (%s)", m.Name, modelSize(m)))
+			lines = append(lines, fmt.Sprintf("removed %s (%s)", m.Name, roughSize(m.Bytes)))
 		}
 		for _, m := range kept {
 			lines = append(lines, fmt.Sprintf("kept %s's copy of %s in %s", m.Source, m.Name, m.Path))
@@ -87,4 +88,18 @@ func suggestPull(c *cli.Context, err error) error {
 	return fmt.Errorf("%w; to repair it, run: exoc pull %s", err, name)
 }
 
-func modelSize(m hub.Model) string { return humanize.IBytes(uint64(m.Bytes)) }
+// newHub builds the hub from the environment. It shows downloads as bars on a
+// terminal, and as log lines elsewhere.
+func newHub(c *cli.Context) (*hub.Hub, error) {
+	h, err := native.NewHub()
+	if err != nil {
+		return nil, err
+	}
+	h.Progress = logProgress
+	if isTerminal(c.App.ErrWriter) {
+		h.Progress = func(ctx context.Context, model string, files []*hub.Transfer) {
+			drawProgress(ctx, c.App.ErrWriter, model, files)
+		}
+	}
+	return h, nil
+}

@@ -25,21 +25,13 @@ func describePipelines(split string, stages, pipelines, ranks int) []string {
 }
 
 func describePainterSurvey(s *native.PainterSurvey) string {
-	facts := []string{fmt.Sprintf("model\t%s, %d blocks", s.Family, s.Blocks), "weights\t" + planSize(s.Weights), fmt.Sprintf("picture\t%dx%[1]d", s.Side)}
+	facts := []string{fmt.Sprintf("model\t%s, %d blocks", s.Family, s.Blocks), "weights\t" + byteSize(s.Weights), fmt.Sprintf("picture\t%dx%[1]d", s.Side)}
 	facts = append(facts, describePipelines(s.Split, s.Stages, s.Pipelines, s.Components[len(s.Components)-1].Rank+1)...)
 	rows := []string{"RANK\tDEVICE\tCOMPONENT\tWEIGHTS\tWORK"}
 	for _, c := range s.Components {
-		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s\t%s", c.Rank, c.Device, c.Name, planSize(c.Weights), planSize(c.Work)))
+		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s\t%s", c.Rank, c.Device, c.Name, byteSize(c.Weights), byteSize(c.Work)))
 	}
-	verdict := "It fits here"
-	if !s.Fits {
-		verdict = "It does not fit here"
-	} else if s.InTurn {
-		verdict += ", if its components load in turn"
-	}
-	verdict += fmt.Sprintf(": %s in all or %s in turn, and the machine has %s free.", planSize(s.Total), planSize(s.Least), planSize(s.Free))
-	if s.Problem != "" {
-		verdict += "\n" + s.Problem
-	}
-	return table(facts) + "\n\n" + table(rows) + "\n\n" + verdict
+	verdict := fmt.Sprintf("%s%s: %s in all or %s in turn, and the machine has %s free.", describeFit(s.Fits),
+		when(s.Fits && s.InTurn, ", if its components load in turn"), byteSize(s.Total), byteSize(s.Least), byteSize(s.Free))
+	return table(facts) + "\n\n" + table(rows) + "\n\n" + verdict + when(s.Problem != "", "\n"+s.Problem)
 }

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 	"github.com/vbauerster/mpb/v8"
@@ -15,23 +14,10 @@ import (
 
 	"exoc/engine/diffusion"
 	"exoc/engine/hub"
-	"exoc/engine/native"
 )
 
-// newHub builds the hub from the environment. It shows downloads as bars on a
-// terminal, and as log lines elsewhere.
-func newHub(c *cli.Context) (*hub.Hub, error) {
-	h, err := native.NewHub()
-	if err != nil {
-		return nil, err
-	}
-	h.Progress = logProgress
-	if isTerminal(c.App.ErrWriter) {
-		h.Progress = func(ctx context.Context, model string, files []*hub.Transfer) {
-			drawProgress(ctx, c.App.ErrWriter, model, files)
-		}
-	}
-	return h, nil
+func newDisplay(terminal io.Writer) *mpb.Progress {
+	return mpb.New(mpb.WithOutput(terminal), mpb.WithWidth(40))
 }
 
 func logProgress(ctx context.Context, model string, files []*hub.Transfer) {
@@ -39,8 +25,7 @@ func logProgress(ctx context.Context, model string, files []*hub.Transfer) {
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		done, size := transferred(files)
-		zerolog.Ctx(ctx).Info().Str("model", model).
-			Str("done", humanize.IBytes(uint64(done))).Str("size", humanize.IBytes(uint64(size))).Msg("downloading")
+		zerolog.Ctx(ctx).Info().Str("model", model).Str("done", roughSize(done)).Str("size", roughSize(size)).Msg("downloading")
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -50,7 +35,7 @@ func logProgress(ctx context.Context, model string, files []*hub.Transfer) {
 
 // drawProgress keeps a bar for each file under way, above one for the whole model.
 func drawProgress(ctx context.Context, terminal io.Writer, model string, files []*hub.Transfer) {
-	display := mpb.New(mpb.WithOutput(terminal), mpb.WithWidth(40))
+	display := newDisplay(terminal)
 	defer display.Wait()
 	addBar := func(name string, size int64, priority int, more ...decor.Decorator) *mpb.Bar {
 		return display.AddBar(size, mpb.BarPriority(priority),
@@ -60,7 +45,7 @@ func drawProgress(ctx context.Context, terminal io.Writer, model string, files [
 	resumed, size := transferred(files)
 	start := time.Now()
 	total := addBar(model, size, len(files), decor.Any(func(s decor.Statistics) string {
-		return "  " + humanize.IBytes(uint64(float64(max(0, s.Current-resumed))/time.Since(start).Seconds())) + "/s"
+		return "  " + roughSize(int64(float64(s.Current-resumed)/time.Since(start).Seconds())) + "/s"
 	}))
 	defer total.Abort(false)
 
@@ -107,7 +92,7 @@ func paintingProgress(c *cli.Context) (tell func(diffusion.Event) error, done fu
 	var text atomic.Value
 	var began time.Time
 	text.Store("waiting")
-	display := mpb.New(mpb.WithOutput(c.App.ErrWriter), mpb.WithWidth(40))
+	display := newDisplay(c.App.ErrWriter)
 	bar := display.AddBar(0, mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return text.Load().(string) })))
 	tell = func(e diffusion.Event) error {
 		line := e.Phase
@@ -127,4 +112,23 @@ func paintingProgress(c *cli.Context) (tell func(diffusion.Event) error, done fu
 		bar.Abort(true)
 		display.Wait()
 	}
+}
+
+// showCount draws a bar on a terminal that the results do not go to, and otherwise logs now and then.
+func showCount(c *cli.Context, total int) (advance, stop func()) {
+	if isTerminal(c.App.ErrWriter) && !isTerminal(c.App.Writer) {
+		display := newDisplay(c.App.ErrWriter)
+		bar := display.AddBar(int64(total), mpb.AppendDecorators(decor.CountersNoUnit("%d / %d prompts  "), decor.AverageETA(decor.ET_STYLE_GO)))
+		return bar.Increment, func() {
+			bar.Abort(false)
+			display.Wait()
+		}
+	}
+	done, told := 0, time.Now()
+	return func() {
+		if done++; done == total || time.Since(told) > 10*time.Second {
+			told = time.Now()
+			zerolog.Ctx(c.Context).Info().Int("done", done).Int("prompts", total).Msg("answering")
+		}
+	}, func() {}
 }

@@ -7,12 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
-	"github.com/vbauerster/mpb/v8"
-	"github.com/vbauerster/mpb/v8/decor"
 
 	"exoc/engine"
 )
@@ -138,23 +134,4 @@ func (s *session) answerAll(lines []promptLine) error {
 		return fmt.Errorf(`%d of the %d prompts failed; their lines have an "error"`, failed, len(lines))
 	}
 	return s.c.Err()
-}
-
-// showCount draws a bar on a terminal that the results do not go to, and otherwise logs now and then.
-func showCount(c *cli.Context, total int) (advance, stop func()) {
-	if isTerminal(c.App.ErrWriter) && !isTerminal(c.App.Writer) {
-		display := mpb.New(mpb.WithOutput(c.App.ErrWriter), mpb.WithWidth(40))
-		bar := display.AddBar(int64(total), mpb.AppendDecorators(decor.CountersNoUnit("%d / %d prompts  "), decor.AverageETA(decor.ET_STYLE_GO)))
-		return bar.Increment, func() {
-			bar.Abort(false)
-			display.Wait()
-		}
-	}
-	done, told := 0, time.Now()
-	return func() {
-		if done++; done == total || time.Since(told) > 10*time.Second {
-			told = time.Now()
-			zerolog.Ctx(c.Context).Info().Int("done", done).Int("prompts", total).Msg("answering")
-		}
-	}, func() {}
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
@@ -76,18 +75,6 @@ func run(c *cli.Context) error {
 		}
 		return s.answer(c.Context, prompt)
 	})
-}
-
-func readPrompt(c *cli.Context) (prompt string, err error) {
-	if prompt = c.Args().Get(1); c.NArg() == 1 || prompt == "-" {
-		if prompt, err = readFile(c, "-"); !c.Bool("raw") { // the end of the last line is not part of a message
-			prompt = strings.TrimRight(prompt, "\n")
-		}
-	}
-	if err == nil && prompt == "" {
-		err = errors.New("the prompt is empty; give it as an argument or on standard input")
-	}
-	return prompt, err
 }
 
 // session is a conversation of one turn or more.

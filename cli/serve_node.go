@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -17,16 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"exoc/cluster"
-	"exoc/engine/hub"
 	"exoc/engine/native"
 	"exoc/server"
 )
-
-// clusterDir returns where this user's node keeps its state.
-func clusterDir() (string, error) {
-	home, err := hub.Home()
-	return filepath.Join(home, "cluster"), err
-}
 
 // nodeFlags leave their variables to nodeConfig, since a launched rank refuses only the flags.
 func nodeFlags() []cli.Flag {

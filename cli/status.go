@@ -26,11 +26,10 @@ func statusCommand() *cli.Command {
 }
 
 func showStatus(c *cli.Context) error {
-	dir, err := clusterDir()
-	if err := cmp.Or(arguments(c, 0, 0), err); err != nil {
+	if err := arguments(c, 0, 0); err != nil {
 		return err
 	}
-	node, err := cluster.Visit(c.Context, dir)
+	node, err := visitNode(c.Context)
 	if node == nil {
 		return cmp.Or(err, errors.New("no node is running on this machine; start one with: exoc serve"))
 	} else if c.Bool("join") {
@@ -91,9 +90,7 @@ func statusRow(cells ...string) string {
 	return strings.Join(cells, "\t")
 }
 
-func bytesOf(part, all int64) string {
-	return humanize.IBytesN(uint64(max(part, 0)), 3) + " of " + humanize.IBytesN(uint64(max(all, 0)), 3)
-}
+func bytesOf(part, all int64) string { return byteSize(part) + " of " + byteSize(all) }
 
 // measuredRate has three digits, or is a dash for what is not yet measured.
 func measuredRate(rate float64, unit string) string {
@@ -152,7 +149,7 @@ func describeInstance(o dashboard.Overview, i dashboard.Instance) string {
 		if r.State == cluster.Downloading || r.State == cluster.Loading {
 			state += fmt.Sprintf(" %.0f%%", 100*r.Progress)
 		}
-		lines = append(lines, statusRow(fmt.Sprint("  rank ", at), o.NameOf(r.Node), r.Part, humanize.IBytesN(uint64(max(r.Bytes, 0)), 3), state))
+		lines = append(lines, statusRow(fmt.Sprint("  rank ", at), o.NameOf(r.Node), r.Part, byteSize(r.Bytes), state))
 	}
 	if i.Problem != "" {
 		lines = append(lines, statusRow("  last failure: "+i.Problem))

@@ -2,12 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"text/tabwriter"
-	"unicode"
 
 	"github.com/urfave/cli/v2"
 	unicodes "golang.org/x/text/encoding/unicode"
@@ -55,25 +54,14 @@ func readFile(c *cli.Context, path string) (string, error) {
 	return readText(c.Context, f, path)
 }
 
-// printable replaces the control characters by which a model, or its files, could command a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '\r':
-			return -1
-		case unicode.IsControl(r) && r != '\n' && r != '\t':
-			return unicode.ReplacementChar
-		default:
-			return r
+func readPrompt(c *cli.Context) (prompt string, err error) {
+	if prompt = c.Args().Get(1); c.NArg() == 1 || prompt == "-" {
+		if prompt, err = readFile(c, "-"); !c.Bool("raw") { // the end of the last line is not part of a message
+			prompt = strings.TrimRight(prompt, "\n")
 		}
-	}, text)
-}
-
-// table lines up rows of tab-separated cells.
-func table(rows []string) string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(w, strings.Join(rows, "\n")) // a Builder takes all writes
-	_ = w.Flush()
-	return text.String()
+	}
+	if err == nil && prompt == "" {
+		err = errors.New("the prompt is empty; give it as an argument or on standard input")
+	}
+	return prompt, err
 }
