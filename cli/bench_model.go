@@ -28,7 +28,7 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 		}, own, workFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
 		Action: func(c *cli.Context) error {
 			s := bench.Settings{
-				Model: c.Args().First(), Shape: c.String("shape"), Format: c.String("format"), Layers: c.Int("layers"),
+				Model: modelName(c), Shape: c.String("shape"), Format: c.String("format"), Layers: c.Int("layers"),
 				Tokens: c.Int("tokens"), Depth: c.Int("depth"), Batch: c.Int("batch"),
 			}
 			var errs [3]error

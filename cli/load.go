@@ -13,19 +13,26 @@ import (
 	"exoc/engine/native"
 )
 
-// modelCard returns the card of a command's MODEL, which is empty but for its id if there is none. A path has none.
-func modelCard(c *cli.Context) card.Card {
-	name := c.Args().First()
-	if _, absent := os.Stat(name); absent != nil {
-		shelf := card.NewShelf(nil)
-		for _, warning := range shelf.Warnings() {
-			zerolog.Ctx(c.Context).Warn().Msg(warning.Error())
-		}
-		if found, ok := shelf.Find(name); ok {
-			return found
-		}
+// findCard returns a model's card, which is empty but for its id if there is none. A path has none.
+func findCard(name string) (own card.Card, warnings []error) {
+	if _, absent := os.Stat(name); absent == nil {
+		return card.Card{ModelID: name}, nil
 	}
-	return card.Card{ModelID: name}
+	shelf := card.NewShelf(nil)
+	own, found := shelf.Find(name)
+	if !found {
+		own.ModelID = name
+	}
+	return own, shelf.Warnings()
+}
+
+// modelCard returns the card of a command's MODEL.
+func modelCard(c *cli.Context) card.Card {
+	own, warnings := findCard(c.Args().First())
+	for _, warning := range warnings {
+		zerolog.Ctx(c.Context).Warn().Msg(warning.Error())
+	}
+	return own
 }
 
 func modelName(c *cli.Context) string { return modelCard(c).ModelID }

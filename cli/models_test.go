@@ -11,6 +11,13 @@ import (
 	"exoc/engine/hub"
 )
 
+// noModels hides those of whoever runs the tests.
+func noModels(t *testing.T) {
+	for _, folder := range []string{"EXOC_HOME", "EXO_DEFAULT_MODELS_DIR", "EXO_MODELS_DIRS", "EXO_MODELS_READ_ONLY_DIRS", "HF_HUB_CACHE"} {
+		t.Setenv(folder, t.TempDir())
+	}
+}
+
 func TestPullListRemove(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body := "hello\n"
@@ -22,9 +29,7 @@ func TestPullListRemove(t *testing.T) {
 		_, _ = w.Write([]byte(body))
 	}))
 	defer server.Close()
-	for _, folder := range []string{"EXOC_HOME", "EXO_DEFAULT_MODELS_DIR", "EXO_MODELS_DIRS", "EXO_MODELS_READ_ONLY_DIRS", "HF_HUB_CACHE"} {
-		t.Setenv(folder, t.TempDir())
-	}
+	noModels(t)
 	t.Setenv("HF_ENDPOINT", server.URL)
 	t.Setenv("HF_HUB_OFFLINE", "0")
 	t.Setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
@@ -45,6 +50,18 @@ func TestPullListRemove(t *testing.T) {
 	} {
 		if got := run(step.line); got != step.want {
 			t.Errorf("%s printed %q, want %q", step.line, got, step.want)
+		}
+	}
+}
+
+func TestEveryCommandKnowsACardsShortName(t *testing.T) {
+	noModels(t)
+	for _, line := range []string{
+		"run %s hi", "image %s hi -o " + t.TempDir() + "/a.png", "serve %s --api-port 0", "bench decode %s", "bench speculate %s",
+		"tokenize %s hi", "perplexity %s -", "plan %s", "pull %s", "rm %s",
+	} {
+		if r := exoc("text", fmt.Sprintf(line, "smollm2-135m-instruct")); !strings.Contains(r.stderr, "HuggingFaceTB/SmolLM2-135M-Instruct") {
+			t.Errorf("got %+v, want it to look for the card's model", r)
 		}
 	}
 }

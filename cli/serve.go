@@ -71,9 +71,9 @@ func serve(c *cli.Context) error {
 		if options.Launch == nil {
 			return serveNode(c, options, api)
 		} else if options.Launch.Leads() {
-			return serveLaunch(c, options, api)
+			return serveLaunch(c, modelName(c), options, api)
 		}
-		return serveShare(c, options)
+		return serveShare(c, modelName(c), options)
 	})
 }
 

@@ -91,7 +91,8 @@ func serveNode(c *cli.Context, options native.Options, api server.Options) error
 			}
 			models := server.NewNodeModels(ctx, node)
 			if api.Node, api.Models = node, models; c.Args().Present() {
-				if err := models.Start(ctx, c.Args().First()); err != nil {
+				own, _ := findCard(c.Args().First()) // the node has warned of bad cards
+				if err := models.Start(ctx, own.ModelID); err != nil {
 					return err
 				}
 			}
