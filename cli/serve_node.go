@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"os"
@@ -87,7 +88,7 @@ func serveNode(c *cli.Context, options native.Options, api server.Options) error
 	return withListener(c, func(ctx context.Context, listener net.Listener) error {
 		return withNode(ctx, config, func(node *cluster.Node) error {
 			if line := node.JoinLine(); line != "" && config.Join == "" && len(node.View().Nodes) == 1 {
-				_, _ = fmt.Fprintf(c.App.ErrWriter, "To add a machine, run this on it:\n%s\n", line)
+				invite(c.App.ErrWriter, line)
 			}
 			models := server.NewNodeModels(ctx, node)
 			if api.Node, api.Models = node, models; c.Args().Present() {
@@ -99,4 +100,15 @@ func serveNode(c *cli.Context, options native.Options, api server.Options) error
 			return serveOn(ctx, listener, api)
 		})
 	})
+}
+
+// invite prints the line that adds a machine. It has the cluster's key, so it stays out of systemd's journal, which other users may read.
+func invite(w io.Writer, line string) {
+	var stream unix.Stat_t
+	file, ok := w.(*os.File)
+	if ok && unix.Fstat(int(file.Fd()), &stream) == nil && os.Getenv("JOURNAL_STREAM") == fmt.Sprintf("%d:%d", stream.Dev, stream.Ino) {
+		_, _ = fmt.Fprintln(w, "For the line that adds a machine, run: exoc status --join")
+	} else {
+		_, _ = fmt.Fprintf(w, "To add a machine, run this on it:\n%s\n", line)
+	}
 }

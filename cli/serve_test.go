@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -137,6 +138,23 @@ func TestANodeJoinsByTheLineThatTheFirstPrints(t *testing.T) {
 	_, again, stopFirst := startNode(t, "", first...)
 	if stopFirst(); strings.Contains(second+again, "--join") {
 		t.Errorf("nodes that have peers say %s", second+again)
+	}
+}
+
+// systemd names the journal by its device and inode. Processes whose output goes elsewhere may inherit the variable.
+func TestTheKeyStaysOutOfTheJournal(t *testing.T) {
+	for _, journal := range []bool{true, false} {
+		log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+		check(t, err)
+		info, err := log.Stat()
+		check(t, err)
+		stream := info.Sys().(*syscall.Stat_t)
+		t.Setenv("JOURNAL_STREAM", fmt.Sprint(stream.Dev, ":", stream.Ino, when(!journal, "0")))
+		invite(log, "exoc serve --join secret")
+		said, err := os.ReadFile(log.Name())
+		if check(t, err, log.Close()); strings.Contains(string(said), "secret") == journal {
+			t.Errorf("with the journal %v it says %q", journal, said)
+		}
 	}
 }
 
