@@ -25,21 +25,20 @@ const (
 
 // Main runs a command line and returns its exit status.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := commands()
+	if len(args) > 2 && args[1] == completeWord {
+		_, _ = io.WriteString(stdout, complete(root, args[2:])) // the shell has gone
+		return 0
+	}
 	app := &cli.App{
 		Name: "exoc", Usage: "run one large model across the machines that you own", Version: version(),
 		Reader: stdin, Writer: stdout, ErrWriter: stderr,
-		Commands: []*cli.Command{
-			runCommand(), imageCommand(), serveCommand(), benchCommand(), tokenizeCommand(), perplexityCommand(), planCommand(),
-			pullCommand(), listCommand(), rmCommand(), statusCommand(), doctorCommand(),
-		},
-		Flags:                     []cli.Flag{logLevelFlag()},
-		Action:                    showCommands,
+		Commands: root.Subcommands, Flags: root.Flags, Action: root.Action,
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*cli.Context, error) {},
 		DisableSliceFlagSeparator: true, // a stop string may hold a comma
 	}
-	prepare(app.Commands)
-	err := app.Run(flagsFirst(app.Commands, args))
+	err := app.Run(slices.Concat(args[:1], readLine(root, args[1:]).flagsFirst()))
 	if err == nil {
 		return 0
 	}
@@ -50,6 +49,19 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return exitFailure
 }
 
+// commands returns the one that holds all the others.
+func commands() *cli.Command {
+	root := &cli.Command{
+		Flags: []cli.Flag{cli.VersionFlag},
+		Subcommands: []*cli.Command{
+			runCommand(), imageCommand(), serveCommand(), benchCommand(), tokenizeCommand(), perplexityCommand(), planCommand(),
+			pullCommand(), listCommand(), rmCommand(), statusCommand(), doctorCommand(), completionCommand(),
+		},
+	}
+	prepare(root)
+	return root
+}
+
 func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		return info.Main.Version
@@ -57,33 +69,28 @@ func version() string {
 	return ""
 }
 
-func logLevelFlag() cli.Flag {
-	return &cli.StringFlag{Name: "log-level", Value: "info", Usage: "`LEVEL` of the logs: debug, info, warn or error"}
-}
-
-func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print the result as JSON"} }
-
-// prepare gives every command what they all have: a logger, Ctrl-C, and one-line usage errors.
-func prepare(commands []*cli.Command) {
-	for _, command := range commands {
-		// Without this, a model or a prompt named "help" would be taken for a command.
-		command.HideHelpCommand, command.OnUsageError = true, usageError
-		command.Flags = append(command.Flags, logLevelFlag())
-		if prepare(command.Subcommands); command.Action == nil {
-			command.Action = showCommands
-			continue
+// prepare gives a command, and those under it, what they all have: a logger, Ctrl-C, and one-line usage errors.
+func prepare(command *cli.Command) {
+	// Without this, a model or a prompt named "help" would be taken for a command.
+	command.HideHelpCommand, command.OnUsageError = true, usageError
+	command.Flags = append(command.Flags, choice(&cli.StringFlag{Name: "log-level", Value: "info", Usage: "log from `LEVEL` up: %s"}, "debug", "info", "warn", "error"))
+	for _, sub := range command.Subcommands {
+		prepare(sub)
+	}
+	action := command.Action
+	if action == nil {
+		command.Action = showCommands
+		return
+	}
+	command.Action = func(c *cli.Context) error {
+		log, err := newLogger(c)
+		if err != nil {
+			return err
 		}
-		action := command.Action
-		command.Action = func(c *cli.Context) error {
-			log, err := newLogger(c)
-			if err != nil {
-				return err
-			}
-			var stop func()
-			c.Context, stop = interruptible(log.WithContext(c.Context))
-			defer stop()
-			return action(c)
-		}
+		var stop func()
+		c.Context, stop = interruptible(log.WithContext(c.Context))
+		defer stop()
+		return action(c)
 	}
 }
 

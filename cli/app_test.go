@@ -96,7 +96,7 @@ func (r result) refused(t *testing.T, wants ...string) {
 
 func TestHelp(t *testing.T) {
 	for _, command := range []string{
-		"", "run", "serve", "tokenize", "perplexity", "plan", "pull", "list", "rm", "doctor", "bench", "bench decode", "bench prefill", "bench kernel", "bench collective",
+		"", "run", "serve", "tokenize", "perplexity", "plan", "pull", "list", "rm", "doctor", "completion", "bench", "bench decode", "bench prefill", "bench kernel", "bench collective",
 	} {
 		lines := []string{command + " --help", command + " -h", "-h " + command, "help " + command}
 		if command != "" && command != "bench" {

@@ -3,16 +3,19 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
 	"exoc/bench"
+	"exoc/engine/weights"
 )
 
 func benchCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "bench",
-		Usage: "time a model, a kernel or the collective against this machine's limits, or a server",
+		Usage: "time a model, its kernels, the sums between shards, or a server",
 		Subcommands: []*cli.Command{
 			modelBench("decode", "time generating tokens", 64, bench.Decode,
 				&cli.StringFlag{Name: "rows", Usage: "time steps that check guesses, with each of these `COUNTS` of rows in turn, such as 1,2,4,8,16; --tokens counts the rounds"}),
@@ -24,6 +27,10 @@ func benchCommand() *cli.Command {
 			benchServeCommand(),
 		},
 	}
+}
+
+func formatFlag(usual string) cli.Flag {
+	return choice(&cli.StringFlag{Name: "format", DefaultText: usual, Usage: "give random weights a `FORMAT`: %s"}, slices.Sorted(maps.Keys(weights.Formats()))...)
 }
 
 func describeMachine(m bench.Machine) string {

@@ -14,9 +14,10 @@ func benchCollectiveCommand() *cli.Command {
 	return &cli.Command{
 		Name: "collective", Usage: "time sums between shards",
 		Flags: []cli.Flag{
-			shardsFlag(2), transportFlag(),
+			&cli.IntFlag{Name: "shards", Value: 2, Usage: "sum over `N` processes"},
+			transportFlag(),
 			&cli.IntFlag{Name: "bytes", DefaultText: "from 1 KiB to 16 MiB", Usage: "time only sums of `N` bytes"},
-			&cli.StringFlag{Name: "algorithm", DefaultText: "each", Usage: "time only one `ALGORITHM`: one-shot, relay, direct, ring, or auto for the one chosen"},
+			choice(&cli.StringFlag{Name: "algorithm", DefaultText: "each", Usage: "time only one `ALGORITHM`: %s, which is the one that a model would use"}, "one-shot", "relay", "direct", "ring", "auto"),
 			jsonFlag(),
 		},
 		Action: benchCollective,

@@ -17,13 +17,13 @@ func benchImageCommand() *cli.Command {
 	return &cli.Command{
 		Name: "image", Usage: "time a step of an image model's blocks, or its decoder, on random weights",
 		Flags: slices.Concat([]cli.Flag{
-			&cli.StringFlag{Name: "shape", Value: diffusion.Flux, Usage: "take the widths of a `FAMILY`: flux, or qwen-image, whose steps are guided"},
+			choice(&cli.StringFlag{Name: "shape", Value: diffusion.Flux, Usage: "take the widths of a `FAMILY`: %s, whose steps are guided"}, "flux", "qwen-image"),
 			&cli.StringFlag{Name: "size", Value: "512x512", Usage: "time a picture of `WIDTHxHEIGHT`"},
 			&cli.IntFlag{Name: "steps", Value: 3, Usage: "take the median of `N` steps, after one more"},
 			&cli.IntFlag{Name: "layers", Value: 1, Usage: "keep `N` blocks; of FLUX's, a third have two streams, rounded up"},
 			&cli.IntFlag{Name: "tokens", Value: 512, Usage: "give the prompt `N` tokens"},
-			&cli.StringFlag{Name: "format", DefaultText: "Q8_0", Usage: "give the blocks' weights a `FORMAT`, such as MLX4 or BF16"},
-			&cli.BoolFlag{Name: "decoder", Usage: "time the autoencoder's decoder, in place of the blocks"},
+			formatFlag("Q8_0"),
+			switchFlag("decoder", "time the autoencoder's decoder, in place of the blocks"),
 		}, painterFlags(), []cli.Flag{jsonFlag()}),
 		Action: benchImage,
 	}

@@ -22,9 +22,9 @@ func modelBench(name, usage string, tokens int, measure func(context.Context, be
 			&cli.IntFlag{Name: "tokens", Value: tokens, Usage: "time `N` tokens of each sequence"},
 			&cli.IntFlag{Name: "depth", Usage: "start with `N` tokens in each sequence's cache"},
 			&cli.IntFlag{Name: "batch", Value: 1, Usage: "run `N` sequences together"},
-			&cli.StringFlag{Name: "shape", DefaultText: "1B", Usage: "give random weights a `SHAPE`: 1B, 8B, or that of a config.json, its folder or a Hugging Face id"},
+			choice(&cli.StringFlag{Name: "shape", DefaultText: "1B", Usage: "give random weights a `SHAPE`: %s; or that of a MODEL or a config.json"}, "1B", "8B"),
 			&cli.IntFlag{Name: "layers", DefaultText: "all", Usage: "keep `N` layers of the shape, or of the model's, with random weights"},
-			&cli.StringFlag{Name: "format", DefaultText: "Q4_0", Usage: "give random weights a `FORMAT`, such as Q4_K, MXFP4, MLX4 or BF16"},
+			formatFlag("Q4_0"),
 		}, own, workFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
 		Action: func(c *cli.Context) error {
 			s := bench.Settings{

@@ -16,7 +16,7 @@ import (
 
 func benchServeCommand() *cli.Command {
 	return &cli.Command{
-		Name: "serve", Usage: "load a server of OpenAI's API; with no URL, this machine's exoc", ArgsUsage: "[URL]",
+		Name: "serve", Usage: "time requests to a server of OpenAI's API; with no URL, to this machine's exoc", ArgsUsage: "[URL]",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "api-key", DefaultText: "with no URL, EXOC_API_KEY", Usage: "give the server `KEY`"},
 			&cli.StringFlag{Name: "model", DefaultText: "the first listed", Usage: "ask for the model `NAME`"},

@@ -16,10 +16,10 @@ func benchSpeculateCommand() *cli.Command {
 	return &cli.Command{
 		Name: "speculate", Usage: "time replies to a fixed set of prompts, with and without speculation; greedy unless flags say otherwise", ArgsUsage: "MODEL",
 		Flags: slices.Concat([]cli.Flag{
-			&cli.StringFlag{Name: "kinds", DefaultText: "all", Usage: "ask only these `KINDS` of prompt: chat, summary, code or tool, joined by commas"},
+			choice(&cli.StringFlag{Name: "kinds", DefaultText: "all", Usage: "ask only these `KINDS` of prompt, joined by commas: %s"}, "chat", "summary", "code", "tool"),
 			&cli.IntFlag{Name: "max-tokens", DefaultText: "160", Usage: "end a reply after `N` tokens"},
-			&cli.BoolFlag{Name: "no-plain", Usage: "leave out the replies without speculation"},
-			&cli.BoolFlag{Name: "list", Usage: "only print the prompts; with --json, also the tokens that the model would read"},
+			switchFlag("no-plain", "leave out the replies without speculation"),
+			switchFlag("list", "only print the prompts; with --json, also the tokens that the model would read"),
 		}, workFlags(), samplingFlags(), []cli.Flag{jsonFlag()}),
 		Action: benchSpeculate,
 	}

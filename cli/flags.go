@@ -14,16 +14,18 @@ import (
 	"exoc/engine/native"
 )
 
-func shardsFlag(value int) cli.Flag {
-	return &cli.IntFlag{Name: "shards", Value: value, Usage: "split the model over `N` processes"}
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
+func jsonFlag() cli.Flag { return switchFlag("json", "print the result as JSON") }
+
 func transportFlag() cli.Flag {
-	return &cli.StringFlag{Name: "transport", Value: "auto", Usage: "`LINK` between shards: auto, shm, tcp or rdma"}
+	return choice(&cli.StringFlag{Name: "transport", Value: "auto", Usage: "join the shards by `LINK`: %s"}, "auto", "shm", "tcp", "rdma")
 }
 
 func deviceFlag() cli.Flag {
-	return &cli.StringFlag{Name: "device", DefaultText: "EXOC_DEVICE, or auto", Usage: "`DEVICE` to compute on: auto, cpu, metal or cuda, or one for each shard, such as cuda,cpu"}
+	return choice(&cli.StringFlag{Name: "device", DefaultText: "EXOC_DEVICE, or auto", Usage: "compute on `DEVICE`: %s; or one for each shard, such as cuda,cpu"}, "auto", "cpu", "metal", "cuda")
 }
 
 func threadsFlag() cli.Flag {
@@ -32,22 +34,22 @@ func threadsFlag() cli.Flag {
 
 func loadFlags() []cli.Flag {
 	return []cli.Flag{
-		shardsFlag(1),
+		&cli.IntFlag{Name: "shards", Value: 1, Usage: "split the model over `N` processes, or so many nodes of a cluster"},
 		&cli.StringFlag{Name: "shares", DefaultText: "equal", Usage: "the shards' relative `SIZES`, such as 2,1"},
-		&cli.StringFlag{Name: "split", Value: "auto", Usage: "`HOW` to split: auto, tensor, context or pipeline"},
+		choice(&cli.StringFlag{Name: "split", Value: "auto", Usage: "`HOW` to split: %s"}, "auto", "tensor", "context", "pipeline"),
 		&cli.IntFlag{Name: "stages", DefaultText: "by the split", Usage: "make a pipeline of `N` stages, each of one or more shards"},
 		transportFlag(),
-		&cli.StringFlag{Name: "payload", Value: "f32", Usage: "`TYPE` of the activations sent: f32, or bf16 on a slow link between machines"},
+		choice(&cli.StringFlag{Name: "payload", Value: "f32", Usage: "send activations as `TYPE`: %s, which is for a slow link between machines"}, "f32", "bf16"),
 		deviceFlag(),
 		threadsFlag(),
-		&cli.IntFlag{Name: "context", DefaultText: "the model's, or what fits", Usage: "hold at most `N` tokens"},
+		&cli.IntFlag{Name: "context", DefaultText: "the model's, or what fits", Usage: "allow `N` tokens in a prompt and its reply"},
 		&cli.IntFlag{Name: "chunk", DefaultText: "256 on a CPU, 512 on a GPU", Usage: "read a prompt `N` tokens at a time"},
-		&cli.StringFlag{Name: "quantize", Usage: "round a model's float weights to `FORMAT` as it loads: q4, q8 or mxfp8"},
-		&cli.StringFlag{Name: "quantize-shared", DefaultText: "as --quantize", Usage: "`FORMAT` for shared experts: q4, q8, mxfp8 or none"},
-		&cli.StringSliceFlag{Name: "quantize-ignore", Usage: "leave `MODULES` as they are, such as lm_head,layers.0.*_proj; may be repeated"},
-		&cli.StringFlag{Name: "kv", Value: "f16", Usage: "`TYPE` of the KV cache: f16, q8 or f32"},
-		&cli.StringFlag{Name: "draft", Value: "auto", Usage: "`HOW` to guess ahead, which changes only speed: auto, off, lookup, self, or a drafter's name"},
-		&cli.IntFlag{Name: "draft-depth", DefaultText: "as many as pay", Usage: "check `N` guesses in each step that has them"},
+		choice(&cli.StringFlag{Name: "quantize", Usage: "round a model's float weights to `FORMAT` as it loads: %s"}, "q4", "q8", "mxfp8"),
+		choice(&cli.StringFlag{Name: "quantize-shared", DefaultText: "as --quantize", Usage: "round shared experts to `FORMAT`: %s"}, "q4", "q8", "mxfp8", "none"),
+		&cli.StringSliceFlag{Name: "quantize-ignore", Usage: "do not quantize `MODULES`, such as lm_head,layers.0.*_proj; may be repeated"},
+		choice(&cli.StringFlag{Name: "kv", Value: "f16", Usage: "keep the KV cache as `TYPE`: %s"}, "f16", "q8", "f32"),
+		choice(&cli.StringFlag{Name: "draft", Value: "auto", Usage: "`HOW` to guess ahead, which changes only speed: %s; or a MODEL that drafts"}, "auto", "off", "lookup", "self"),
+		&cli.IntFlag{Name: "draft-depth", DefaultText: "as many as gain speed", Usage: "check `N` guesses in each step that has them"},
 	}
 }
 
@@ -140,7 +142,7 @@ func samplingFlags() []cli.Flag {
 		&cli.Float64Flag{Name: "min-p", DefaultText: own, Usage: "sample from tokens at least `P` times as likely as the likeliest"},
 		&cli.Float64Flag{Name: "repeat-penalty", DefaultText: own + ", or 1", Usage: "shrink the logits of tokens already seen by `FACTOR`"},
 		&cli.Float64Flag{Name: "presence-penalty", Usage: "take `X` from the logit of each token in the reply"},
-		&cli.Float64Flag{Name: "frequency-penalty", Usage: "take `X` from it for each time that it is there"},
+		&cli.Float64Flag{Name: "frequency-penalty", Usage: "take `X` from a token's logit for each time that it is in the reply"},
 		&cli.Uint64Flag{Name: "seed", DefaultText: "random", Usage: "make sampling repeatable with seed `S`"},
 	}
 }

@@ -27,7 +27,7 @@ func imageCommand() *cli.Command {
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write the picture to `FILE`, which ends in .png, .jpg or .webp"},
 			&cli.StringSliceFlag{Name: "input", KeepSpace: true, Usage: "edit the picture in `FILE`; may be repeated"},
 			&cli.StringFlag{Name: "size", DefaultText: "1024x1024, or the input's shape", Usage: "make a picture of `WIDTHxHEIGHT`"},
-			&cli.StringFlag{Name: "quality", DefaultText: "medium", Usage: "take the model's steps for a `LEVEL`: low, medium or high"},
+			choice(&cli.StringFlag{Name: "quality", DefaultText: "medium", Usage: "take as many steps as suit the model for `LEVEL`: %s"}, "low", "medium", "high"),
 			&cli.IntFlag{Name: "steps", DefaultText: "by the quality", Usage: "take `N` steps"},
 			&cli.Float64Flag{Name: "guidance", DefaultText: own, Usage: "keep to the prompt with strength `G`, from 1 up"},
 			&cli.StringFlag{Name: "negative", Usage: "keep away from `TEXT`, if the model takes a negative prompt"},
@@ -48,15 +48,18 @@ func painterFlags() []cli.Flag {
 			if flag.Hidden = hidden; flag.Name == "chunk" {
 				flag.Usage = "take `N` rows through a block at a time"
 			}
-		case *cli.StringFlag:
-			flag.Hidden, flag.Usage = hidden, strings.NewReplacer("tensor, context", "tensor", "f16, q8", "f16").Replace(flag.Usage)
+		case *choiceFlag:
+			flag.Hidden = hidden
+			flag.choices = slices.DeleteFunc(flag.choices, func(word string) bool {
+				return flag.Name == "split" && word == "context" || flag.Name == "kv" && word == "q8"
+			})
 		}
 	}
 	return append(flags, pipelinesFlag())
 }
 
 func pipelinesFlag() cli.Flag {
-	return &cli.IntFlag{Name: "pipelines", DefaultText: "2, if it can", Usage: "hold `N` copies of an image model with a negative prompt: 1, or 2 for a prompt each"}
+	return &cli.IntFlag{Name: "pipelines", DefaultText: "2, if it can", Usage: "run `N` copies of an image model: 1, or 2 to compute the prompt and the negative prompt side by side"}
 }
 
 // pictureSize returns zeros if there is none.

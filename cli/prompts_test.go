@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
+
+	"pgregory.net/rapid"
 
 	"exoc/engine"
 )
@@ -42,4 +45,18 @@ func TestBadPromptFilesAreRefusedBeforeAnyWork(t *testing.T) {
 	exoc("\n", "run TINY --prompts -").refused(t, "no prompts")
 	exoc("", "run TINY hi --prompts -").refused(t, "only one")
 	exoc("", "run TINY hi --batch 2").refused(t, "add --prompts")
+}
+
+func TestADamagedPromptLineIsRefusedOrWhole(t *testing.T) {
+	const whole = `{"id": [1], "messages": [{"role": "user", "content": "a"}], "stop": ["b"], "schema": {}, "seed": 1, "top_p": 0.5}`
+	rapid.Check(t, func(t *rapid.T) {
+		from := rapid.IntRange(0, len(whole)).Draw(t, "from")
+		to := min(from+rapid.IntRange(0, 8).Draw(t, "cut"), len(whole))
+		line := whole[:from] + rapid.StringMatching(`[][{}",: 0-9a-]{0,2}|null|"prompt": "a",`).Draw(t, "put") + whole[to:]
+		var p promptLine
+		err := p.read(line)
+		if err == nil && (!json.Valid([]byte(line)) || (p.Prompt == "") == (len(p.Messages) == 0)) || err != nil && line == whole {
+			t.Fatalf("%s is read as %+v, with the error %v", line, p, err)
+		}
+	})
 }

@@ -25,7 +25,7 @@ func runCommand() *cli.Command {
 			&cli.IntFlag{Name: "max-tokens", DefaultText: "to the end of the context", Usage: "end a reply after `N` tokens"},
 			&cli.StringSliceFlag{Name: "stop", KeepSpace: true, Usage: "end a reply before `TEXT`; may be repeated"},
 			&cli.StringFlag{Name: "system", Usage: "give the system message `TEXT`"},
-			&cli.BoolFlag{Name: "raw", Usage: "continue the prompt as it is, with no chat template"},
+			switchFlag("raw", "continue the prompt as it is, with no chat template"),
 			&cli.IntFlag{Name: "logprobs", Usage: "with --json, list the `N` likeliest tokens at each step"},
 			localFlag(), jsonFlag(),
 		}),

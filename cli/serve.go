@@ -28,9 +28,9 @@ func init() { cluster.ServeRank() }
 func serveCommand() *cli.Command {
 	return &cli.Command{
 		Name: "serve", Usage: "be a node of a cluster, and serve its models in the APIs of OpenAI, Anthropic, Ollama and exo", ArgsUsage: "[MODEL]",
-		Description: "MODEL is loaded first, and answers clients that ask for a vendor's model. Others that the cluster has on disk load when a request names them.",
+		Description: "MODEL is loaded first, and also answers requests for no model, or for a vendor's such as gpt-4o. Others that the cluster has on disk load when a request names them.",
 		Flags: slices.Concat([]cli.Flag{
-			&cli.StringFlag{Name: "listen", Value: defaultAddress, Usage: "listen on `ADDRESS`; any but loopback needs a key"},
+			&cli.StringFlag{Name: "listen", Value: defaultAddress, Usage: "listen on `ADDRESS`; any but loopback needs --api-key"},
 			&cli.IntFlag{Name: "api-port", DefaultText: "52415", Usage: "listen on port `N` of loopback"},
 			&cli.StringFlag{Name: "api-key", EnvVars: []string{"EXOC_API_KEY"}, Usage: "ask every client for `KEY`"},
 			&cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from `ORIGIN` call the server; may be repeated"},

@@ -24,7 +24,7 @@ import (
 // nodeFlags leave their variables to nodeConfig, since a launched rank refuses only the flags.
 func nodeFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "join", DefaultText: "EXOC_JOIN, or the last", Usage: "join the cluster that has `KEY`"},
+		&cli.StringFlag{Name: "join", DefaultText: "EXOC_JOIN, or the one joined before", Usage: "join the cluster that has `KEY`"},
 		&cli.StringSliceFlag{Name: "peer", Usage: "look for a node at `HOST[:PORT]`, where multicast is blocked; may be repeated"},
 		&cli.StringFlag{Name: "name", DefaultText: "the host's", Usage: "show this node as `NAME`"},
 		&cli.StringFlag{Name: "max-memory", DefaultText: "what is free", Usage: "let this node and its models take at most `SIZE`, such as 24GiB"},

@@ -21,7 +21,7 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", Usage: "show the cluster's nodes, links, instances and downloads", Action: showStatus,
-		Flags: []cli.Flag{&cli.BoolFlag{Name: "join", Usage: "print the line that adds a machine; it has the cluster's key"}, jsonFlag()},
+		Flags: []cli.Flag{switchFlag("join", "print the line that adds a machine; it has the cluster's key"), jsonFlag()},
 	}
 }
 

@@ -34,7 +34,7 @@ func visitNode(ctx context.Context) (*cluster.Visitor, error) {
 }
 
 func localFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "local", Usage: "use only this machine, even if its node is part of a cluster"}
+	return switchFlag("local", "use only this machine, even if its node is part of a cluster")
 }
 
 // visitCluster returns nil unless a node with live peers runs here, and --local is not given.
