@@ -49,10 +49,7 @@ install: exoc
 	install -m 755 exoc "$(DESTDIR)$(PREFIX)/bin/exoc"
 
 dist: exoc
-	rm -rf dist
-	name=exoc-$$(./exoc --version | awk '{print $$NF}' | tr -d '()')-$$(go env GOOS)-$$(go env GOARCH) && \
-	mkdir -p dist/$$name && cp -R exoc LICENSE $(wildcard *.md) docs dist/$$name && cd dist && \
-	tar -czf $$name.tar.gz $$name && rm -r $$name && shasum -a 256 $$name.tar.gz >$$name.tar.gz.sha256
+	packaging/dist
 
 clean:
 	rm -rf exoc build dist
@@ -63,9 +60,10 @@ peers: exoc $(DRIVER_VENV)/ready
 	$(DRIVER_VENV)/bin/python bench/peers/$(or $(DRIVER:--%=%),compare).py $(filter-out $(DRIVER),$(ARGS))
 
 test:
-	go test ./...
+	go test $(TEST_FLAGS) ./...
 
 test-all: export EXOC_SWEEP = 1
+test-all: TEST_FLAGS = -timeout 30m
 test-all: FUZZ_TIME = 60s
 test-all: EMULATED_FLAGS =
 test-all: FAULT_FLAGS = -trials 500 -slow-load 3m
@@ -153,7 +151,7 @@ lint-python: $(VENV)/ready
 	$(VENV)/bin/mypy --cache-dir $(VENV)/mypy
 
 lint-scripts: $(ACTIONLINT)/actionlint
-	shellcheck .ci/*
+	shellcheck .ci/* packaging/dist cli/completion/exoc.bash
 	$<
 
 tools: $(GOLANGCI_LINT)/golangci-lint $(ACTIONLINT)/actionlint $(ZIG)/ready $(NVRTC)/ready

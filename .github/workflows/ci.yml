@@ -43,7 +43,7 @@ jobs:
         run: |
           echo "::warning::The reference tests did not run: the variable FIXTURES_REPOSITORY is not set."
           .ci/packages
-          make --keep-going test lint race sanitize emulate emulate-gpu darwin fuzz test-install
+          make --keep-going test lint race sanitize emulate emulate-gpu darwin fuzz rdma faults cluster browser test-install
 
   macos:
     runs-on: macos-15
