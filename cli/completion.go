@@ -66,11 +66,12 @@ func complete(root *cli.Command, words []string) string {
 			o, prefix = offerValues(flag), name+"="
 		}
 	}
-	answer := when(o.files, "files") + "\n"
+	var matches string
 	for _, word := range o.words {
-		answer += when(strings.HasPrefix(prefix+word, typed), prefix+word+"\n")
+		matches += when(strings.HasPrefix(prefix+word, typed), prefix+word+"\n")
 	}
-	return answer
+	inTag := matches != "" && strings.Contains(typed, ":") // bash and fish would start a file's name at the colon
+	return when(o.files && !inTag, "files") + "\n" + matches
 }
 
 func offerFlags(command *cli.Command) (o offer) {

@@ -3,23 +3,24 @@ package cli
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// oneModel puts org/tiny in exo's folder.
-func oneModel(t *testing.T) {
+// twoModels puts org/tiny and x/y:Q4_0 in exo's folder.
+func twoModels(t *testing.T) {
 	noModels(t)
-	check(t, os.CopyFS(filepath.Join(os.Getenv("EXO_MODELS_DIRS"), "org--tiny"), os.DirFS(tiny)))
+	dir := os.Getenv("EXO_MODELS_DIRS")
+	check(t, os.CopyFS(dir+"/org--tiny", os.DirFS(tiny)), os.CopyFS(dir+"/x--y", os.DirFS(tinyModels+"llama-gguf-q4_0")),
+		os.Rename(dir+"/x--y/model.gguf", dir+"/x--y/y-Q4_0.gguf"))
 }
 
 func TestCompletion(t *testing.T) {
-	oneModel(t)
+	twoModels(t)
 	for line, want := range map[string]string{
 		"p": "perplexity plan pull", "--v": "--version", "--log-level warn ben": "bench", "help bench s": "speculate serve", "nope _": "",
-		"run _": "files org/tiny", "run --raw --seed 1 o": "files org/tiny", "run ./": "files", "rm _": "org/tiny", "list _": "",
+		"run _": "files org/tiny x/y:Q4_0", "run x/y:": "x/y:Q4_0", "run --raw --seed 1 o": "files org/tiny", "run ./": "files", "rm o": "org/tiny", "list _": "",
 		"run m _": "", "perplexity m _": "files", "completion _": "bash zsh fish", "run -- -": "files", "run -- m --j": "",
 		"run m hi --top": "--top-k --top-p", "run m --he": "--help", "image --dr": "", "run --seed _": "", "run --stop --j": "",
 		"run m --kv _": "f16 q8 f32", "image --kv _": "f16 f32", "run m --kv=f": "--kv=f16 --kv=f32", "run --nope=": "", "run --json=": "",
@@ -39,12 +40,13 @@ func TestCompletion(t *testing.T) {
 
 // The words are as bash cuts them.
 func TestBashScript(t *testing.T) {
-	oneModel(t)
+	twoModels(t)
 	t.Setenv(mainVariable, "1")
 	for _, tc := range []struct{ line, words, typed, want string }{
 		{"exoc run m --kv=q", "exoc run m --kv = q", "q", "q8"},
 		{"exoc run m --payload=", "exoc run m --payload =", "", "f32 bf16"},
 		{`exoc  run --stop "a b"  or`, `exoc run --stop '"a b"' or`, "or", "org/tiny"},
+		{"exoc run x/y:Q", "exoc run x/y : Q", "Q", "Q4_0"},
 		{"exoc perplexity a/b:Q8_0 --js", "exoc perplexity a/b : Q8_0 --js", "--js", "--json"},
 	} {
 		script := exoc("", "completion bash").stdout + `COMP_WORDS=(` + tc.words + `) COMP_LINE=$1 COMP_POINT=${#1}
