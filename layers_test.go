@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"server/dashboard"},
 	{"server", "bench"},
 	{"cli"},
-	{"exoc"},
+	{"exoc", "internal/limits"},
 }
 
 // backEnds are the devices, their drivers and the collective. They import only op and driver, and only their wirers import them.
