@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 )
@@ -131,53 +130,4 @@ func describeType(t reflect.Type) string {
 	default:
 		return fmt.Sprintf("a whole number of up to %d bits", 8*t.Size())
 	}
-}
-
-// noteIgnored warns of the names that a struct has no field for.
-func (x *exchange) noteIgnored(names []string, into any) {
-	const mostWarnings = 256
-	var known []string
-	for _, field := range reflect.VisibleFields(reflect.TypeOf(into).Elem()) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		known = append(known, name)
-	}
-	s := x.server
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	for _, name := range names {
-		if name = fmt.Sprintf("%.64s", name); !slices.Contains(known, name) && !s.ignored[name] && len(s.ignored) < mostWarnings {
-			s.ignored[name] = true
-			s.Log.Warn().Str("route", x.route.pattern).Str("field", name).Msg("a request has a field that exoc does not know, and ignores")
-		}
-	}
-}
-
-// warnOnce logs each of some fixed messages the first time that a request gives cause for it.
-func (x *exchange) warnOnce(messages []string) {
-	s := x.server
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	for _, message := range messages {
-		if !s.ignored[message] {
-			s.ignored[message] = true
-			s.Log.Warn().Str("route", x.route.pattern).Msg(message)
-		}
-	}
-}
-
-// unused is a field that changes nothing in a reply, such as a user's name.
-type unused = jsontext.Value
-
-// given reports whether a raw field is there and not null.
-func given(value jsontext.Value) bool { return len(value) > 0 && value.Kind() != 'n' }
-
-// oneOrMany is a value, or a list of them.
-type oneOrMany[T any] []T
-
-func (list *oneOrMany[T]) UnmarshalJSON(data []byte) error {
-	if kind := jsontext.Value(data).Kind(); kind == '[' || kind == 'n' {
-		return decode(data, (*[]T)(list), "")
-	}
-	*list = make([]T, 1)
-	return decode(data, &(*list)[0], "")
 }

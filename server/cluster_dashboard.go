@@ -1,7 +1,6 @@
 package server
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 
@@ -34,7 +33,7 @@ func answerRoot(x *exchange) error {
 func (x *exchange) sendPageFile(name string) error {
 	content, contentType, found := dashboard.File(name)
 	if !found {
-		return &failure{status: http.StatusNotFound, message: fmt.Sprintf("the dashboard has no file %.100q", name)}
+		return notFound("the dashboard has no file %.100q", name)
 	}
 	header := x.w.Header()
 	header.Set("Content-Type", contentType)

@@ -49,7 +49,7 @@ func TestThePagesAPIRefusesWithACause(t *testing.T) {
 		}
 	}
 	const message, want = `open /home/me/.exoc/cluster/key: denied ("/a/b"); see https://hub.test/org/m/x or org/m`, `open key: denied ("b"); see https://hub.test/org/m/x or org/m`
-	if got := s.forPage(message); got != want {
+	if got := s.forClient(message); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

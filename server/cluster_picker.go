@@ -56,16 +56,16 @@ func (x *exchange) done(err error) error {
 
 func (x *exchange) refuse(err error) error {
 	f := *failureOf(err, http.StatusBadRequest)
-	f.message = x.server.forPage(f.message)
+	f.message = x.server.forClient(f.message)
 	return &f
 }
 
 func listPickable(x *exchange) error {
 	s, problem := x.server, ""
 	if err := errors.Join(append(s.shelf().Warnings(), s.Node.Store.Rescan())...); err != nil {
-		problem = s.forPage(err.Error())
+		problem = s.forClient(err.Error())
 	}
-	return x.reply(object{"models": dashboard.Models(s.Node.View(), s.shelf().All(), s.forPage), "problem": problem})
+	return x.reply(object{"models": dashboard.Models(s.Node.View(), s.shelf().All(), s.forClient), "problem": problem})
 }
 
 // previewPick answers with a plan, or with why there is none.
@@ -80,9 +80,9 @@ func previewPick(x *exchange) error {
 		plan, err = x.server.Node.Preview(x.ctx, w)
 	}
 	if err != nil {
-		return x.reply(object{"refusal": x.server.forPage(err.Error())})
+		return x.reply(object{"refusal": x.server.forClient(err.Error())})
 	}
-	return x.reply(object{"plan": dashboard.PlanOf(plan, x.server.forPage)})
+	return x.reply(object{"plan": dashboard.PlanOf(plan, x.server.forClient)})
 }
 
 func placePick(x *exchange) error {
@@ -127,5 +127,5 @@ func (x *exchange) onCopy(act func(ctx context.Context, node string, model store
 			return x.done(act(x.ctx, node, h.Ref))
 		}
 	}
-	return &failure{status: http.StatusNotFound, message: fmt.Sprintf("no live node %.100q has a model with the id %.100q", node, id)}
+	return notFound("no live node %.100q has a model with the id %.100q", node, id)
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -54,7 +53,7 @@ func (s *Server) run(r route, w http.ResponseWriter, request *http.Request) {
 		f := failureOf(err, http.StatusInternalServerError)
 		if outcome = f.status; outcome >= http.StatusInternalServerError { // other messages may quote the request
 			s.Log.Error().Str("route", r.pattern).Str("model", x.modelName).Msg(f.message)
-			f = &failure{status: f.status, code: f.code, param: f.param, message: s.forPage(f.message)}
+			f = &failure{status: f.status, code: f.code, param: f.param, message: s.forClient(f.message)}
 		}
 		x.fail(f)
 	}
@@ -93,8 +92,7 @@ func (x *exchange) queue(places int) error {
 	defer s.mutex.Unlock()
 	more := max(min(places, s.Queue)-x.places, 0)
 	if s.queued+more > s.Queue {
-		return &failure{status: http.StatusTooManyRequests, code: "rate_limit_exceeded",
-			message: fmt.Sprintf("%d replies are under way, and the server takes %d; send the request again shortly", s.queued, s.Queue)}
+		return busy("%d replies are under way, and the server takes %d", s.queued, s.Queue)
 	}
 	s.queued, x.places, s.underWay[x.id] = s.queued+more, x.places+more, x
 	return nil
@@ -140,3 +138,11 @@ func (x *exchange) send(data []byte) error {
 
 // object is a JSON object that is only ever written.
 type object = map[string]any
+
+// orNull makes a zero value JSON's null.
+func orNull[T comparable](value T) *T {
+	if value == *new(T) {
+		return nil
+	}
+	return &value
+}

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 
@@ -33,7 +32,7 @@ func cancelRequest(x *exchange) error {
 	other := x.server.underWay[id[strings.LastIndexAny(id, "-_")+1:]]
 	x.server.mutex.Unlock()
 	if other == nil {
-		return &failure{status: http.StatusNotFound, message: fmt.Sprintf("no request with the id %.100q is under way", id)}
+		return notFound("no request with the id %.100q is under way", id)
 	}
 	other.cancel(errCancelled)
 	return x.reply(object{"message": "Command cancelled.", "command_id": id})

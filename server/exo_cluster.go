@@ -2,7 +2,6 @@ package server
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -15,7 +14,7 @@ import (
 )
 
 var exoAPI = api{errorBody: func(f *failure) any {
-	return object{"error": object{"message": f.message, "type": http.StatusText(f.status), "param": nullIfZero(f.param), "code": f.status}}
+	return object{"error": object{"message": f.message, "type": http.StatusText(f.status), "param": orNull(f.param), "code": f.status}}
 }}
 
 // exoClusterRoutes exist only with a Node.
@@ -62,10 +61,6 @@ type exoMemory struct {
 // nodeModels is for a server with a Node, which serves no others.
 func (s *Server) nodeModels() *NodeModels { return s.Models.(*NodeModels) }
 func (s *Server) shelf() *card.Shelf      { return s.nodeModels().cards }
-
-func notFound(format string, arguments ...any) *failure {
-	return &failure{status: http.StatusNotFound, message: fmt.Sprintf(format, arguments...)}
-}
 
 // refusal blames the request, also where memory is short, as exo does.
 func refusal(err error) error {

@@ -135,7 +135,7 @@ func awaitInstance(x *exchange) error {
 		case <-changed:
 		case <-timeout:
 			return out.event("", object{"type": "timeout", "message": "No instance found for model " + name})
-		case <-stoppingOf(x.r):
+		case <-x.server.stopping:
 			err = errStopping
 		case <-x.ctx.Done():
 			err = context.Cause(x.ctx)

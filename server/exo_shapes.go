@@ -49,13 +49,6 @@ func camel(value any) any {
 
 func exoSize(bytes int64) record { return record{"in_bytes": bytes} }
 
-func nullIfZero[T comparable](value T) *T {
-	if value == *new(T) {
-		return nil
-	}
-	return &value
-}
-
 var exoBackends = map[string]string{"cpu": "MlxCpu", "metal": "MlxMetal", "cuda": "MlxCuda"}
 
 // exoCard has a 1 for a figure that is not known, since exo takes no 0.
@@ -64,7 +57,7 @@ func exoCard(c card.Card) record {
 	defaults["thinking"], defaults["non_thinking"] = exoSampling(c.Defaults.Thinking), exoSampling(c.Defaults.NonThinking)
 	return record{
 		"model_id": c.ModelID, "storage_size": exoSize(c.Size.Bytes), "n_layers": max(c.Layers, 1), "hidden_size": max(c.Hidden, 1),
-		"num_key_value_heads": nullIfZero(c.KVHeads), "context_length": c.Context, "supports_tensor": true, "tasks": tasksOf(c),
+		"num_key_value_heads": orNull(c.KVHeads), "context_length": c.Context, "supports_tensor": true, "tasks": tasksOf(c),
 		"family": c.Family, "quantization": c.Quantization, "base_model": c.BaseModel, "capabilities": c.Capabilities, "is_custom": c.Custom,
 		"backends": []string{"MlxMetal", "MlxCuda", "MlxCpu"}, "reasoning_dialect": "none", "uses_cfg": c.UsesCFG, "trust_remote_code": false,
 		"components": nil, "vision": nil, "sampling_defaults": defaults,
@@ -133,7 +126,7 @@ func exoInstance(i cluster.Instance, c card.Card) object {
 		var ring []any
 		var rdma []*string
 		for to, l := range links {
-			ring, rdma = append(ring, record{"ip": cmp.Or(l.Address, "0.0.0.0"), "port": port(to)}), append(rdma, nullIfZero(l.RDMA))
+			ring, rdma = append(ring, record{"ip": cmp.Or(l.Address, "0.0.0.0"), "port": port(to)}), append(rdma, orNull(l.RDMA))
 		}
 		shards[id], runners[r.Node], hosts[r.Node], devices = exoShard(c, i.Plan, rank), id, ring, append(devices, rdma)
 		coordinators[r.Node] = net.JoinHostPort(cmp.Or(links[0].Address, "0.0.0.0"), strconv.Itoa(port(0)))

@@ -70,3 +70,12 @@ func blameRequest(err error) error {
 	}
 	return failureOf(err, http.StatusBadRequest)
 }
+
+func notFound(format string, arguments ...any) *failure {
+	return &failure{status: http.StatusNotFound, message: fmt.Sprintf(format, arguments...)}
+}
+
+// busy is for a request that may well work later.
+func busy(format string, arguments ...any) *failure {
+	return &failure{status: http.StatusTooManyRequests, code: "rate_limit_exceeded", message: fmt.Sprintf(format, arguments...) + "; send the request again shortly"}
+}

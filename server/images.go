@@ -3,8 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net/http"
 	"time"
 
 	"exoc/engine/diffusion"
@@ -79,8 +77,7 @@ func (j *imageJob) prepare() (err error) {
 	case x.server.images.jobs <- struct{}{}:
 		x.cleanUp = append(x.cleanUp, func() { <-x.server.images.jobs })
 	default:
-		return &failure{status: http.StatusTooManyRequests, code: "rate_limit_exceeded",
-			message: fmt.Sprintf("%d requests for pictures are under way, and the server takes no more; send this one again shortly", MaxImageJobs)}
+		return busy("%d requests for pictures are under way, and the server takes no more", MaxImageJobs)
 	}
 	if !j.edits {
 		err = x.read(&j.imageRequest)

@@ -7,7 +7,6 @@ import (
 	"image"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strings"
 
 	"exoc/engine/diffusion"
@@ -111,22 +110,4 @@ func (r *imageRequest) check() (first diffusion.Request, err error) {
 
 func noMask(param string) error {
 	return invalid(param, "no model here edits through one; leave it out, and say in the prompt what is to change")
-}
-
-func valueOf[T any](optional *T) T { return *cmp.Or(optional, new(T)) }
-
-// within checks a number that may be absent.
-func within[T cmp.Ordered](param string, number *T, least, most T) error {
-	if number != nil && (*number < least || *number > most) {
-		return invalid(param, "it is %v; it must be from %v to %v", *number, least, most)
-	}
-	return nil
-}
-
-// among checks a word that may be absent.
-func among(param, word string, known ...string) error {
-	if word != "" && !slices.Contains(known, word) {
-		return invalid(param, "it is %.40q; use %s", word, strings.Join(known, " or "))
-	}
-	return nil
 }

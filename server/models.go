@@ -105,3 +105,14 @@ func pathsAsNames(message string, held ...store.Holding) string {
 	}
 	return strings.NewReplacer(append(paths, folders...)...).Replace(message)
 }
+
+// leadingFolders matches all of an absolute path but its last part, and no part of a URL or a hub id.
+var leadingFolders = regexp.MustCompile(`(^|[\s"'(=])/(?:[^\s/"':]+/)+`)
+
+// forClient words a message with no path in it, whether a model's or another.
+func (s *Server) forClient(message string) string {
+	if message == "" {
+		return ""
+	}
+	return leadingFolders.ReplaceAllString(s.Models.withoutPaths(message), "$1")
+}

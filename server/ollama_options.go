@@ -69,7 +69,7 @@ func (o *ollamaOptions) query() query {
 		Temperature: o.Temperature, TopP: o.TopP, MinP: o.MinP,
 		RepeatPenalty: o.RepeatPenalty, PresencePenalty: o.PresencePenalty, FrequencyPenalty: o.FrequencyPenalty,
 	}}
-	q.MaxTokens, q.Stop = int(count(o.Predict)), slices.DeleteFunc(o.Stop, func(s string) bool { return s == "" })
+	q.MaxTokens, q.Stop = int(count(o.Predict)), stopStrings(o.Stop)
 	if o.TopK != nil {
 		q.settings.TopK = new(count(*o.TopK))
 	}

@@ -87,8 +87,8 @@ func (r *ollamaChatRequest) query() (query, error) {
 			return q, err
 		}
 		q.Messages = append(q.Messages, message)
-		q.Continue = engine.EndsInAnswer(q.Messages)
 	}
+	q.Continue = q.Messages != nil && engine.EndsInAnswer(q.Messages)
 	q.Tools, err = functionTools(r.Tools)
 	return q, err
 }

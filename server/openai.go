@@ -21,13 +21,6 @@ func openAIError(f *failure) object {
 	return object{"message": f.message, "type": kind, "param": orNull(f.param), "code": orNull(f.code)}
 }
 
-func orNull(text string) any {
-	if text == "" {
-		return nil
-	}
-	return text
-}
-
 var openAIRoutes = []route{
 	{"POST /v1/chat/completions", &openAI, func(x *exchange) error { return answerChat(x, false) }},
 	{"POST /ollama/v1/chat/completions", &openAI, func(x *exchange) error { return answerChat(x, false) }},
@@ -57,7 +50,7 @@ type openAIOptions struct {
 
 func (o *openAIOptions) query() (q query, err error) {
 	q = query{model: o.Model, settings: o.Settings}
-	q.Stop, q.Endless, q.Bias = slices.DeleteFunc(o.Stop, func(s string) bool { return s == "" }), o.IgnoreEOS, map[int32]float32{}
+	q.Stop, q.Endless, q.Bias = stopStrings(o.Stop), o.IgnoreEOS, map[int32]float32{}
 	for name, bias := range o.LogitBias {
 		token, err := strconv.ParseInt(name, 10, 32)
 		if err != nil || bias < -100 || bias > 100 {

@@ -35,7 +35,7 @@ func (r *completionRequest) queries() (all []query, err error) {
 	case r.Echo && r.Logprobs != nil:
 		return nil, invalid("echo", "a prompt's log probabilities are not reported; leave out echo or logprobs")
 	}
-	q.Score, q.Logprobs = r.Logprobs != nil, *cmp.Or(r.Logprobs, new(0))
+	q.Score, q.Logprobs = r.Logprobs != nil, valueOf(r.Logprobs)
 	for _, p := range r.Prompt {
 		q.Raw, q.Tokens = p.text, p.tokens
 		all = append(all, q)

@@ -1,10 +1,6 @@
 package server
 
-import (
-	"encoding/json/jsontext"
-	"fmt"
-	"net/http"
-)
+import "encoding/json/jsontext"
 
 var responsesRoutes = []route{
 	{"POST /v1/responses", &openAI, answerResponse},
@@ -71,7 +67,6 @@ func deleteResponse(x *exchange) error {
 }
 
 func noResponse(id string) *failure {
-	return &failure{status: http.StatusNotFound, message: fmt.Sprintf(
-		"no response with the id %.100q is stored; they are kept in memory, for up to %.0f hours and %d MiB in all, so send the whole conversation as input",
-		id, ResponseLife.Hours(), MaxStoredBytes>>20)}
+	return notFound("no response with the id %.100q is stored; they are kept in memory, for up to %.0f hours and %d MiB in all, so send the whole conversation as input",
+		id, ResponseLife.Hours(), MaxStoredBytes>>20)
 }

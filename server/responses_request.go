@@ -117,7 +117,7 @@ func (r *responseRequest) query(c *responseConversation) (q query, err error) {
 		c.warn("text.verbosity and reasoning.context have no effect; the model and its template decide")
 	}
 	q = query{model: r.Model, settings: r.Settings}
-	q.Stop, q.Score, q.Logprobs = slices.DeleteFunc(r.Stop, func(s string) bool { return s == "" }), r.scored(), r.TopLogprobs
+	q.Stop, q.Score, q.Logprobs = stopStrings(r.Stop), r.scored(), r.TopLogprobs
 	q.Rules.Single, c.effort = !r.parallel(), r.Reasoning.Effort
 	var errs [3]error
 	q.MaxTokens, errs[0] = maxTokens("max_output_tokens", r.MaxTokens)

@@ -75,6 +75,8 @@ type Server struct {
 	images    *imageMemory
 	outlines  sync.Map // by outlineKey
 	silence   time.Duration
+	// stopping closes when the drain begins, which a stream that has no end of its own must not hold up.
+	stopping chan struct{}
 
 	mutex    sync.Mutex
 	queued   int
@@ -105,7 +107,7 @@ func New(o Options) (*Server, error) {
 	}
 	o.Origins, _ = checkOrigins(o.Origins) // as Check has
 	o.Queue, o.Drain = cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Drain, DefaultDrain)
-	s := &Server{Options: o, mux: http.NewServeMux(), silence: silence, underWay: map[string]*exchange{}, ignored: map[string]bool{}}
+	s := &Server{Options: o, mux: http.NewServeMux(), silence: silence, stopping: make(chan struct{}), underWay: map[string]*exchange{}, ignored: map[string]bool{}}
 	s.metrics, s.images = newMetrics(o.Models, o.Node), newImageMemory()
 	routes := slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes, imageRoutes, traceRoutes)
 	if o.Node != nil {
@@ -139,7 +141,7 @@ func (s *Server) noRoute(x *exchange) error {
 			return &failure{status: http.StatusMethodNotAllowed, message: fmt.Sprintf("this route takes %s, not %.20s", method, x.r.Method)}
 		}
 	}
-	return &failure{status: http.StatusNotFound, message: fmt.Sprintf("there is no route %.200q; check the client's base URL", x.r.URL.Path)}
+	return notFound("there is no route %.200q; check the client's base URL", x.r.URL.Path)
 }
 
 // Listen opens an address. One that other machines can reach needs a key.
@@ -161,7 +163,7 @@ func Listen(address, key string) (net.Listener, error) {
 var errStopping = &failure{status: http.StatusServiceUnavailable, code: "server_stopping", message: "the server is stopping; send the request again later"}
 
 // Serve answers until the context ends. It then takes no more requests, and lets those under way finish.
-// Any that outlast the drain end with an error.
+// Any that outlast the drain end with an error. A server serves only once.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer end(nil)
@@ -183,6 +185,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	case <-ctx.Done():
 	}
 	s.Log.Info().Stringer("drain", s.Drain).Msg("stopping; requests under way may finish")
+	close(s.stopping)
 	defer time.AfterFunc(s.Drain, func() { end(errStopping) }).Stop()
 	const lastWords = 10 * time.Second // for the step under way, and the errors
 	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.Drain+lastWords)

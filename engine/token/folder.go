@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // OpenQwen2 reads a folder's tokenizer.json, or else its vocab.json, merges.txt and tokenizer_config.json.
@@ -107,7 +109,7 @@ func (f *jsonFile) readParts(folder fs.FS) error {
 }
 
 func (m *jsonMerges) readLines(data []byte) error {
-	for line := range bytes.Lines(trimMark(data)) {
+	for line := range bytes.Lines(modeldir.TrimMark(data)) {
 		if line = bytes.TrimSpace(line); len(line) == 0 || bytes.HasPrefix(line, []byte("#version")) {
 			continue
 		} else if err := m.addLine(line); err != nil {

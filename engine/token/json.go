@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+
+	"exoc/engine/internal/modeldir"
 )
 
 const maxFileBytes = 1 << 30
@@ -44,14 +46,12 @@ func FromJSON(data []byte) (*Tokenizer, error) {
 	return t, nil
 }
 
-func trimMark(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
-
 func unmarshal(data []byte, file any) error {
 	if len(data) > maxFileBytes {
 		return fmt.Errorf("it has %d bytes and the limit is %d", len(data), maxFileBytes)
 	}
 	// Looking for duplicate names would build a second table of the whole vocabulary.
-	if err := json.Unmarshal(trimMark(data), file, jsontext.AllowDuplicateNames(true)); err != nil {
+	if err := json.Unmarshal(modeldir.TrimMark(data), file, jsontext.AllowDuplicateNames(true)); err != nil {
 		return fmt.Errorf("damaged file; download it again: %w", err)
 	}
 	return nil

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+
+	"exoc/engine/internal/modeldir"
 )
 
 // kimiReserved is how many ids follow Kimi's ranks. Those that the configuration does not name are spare.
@@ -27,7 +29,7 @@ func FromTiktoken(ranks, config []byte) (*Tokenizer, error) {
 		return nil, errors.New("tokenizer_config.json has no added_tokens_decoder; copy it from the model's repository")
 	}
 	t := &Tokenizer{}
-	if err := t.readRanks(trimMark(ranks)); err != nil {
+	if err := t.readRanks(modeldir.TrimMark(ranks)); err != nil {
 		return nil, fmt.Errorf("damaged file; download it again: %w", err)
 	}
 	if err := t.useRanks(kimiPattern, 0); err != nil {
