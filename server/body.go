@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"reflect"
 	"strings"
 	"time"
@@ -40,13 +41,14 @@ func (x *exchange) receive(limit int64, read func() error) error {
 		return tooLarge
 	}
 	x.r = x.r.WithContext(x.r.Context()) // a copy, since package http looks at the body of its own
-	x.r.Body = http.MaxBytesReader(x.w, x.r.Body, limit)
-	x.awaitBody()
+	x.r.Body = heldBody{http.MaxBytesReader(x.w, x.r.Body, limit), x}
 	switch err := read(); {
 	case errors.As(err, new(*http.MaxBytesError)):
 		return tooLarge
 	case errors.As(err, new(*failure)):
 		return err
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return &failure{status: http.StatusRequestTimeout, message: fmt.Sprintf("the body took more than %.0f seconds to arrive; send less, or use a faster link", patience.Seconds())}
 	case err != nil:
 		return invalid("body", "it broke off: %.200v", err)
 	}
@@ -54,8 +56,26 @@ func (x *exchange) receive(limit int64, read func() error) error {
 	return nil
 }
 
+// heldBody counts what is read against the server's room for bodies, until the exchange ends.
+type heldBody struct {
+	io.ReadCloser
+	x *exchange
+}
+
+func (b heldBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	s := b.x.server
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.held+n > MaxHeldBytes {
+		return 0, busy("the requests that are under way hold all of the server's %d MiB for bodies", MaxHeldBytes>>20)
+	}
+	s.held, b.x.held = s.held+n, b.x.held+n
+	return n, err
+}
+
 func (x *exchange) awaitBody() {
-	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(patience)) // not every writer has one
+	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(x.server.patience)) // not every writer has one
 }
 
 func (x *exchange) fill(into any, body []byte) error {

@@ -34,6 +34,7 @@ type exchange struct {
 
 	status  int // once it is written
 	places  int // in the queue
+	held    int // bytes of its body
 	stream  *stream
 	cleanUp []func()
 }
@@ -44,6 +45,9 @@ func (s *Server) run(r route, w http.ResponseWriter, request *http.Request) {
 	x.ctx, x.cancel = context.WithCancelCause(request.Context())
 	defer x.close()
 	w.Header().Set("X-Request-Id", x.id)
+	if request.ContentLength != 0 { // package http waits even for a body that no route reads
+		x.awaitBody()
+	}
 	answered, err := x.guard()
 	if err == nil && !answered {
 		err = r.handle(x)
@@ -81,7 +85,7 @@ func (x *exchange) close() {
 	}
 	x.server.mutex.Lock()
 	defer x.server.mutex.Unlock()
-	x.server.queued -= x.places
+	x.server.queued, x.server.held = x.server.queued-x.places, x.server.held-x.held
 	delete(x.server.underWay, x.id)
 }
 
@@ -124,7 +128,7 @@ func (x *exchange) write(status int, value any) error {
 // send writes and flushes. A client that stops reading counts as gone.
 func (x *exchange) send(data []byte) error {
 	control := http.NewResponseController(x.w)
-	_ = control.SetWriteDeadline(time.Now().Add(patience)) // not every writer has one
+	_ = control.SetWriteDeadline(time.Now().Add(x.server.patience)) // not every writer has one
 	_, err := x.w.Write(data)
 	if err == nil {
 		err = control.Flush()

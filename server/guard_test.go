@@ -1,11 +1,16 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 const hello = `{"model": "llama-f32", "messages": [{"role": "user", "content": "Hello"}]`
@@ -135,4 +140,37 @@ func TestTheLogHasNoPrompt(t *testing.T) {
 	if logs := s.logs.text(); strings.Contains(logs, "PRIVATE") || strings.Count(logs, "novelty") != 1 || strings.Count(logs, `"request"`) != 5 {
 		t.Errorf("the log is:\n%s", logs)
 	}
+}
+
+func TestBodiesShareABoundedRoom(t *testing.T) {
+	s, _ := serveActor(t, Options{})
+	s.held = MaxHeldBytes - 1000
+	if a := s.do("POST /v1/chat/completions", hello+strings.Repeat(" ", 1000)+"}"); a.status != 429 || !strings.Contains(a.body, "256 MiB") {
+		t.Errorf("got %+v", a)
+	}
+	for range 5 {
+		eventually(t, "a body fits again", func() bool {
+			return s.do("POST /v1/chat/completions", hello+strings.Repeat(" ", 900)+"}").status == 200
+		})
+	}
+}
+
+func TestABodyThatStallsLosesItsConnection(t *testing.T) {
+	s, _ := serveActor(t, Options{})
+	s.patience = 100 * time.Millisecond
+	for _, path := range []string{"/v1/completions", "/nowhere"} {
+		connection := must(net.Dial("tcp", strings.TrimPrefix(s.url, "http://")))
+		must(fmt.Fprintf(connection, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n{", path))
+		must(0, connection.SetDeadline(time.Now().Add(time.Minute)))
+		if _, err := io.ReadAll(connection); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("%s: the connection stays", path)
+		}
+		must(0, connection.Close())
+	}
+}
+
+func TestAFormMayHaveJustSoManyParts(t *testing.T) {
+	s, _ := serveSketcher(t, 1)
+	fields := slices.Concat([]string{"image", string(must(os.ReadFile(turnedPhoto))), "size", "16x16"}, slices.Repeat([]string{"prompt", "a"}, MaxFormParts-2))
+	expect(t, "at the limit and past it", "200 400", s.edit(fields...).status, s.edit(append(fields, "prompt", "a")...).status)
 }

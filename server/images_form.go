@@ -25,18 +25,19 @@ func (x *exchange) readForm(r *imageRequest) error {
 		if err != nil {
 			return invalid("body", "it must be multipart/form-data, with the picture as a file in the field image")
 		}
-		for range MaxFormParts {
+		for parts := 0; ; parts++ {
 			part, err := form.NextPart()
 			if errors.Is(err, io.EOF) {
 				_, err = io.Copy(io.Discard, x.r.Body) // only after the body's end is a client's leaving noticed
 				return err
 			} else if err != nil {
 				return err
+			} else if parts == MaxFormParts {
+				return invalid("body", "it has more than %d parts; send fewer", MaxFormParts)
 			} else if err := x.readPart(part, r, fields); err != nil {
 				return err
 			}
 		}
-		return invalid("body", "it has %d parts or more; send fewer", MaxFormParts)
 	})
 	if err != nil {
 		return err

@@ -75,7 +75,9 @@ func (c *responseConversation) addToolsIn(namespace *responseTool, param string,
 		t.Type = cmp.Or(t.Type, "function")
 		builtIn, isBuiltIn := builtInTools[t.Type]
 		switch {
-		case t.Type == "namespace" && namespace == nil && len(t.Name) <= maxNamespace:
+		case t.Type == "namespace" && (namespace != nil || len(t.Name) > maxNamespace):
+			return nil, invalid(at+".name", "a namespace has a name of up to %d bytes, and lies in no other; rename or move it", maxNamespace)
+		case t.Type == "namespace":
 			inner, err := c.addToolsIn(t, at+".tools", t.Tools)
 			if names = append(names, inner...); err != nil {
 				return nil, err

@@ -20,7 +20,10 @@ import (
 
 // Limits on a request.
 const (
-	MaxBodyBytes = 32 << 20
+	MaxHeaderBytes = 64 << 10
+	MaxBodyBytes   = 32 << 20
+	// MaxHeldBytes bounds the bodies of all requests that are under way. Each takes several times its size.
+	MaxHeldBytes = 256 << 20
 	MaxNesting   = 128
 	// MaxValues counts names too. Each may take a hundred times its bytes once it is read.
 	MaxValues = 1 << 20
@@ -68,18 +71,19 @@ type Options struct {
 // Server is an http.Handler.
 type Server struct {
 	Options
-	mux       *http.ServeMux
-	metrics   *metrics
-	responses responseStore
-	exo       exoMemory
-	images    *imageMemory
-	outlines  sync.Map // by outlineKey
-	silence   time.Duration
+	mux               *http.ServeMux
+	metrics           *metrics
+	responses         responseStore
+	exo               exoMemory
+	images            *imageMemory
+	outlines          sync.Map // by outlineKey
+	silence, patience time.Duration
 	// stopping closes when the drain begins, which a stream that has no end of its own must not hold up.
 	stopping chan struct{}
 
 	mutex    sync.Mutex
 	queued   int
+	held     int                  // bytes of bodies
 	underWay map[string]*exchange // by id
 	ignored  map[string]bool      // the fields that the log has told of
 }
@@ -107,7 +111,7 @@ func New(o Options) (*Server, error) {
 	}
 	o.Origins, _ = checkOrigins(o.Origins) // as Check has
 	o.Queue, o.Drain = cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Drain, DefaultDrain)
-	s := &Server{Options: o, mux: http.NewServeMux(), silence: silence, stopping: make(chan struct{}), underWay: map[string]*exchange{}, ignored: map[string]bool{}}
+	s := &Server{Options: o, mux: http.NewServeMux(), silence: silence, patience: patience, stopping: make(chan struct{}), underWay: map[string]*exchange{}, ignored: map[string]bool{}}
 	s.metrics, s.images = newMetrics(o.Models, o.Node), newImageMemory()
 	routes := slices.Concat(exoRoutes, openAIRoutes, responsesRoutes, anthropicRoutes, ollamaRoutes, imageRoutes, traceRoutes)
 	if o.Node != nil {
@@ -168,7 +172,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer end(nil)
 	web := &http.Server{
-		Handler: s, ReadHeaderTimeout: patience, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: s, ReadHeaderTimeout: patience, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: MaxHeaderBytes,
 		BaseContext: func(net.Listener) context.Context { return life },
 	}
 	ready := s.Log.Info().Str("url", "http://"+listener.Addr().String())
