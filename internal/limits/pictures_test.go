@@ -34,7 +34,7 @@ var pictureLimits = []limit{
 	{"file", 100 << 20, "MiB", func(r *rig, n int) error { return r.edit(part("image", filled(gray(16, 16), " ", "", n))) }},
 	{"pixels in rows of 10,000", 8000, "80 million", func(r *rig, n int) error { return r.edit(photo(10_000, max(n, 1250))) }},
 	{"ratio", 8, "8 times", func(r *rig, n int) error { return r.edit(photo(16*n, 16)) }},
-	{"ratio of a line", 8, "8 times", func(r *rig, n int) error { return r.edit(photo(n+max(n-9, 0)*1_000_000, 1)) }},
+	{"ratio of a line", 8, "crop it", func(r *rig, n int) error { return r.edit(photo(n+max(n-9, 0)*1_000_000, 1)) }},
 	{"scans", 100, "100 scans", func(r *rig, n int) error { return r.edit(part("image", bytes.NewReader(progressive(4000, n)))) }},
 	{"pixels for a command", 8000, "80 million", func(r *rig, n int) error {
 		input := r.file("in.png", strings.NewReader(gray(10_000, max(n, 1250))))

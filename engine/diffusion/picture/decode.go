@@ -16,6 +16,8 @@ import (
 const (
 	MaxBytes  = 100 << 20
 	MaxPixels = 80_000_000
+	maxSide   = 1 << 16 // resizing takes hundreds of bytes for each pixel of a side
+	maxScans  = 100     // of a JPEG. It takes a few bytes to make one go over all pixels again, and encoders write about ten.
 )
 
 // ErrTooLarge marks a file beyond those limits.
@@ -63,6 +65,10 @@ func inspect(file []byte) (format Format, orientation int, err error) {
 		return "", 0, damaged(format, errors.New("it has no pixels"))
 	} else if header.Width > MaxPixels/header.Height {
 		return "", 0, fmt.Errorf("%w: it has %dx%d pixels, and may have %d million; scale it down", ErrTooLarge, header.Width, header.Height, MaxPixels/1_000_000)
+	} else if max(header.Width, header.Height) > maxSide {
+		return "", 0, fmt.Errorf("%w: it has %dx%d pixels, and a side may have %d; crop it", ErrTooLarge, header.Width, header.Height, maxSide)
+	} else if format == JPEG && scansIn(file) > maxScans {
+		return "", 0, fmt.Errorf("%w: it has more than %d scans; export it again", ErrTooLarge, maxScans)
 	}
 	exif, whole := exifOf[format](file)
 	if !whole {

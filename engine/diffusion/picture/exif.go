@@ -3,6 +3,7 @@ package picture
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 )
 
 // exifOf finds the EXIF data in a file whose signature was checked, and reports whether the file's end is there.
@@ -10,23 +11,48 @@ var exifOf = map[Format]func(file []byte) (exif []byte, whole bool){JPEG: exifOf
 
 var exifMark = []byte("Exif\x00\x00")
 
-func exifOfJPEG(file []byte) (exif []byte, whole bool) {
-	const marker, app1, scan, end = 0xff, 0xe1, 0xda, 0xd9
-	for file = file[2:]; len(file) >= 4; {
-		kind, size := file[1], 2+int(binary.BigEndian.Uint16(file[2:]))
-		switch {
-		case file[0] != marker || kind == marker || kind == 0: // padding
-			size = 1
-		case kind == scan:
-			return exif, bytes.Contains(file, []byte{marker, end})
-		case size > len(file):
-			return nil, false
-		case kind == app1 && exif == nil && size > 4 && bytes.HasPrefix(file[4:], exifMark):
-			exif = file[4:size]
+// The kinds of a JPEG's segments.
+const app1, scan, end = 0xe1, 0xda, 0xd9
+
+// segmentsOf yields a JPEG's up to its end, each with its marker and size. It passes over what lies between, such as the data of scans.
+func segmentsOf(file []byte) iter.Seq2[byte, []byte] {
+	const marker, firstRestart, lastRestart = 0xff, 0xd0, 0xd7
+	return func(yield func(kind byte, segment []byte) bool) {
+		for file = file[2:]; len(file) >= 2; {
+			kind, size := file[1], 1
+			switch {
+			case file[0] != marker || kind == marker || kind == 0 || kind >= firstRestart && kind <= lastRestart:
+			case kind == end:
+				yield(end, file[:2])
+				return
+			case len(file) < 4:
+				return
+			default:
+				if size = 2 + int(binary.BigEndian.Uint16(file[2:])); size > len(file) || !yield(kind, file[:size]) {
+					return
+				}
+			}
+			file = file[size:]
 		}
-		file = file[size:]
 	}
-	return nil, false
+}
+
+func scansIn(file []byte) (count int) {
+	for kind := range segmentsOf(file) {
+		if kind == scan {
+			count++
+		}
+	}
+	return count
+}
+
+func exifOfJPEG(file []byte) (exif []byte, whole bool) {
+	for kind, segment := range segmentsOf(file) {
+		if whole = kind == end; kind == app1 && exif == nil && len(segment) > 4 && bytes.HasPrefix(segment[4:], exifMark) {
+			exif = segment[4:]
+		}
+	}
+	return exif, whole
 }
 
 func exifOfPNG(file []byte) (exif []byte, whole bool) {

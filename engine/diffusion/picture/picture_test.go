@@ -73,12 +73,18 @@ func TestDecodeAsPillow(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	huge := read(t, "alpha.png")
-	copy(huge[16:], "\x00\x00\x40\x00\x00\x00\x40\x00")
-	binary.BigEndian.PutUint32(huge[29:], crc32.ChecksumIEEE(huge[12:29]))
+	sized := func(width, height uint32) []byte {
+		file := read(t, "alpha.png")
+		binary.BigEndian.PutUint64(file[16:], uint64(width)<<32|uint64(height))
+		binary.BigEndian.PutUint32(file[29:], crc32.ChecksumIEEE(file[12:29]))
+		return file
+	}
+	progressive := read(t, "progressive.jpg")
+	lastScan := progressive[bytes.LastIndex(progressive, []byte{0xff, scan}) : len(progressive)-2]
 	cut := func(name string) []byte { return read(t, name)[:len(read(t, name))-9] }
 	for want, files := range map[string][][]byte{
-		"16384x16384": {huge}, "100 MiB": {make([]byte, MaxBytes+1)}, "empty": {nil}, "not a PNG": {[]byte("hello")},
+		"a side may have": {sized(maxSide+1, 1)}, "100 scans": {bytes.Replace(progressive, lastScan, bytes.Repeat(lastScan, maxScans), 1)},
+		"16384x16384": {sized(16384, 16384)}, "100 MiB": {make([]byte, MaxBytes+1)}, "empty": {nil}, "not a PNG": {[]byte("hello")},
 		"cut short": {cut("alpha.png"), cut("turned-6.jpg"), cut("progressive.jpg"), cut("lossy.webp")},
 		"HEIC":      {[]byte("\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic")}, "AVIF": {read(t, "refused/a.avif")},
 		"GIF": {read(t, "refused/a.gif")}, "TIFF": {read(t, "refused/a.tiff")}, "BMP": {read(t, "refused/a.bmp")},
@@ -117,6 +123,11 @@ func FuzzInspect(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file []byte) {
 		if _, orientation, err := inspect(file); err == nil && (orientation < 1 || orientation > 8) {
 			t.Errorf("the orientation is %d", orientation)
+		}
+		if header, _, err := image.DecodeConfig(bytes.NewReader(file)); err == nil && max(header.Width, header.Height) <= 256 {
+			if p, err := Decode(bytes.NewReader(file)); err == nil && !p.Opaque() {
+				t.Error("some pixels were not written")
+			}
 		}
 	})
 }
