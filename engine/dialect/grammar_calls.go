@@ -2,8 +2,10 @@ package dialect
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 
 	"exoc/engine/chat"
 	"exoc/engine/grammar"
@@ -12,10 +14,15 @@ import (
 // calls is one or more well-formed calls.
 func (f *form) calls(tools []chat.Tool, single bool) (grammar.Rule, error) {
 	choices := make([]grammar.Rule, len(tools))
+	anyArguments := sync.OnceValues(func() (grammar.Rule, error) { return f.arguments(new(grammar.Budget), []byte(`{"type":"object"}`)) })
+	budgets := map[bool]*grammar.Budget{true: {}, false: {}} // so that other tools take nothing from the strict ones
 	for i, tool := range tools {
-		arguments, err := f.arguments(parametersOf(tool))
+		arguments, err := f.arguments(budgets[tool.Strict], parametersOf(tool))
+		if budgets[tool.Strict].Spent() {
+			err = errors.New("with those before it, they are too complex to enforce; offer fewer strict tools, or simplify them")
+		}
 		if err != nil && !tool.Strict {
-			arguments, err = f.arguments([]byte(`{"type":"object"}`))
+			arguments, err = anyArguments()
 		}
 		if err != nil {
 			return grammar.Rule{}, fmt.Errorf("the parameters of the strict tool %q: %w", tool.Name, err)
@@ -30,14 +37,14 @@ func (f *form) calls(tools []chat.Tool, single bool) (grammar.Rule, error) {
 }
 
 // arguments is an object that matches a tool's schema.
-func (f *form) arguments(parameters []byte) (grammar.Rule, error) {
+func (f *form) arguments(budget *grammar.Budget, parameters []byte) (grammar.Rule, error) {
 	outline := readSchema(parameters)
 	if outline.types() == anyType && len(outline.nodes) > 0 && outline.all("type") == nil {
 		parameters = withMembers([]byte(`{"type":"object"}`), parameters)
 	} else if outline.types() != anObject {
 		return grammar.Rule{}, &grammar.UnsupportedError{Keyword: "type", Path: "#", Reason: "arguments must be an object"}
 	}
-	s, err := grammar.ParseSchema(parameters)
+	s, err := budget.ParseSchema(parameters)
 	switch {
 	case err != nil:
 		return grammar.Rule{}, err

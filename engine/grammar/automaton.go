@@ -3,28 +3,9 @@ package grammar
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"unicode"
 	"unicode/utf8"
 )
-
-// A budget bounds the time and memory that one schema or pattern may take. A unit is about 10 ns.
-type budget struct{ left int }
-
-const (
-	maxWork   = 50_000_000
-	stateCost = 200
-	edgeCost  = 10
-)
-
-var errTooComplex = errors.New("it is too complex to enforce; simplify it")
-
-func newBudget() *budget { return &budget{maxWork} }
-
-func (b *budget) spend(units int) (enough bool) {
-	b.left -= units
-	return b.left >= 0
-}
 
 // An automaton is deterministic and reads code points. It starts in state 0, and each of its edges
 // leads to a state from which it can accept.

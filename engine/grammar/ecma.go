@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"strings"
@@ -13,7 +14,7 @@ const maxPatternBytes = 8192
 // leading ^, where they are just more patterns to match or to miss; zod and pydantic write those.
 func schemaPattern(work *budget, pattern string) (language, error) {
 	if len(pattern) > maxPatternBytes {
-		return language{}, errTooComplex
+		return language{}, fmt.Errorf("it has %d bytes, and the limit is %d; shorten it", len(pattern), maxPatternBytes)
 	}
 	end := groupEnd(pattern)
 	negated := strings.HasPrefix(pattern, "^(?!")
@@ -101,7 +102,11 @@ func parseECMA(work *budget, pattern string, negated bool) (*syntax.Regexp, erro
 	if err != nil {
 		return nil, err
 	}
-	return syntax.Parse(pattern, syntax.Perl)
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if bad, ok := errors.AsType[*syntax.Error](err); ok && bad.Code == syntax.ErrInvalidRepeatSize {
+		return nil, fmt.Errorf("%w; a count, times those around it, is from 0 to 1000, so bound a longer text with maxLength", err)
+	}
+	return re, err
 }
 
 func respell(token string, generous bool) string {

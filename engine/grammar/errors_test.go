@@ -66,6 +66,8 @@ func TestLimits(t *testing.T) {
 		{"large", `"` + strings.Repeat("a", maxSchemaBytes) + `"`, "limit is"},
 		{"deep", strings.Repeat(`{"items":`, 300) + "{}" + strings.Repeat("}", 300), "nests deeper"},
 		{"many alternatives", `{"allOf":[` + list(40, `{"anyOf":[{"minimum":%d},{"type":"null"}]}`) + `]}`, "alternatives"},
+		{"a long pattern", `{"pattern":"` + strings.Repeat("a", maxPatternBytes+1) + `"}`, "limit is 8192"},
+		{"a high count", `{"pattern":"a{1001}"}`, "0 to 1000"},
 		{"many properties", `{"properties":{` + list(5000, `"p%d":{"type":"string","maxLength":100000}`) + `}}`, ""},
 		{"many values", `{"enum":[` + list(20000, `"v%d"`) + `]}`, ""},
 		{"many ranges", `{"properties":{` + list(500, `"p%[1]d":{"type":"integer","minimum":%[1]d,"maximum":9007199254740991}`) + `}}`, ""},
@@ -102,4 +104,18 @@ func FuzzParseSchema(f *testing.F) {
 			t.Errorf("%q does not validate", text)
 		}
 	})
+}
+
+func TestSchemasAndTheirRulesShareABudget(t *testing.T) {
+	const schema = `{"type":"string","pattern":"^[a-z]{50}$"}`
+	b := &Budget{spent: maxSharedWork - 1_000_000}
+	s := must(b.ParseSchema([]byte(schema)))
+	for made := 0; !b.Spent(); made++ {
+		if rule, _ := s.RawString("</p>"); rule.isVoid() != b.Spent() || made > 1000 {
+			t.Fatalf("rule %d is void: %v", made, rule.isVoid())
+		}
+	}
+	if _, err := b.ParseSchema([]byte(schema)); err == nil {
+		t.Error("a spent budget reads another schema")
+	}
 }

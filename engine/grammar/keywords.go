@@ -115,7 +115,7 @@ func (s *span) narrow(keyword *value) error {
 	lower, huge := keyword.name[:3] == "min", n.Cmp(big.NewRat(maxCount, 1)) > 0
 	switch {
 	case lower && huge:
-		return keyword.refuse(fmt.Sprintf("the limit is %d", maxCount))
+		return keyword.refuse(fmt.Sprintf("the limit is %d; lower it", maxCount))
 	case lower:
 		*s = s.and(span{int(n.Num().Int64()), unlimited})
 	case huge:

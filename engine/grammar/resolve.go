@@ -52,7 +52,7 @@ func (r *resolver) schema(sources ...*value) (*Schema, error) {
 	if s := r.schemas[string(key)]; s != nil {
 		return s, nil
 	}
-	s := &Schema{}
+	s := &Schema{budget: r.work.shared}
 	r.schemas[string(key)] = s
 	clauses := []clause{nil}
 	for _, v := range sources {
@@ -83,7 +83,7 @@ func distinct(values []*value) []*value {
 
 func (r *resolver) multiply(left, right []clause, keyword *value) (product []clause, err error) {
 	if len(left)*len(right) > maxAlternatives {
-		return nil, keyword.refuse(fmt.Sprintf("it makes more than %d alternatives", maxAlternatives))
+		return nil, keyword.refuse(fmt.Sprintf("it makes more than %d alternatives; list fewer, or put plain values in an enum", maxAlternatives))
 	}
 	for _, a := range left {
 		for _, b := range right {
@@ -144,7 +144,7 @@ func (r *resolver) factors(keyword *value) (factors [][]clause, err error) {
 	}
 	for _, part := range parts {
 		if r.expanding[part] || len(r.expanding) > maxDepth {
-			return nil, keyword.refuse("references form a loop, or too long a chain, with no object or array in it")
+			return nil, keyword.refuse(fmt.Sprintf("references form a loop, or a chain of over %d, with no object or array in it; point straight at a schema", maxDepth))
 		}
 		clauses, err := r.expand(part)
 		if err != nil {

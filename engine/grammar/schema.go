@@ -15,11 +15,12 @@ const (
 	maxCount        = 1_000_000_000
 )
 
-// A Schema is a JSON Schema that can be enforced. It is immutable.
+// A Schema is a JSON Schema that can be enforced.
 type Schema struct {
 	shapes []*shape // a value must fit one
 	source *value   // for errors
 	json   Rule
+	budget *Budget
 }
 
 // An UnsupportedError names a keyword that cannot be enforced, or that no value can satisfy.
@@ -45,9 +46,12 @@ func (r refusal) Error() string { return r.Unwrap().Error() }
 func (r refusal) Unwrap() error { return &UnsupportedError{r.keyword, r.schema.path(), r.reason} }
 
 // ParseSchema reads a JSON Schema. An empty text allows any JSON value.
-func ParseSchema(json []byte) (*Schema, error) {
+func ParseSchema(json []byte) (*Schema, error) { return new(Budget).ParseSchema(json) }
+
+// ParseSchema reads one of the schemas that share the budget.
+func (b *Budget) ParseSchema(json []byte) (*Schema, error) {
 	if len(json) > maxSchemaBytes {
-		return nil, fmt.Errorf("schema has %d bytes and the limit is %d", len(json), maxSchemaBytes)
+		return nil, fmt.Errorf("it has %d bytes, and a schema's limit is %d MiB; shorten it", len(json), maxSchemaBytes>>20)
 	}
 	if json = bytes.TrimSpace(bytes.TrimPrefix(json, []byte("\ufeff"))); len(json) == 0 {
 		json = []byte("true")
@@ -56,15 +60,14 @@ func ParseSchema(json []byte) (*Schema, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read schema: %w", err)
 	}
-	s, err := newSchema(document)
+	s, err := newSchema(b.part(), document)
 	if unsupported, ok := errors.AsType[*UnsupportedError](err); ok {
 		return nil, unsupported
 	}
 	return s, err
 }
 
-func newSchema(document *value) (*Schema, error) {
-	work := newBudget()
+func newSchema(work *budget, document *value) (*Schema, error) {
 	s, err := resolve(work, document)
 	if err != nil {
 		return nil, err
@@ -120,7 +123,7 @@ func (s *Schema) RawString(end string) (Rule, bool) {
 	if len(s.shapes) == 0 || slices.ContainsFunc(s.shapes, func(sh *shape) bool { return sh.written()&^texts != 0 }) {
 		return Rule{}, false
 	}
-	work := newBudget()
+	work := s.budget.part()
 	within, err := anyText.before(work, []rune(end))
 	if err != nil {
 		return voidRule(err), true
@@ -136,6 +139,6 @@ type Style struct {
 
 // Styled is one valid value, written in a style.
 func (s *Schema) Styled(style Style) Rule {
-	rules, err := writeAll(newBudget(), s, style)
+	rules, err := writeAll(s.budget.part(), s, style)
 	return orVoid(rules[s], err)
 }

@@ -32,7 +32,7 @@ func parseDocument(data []byte) (*value, error) {
 			return nil, err
 		}
 		if decoder.StackDepth() > maxDepth {
-			return nil, fmt.Errorf("it nests deeper than the limit of %d", maxDepth)
+			return nil, fmt.Errorf("it nests deeper than the limit of %d; move its inner parts to $defs", maxDepth)
 		}
 		count++
 		v := &value{id: count, kind: token.Kind(), text: token.String(), name: name, parent: parent}
