@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -204,6 +205,7 @@ func TestBadConversations(t *testing.T) {
 		"no message":         {},
 		`role "robot"`:       {Messages: messages{say("robot", "")}},
 		`call (id "x")`:      {Messages: messages{ask("", get("y", "")), result("x", "")}},
+		"4096 tool calls":    {Messages: messages{ask("", slices.Repeat([]chat.ToolCall{get("", "")}, maxWaiting+1)...)}},
 		"no name":            {Messages: messages{ask("", chat.ToolCall{})}},
 		"only the assistant": {Messages: messages{{Role: "user", Reasoning: "R"}}},
 		"can be continued":   {Messages: hi, Continue: true},

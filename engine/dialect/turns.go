@@ -18,7 +18,8 @@ const (
 	user      = "user"
 	assistant = "assistant"
 
-	maxToolName = 256 // well within maxLook
+	maxToolName = 256  // well within maxLook
+	maxWaiting  = 4096 // calls that a result may have to look through
 )
 
 // A turn is a message, with the results of its calls.
@@ -73,6 +74,9 @@ func readTurns(c chat.Conversation) ([]turn, error) {
 				}
 				e := &exchange{ToolCall: call}
 				t.calls, waiting, byID[call.ID] = append(t.calls, e), append(waiting, e), e
+			}
+			if len(waiting) > maxWaiting {
+				return nil, invalid("after message %d, more than %d tool calls wait for their results; send fewer at a time", i+1, maxWaiting)
 			}
 		case "tool":
 			e := byID[m.ToolCallID]

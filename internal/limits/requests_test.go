@@ -40,13 +40,9 @@ var requestLimits = []limit{
 	{"special tokens", fullText, "", says("<|im_end|>")},
 	{"messages", 200_000, "", converses(listOf(`{"role": "user", "content": "a §"}`))},
 	{"parts", 1_000_000, "", converses(func(n int) string { return `{"role": "user", "content": [` + list(`"a"`, n) + "]}" })},
-	{"calls", 60_000, "", converses(func(n int) string {
+	{"calls", 4096, "4096 tool calls", converses(func(n int) string {
 		return `{"role": "assistant", "content": [` + list(`{"type": "tool_use", "name": "a", "id": "§", "input": {}}`, n) +
 			`]}, {"role": "user", "content": [` + list(`{"type": "tool_result", "tool_use_id": "§", "content": "b"}`, n) + "]}"
-	})},
-	{"calls behind unanswered ones", 60_000, "", converses(func(n int) string {
-		return `{"role": "assistant", "content": [` + list(`{"type": "tool_use", "name": "a", "id": "x"}`, n) + "," + list(`{"type": "tool_use", "name": "a", "id": "y"}`, n/2) +
-			`]}, {"role": "user", "content": [` + list(`{"type": "tool_result", "tool_use_id": "y"}`, n/2) + "]}"
 	})},
 	{"tools", 100_000, "", func(r *rig, n int) error {
 		return r.post(count, text(`%s, "tools": [%s]}`, hello, list(`{"name": "t§"}`, n)))
