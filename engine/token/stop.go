@@ -12,7 +12,7 @@ type Stopper struct {
 // stop follows one string through the text, by Knuth, Morris and Pratt's method.
 type stop struct {
 	text    string
-	border  []int // border[n] is the longest proper prefix of text[:n] that also ends it
+	border  []int // border[n] is the longest proper prefix of text[:n] that also ends it, for as far as it has matched
 	matched int   // how much of text the stream ends with
 }
 
@@ -26,18 +26,20 @@ func (s *stop) advance(matched int, next byte) int {
 	return matched
 }
 
+func (s *stop) read(next byte) {
+	if n := s.matched; n == len(s.border) {
+		s.border = append(s.border, s.advance(s.border[n-1], s.text[n-1]))
+	}
+	s.matched = s.advance(s.matched, next)
+}
+
 // NewStopper watches for stops. An empty one never matches.
 func NewStopper(stops []string) *Stopper {
 	stopper := &Stopper{}
 	for _, text := range stops {
-		if text == "" {
-			continue
+		if text != "" {
+			stopper.stops = append(stopper.stops, stop{text: text, border: []int{0, 0}})
 		}
-		s := stop{text: text, border: make([]int, len(text))}
-		for n := 2; n < len(text); n++ {
-			s.border[n] = s.advance(s.border[n-1], text[n-1])
-		}
-		stopper.stops = append(stopper.stops, s)
 	}
 	return stopper
 }
@@ -55,7 +57,7 @@ func (s *Stopper) Add(text string) (emit string, stopped bool) {
 		hold = 0
 		for i := range s.stops {
 			stop := &s.stops[i]
-			stop.matched = stop.advance(stop.matched, text[at])
+			stop.read(text[at])
 			hold = max(hold, stop.matched)
 			if stop.matched == len(stop.text) {
 				complete = max(complete, stop.matched)
