@@ -122,7 +122,7 @@ func AtPath(name, machine string) (Copy, error) {
 	var paths []string
 	if _, isFile := fileSize(path); isFile {
 		g := parseGGUFName(base)
-		c.Dir, c.GGUF, c.Tag, paths = filepath.Dir(path), base, g.tag, g.parts
+		c.Dir, c.GGUF, c.Tag, paths = filepath.Dir(path), base, g.tag, g.parts()
 	} else {
 		paths = folderFiles(path)
 	}

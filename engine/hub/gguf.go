@@ -15,9 +15,10 @@ const defaultTag = "Q4_K_M"
 
 // ggufModel is what a GGUF file's name says about its model.
 type ggufModel struct {
-	stem  string   // the path, less the part number and extension
-	tag   string   // the quantization in the name, or else the stem
-	parts []string // every file of the model, in order, present or not
+	stem   string // the path, less the part number and extension
+	tag    string // the quantization in the name, or else the stem
+	ending string // what follows the stem, or in a split model the part number
+	split  int    // how many parts it has, or 0 if it is one plain file
 }
 
 var (
@@ -28,13 +29,10 @@ var (
 )
 
 func parseGGUFName(file string) ggufModel {
-	model := ggufModel{stem: strings.TrimSuffix(file, path.Ext(file)), parts: []string{file}}
+	model := ggufModel{stem: strings.TrimSuffix(file, path.Ext(file)), ending: path.Ext(file)}
 	if m := splitName.FindStringSubmatch(file); m != nil {
 		if count, _ := strconv.Atoi(m[4]); count > 0 {
-			model.stem, model.parts = m[1], make([]string, count)
-			for i := range count {
-				model.parts[i] = fmt.Sprintf("%s-%05d%s", m[1], i+1, m[3])
-			}
+			model.stem, model.ending, model.split = m[1], m[3], count
 		}
 	}
 	model.tag = model.stem
@@ -42,6 +40,23 @@ func parseGGUFName(file string) ggufModel {
 		model.tag = strings.ToUpper(m[len(m)-1][1])
 	}
 	return model
+}
+
+// part names a file of the model, from 0.
+func (g ggufModel) part(i int) string {
+	if g.split == 0 {
+		return g.stem + g.ending
+	}
+	return fmt.Sprintf("%s-%05d%s", g.stem, i+1, g.ending)
+}
+
+// parts names them all, in order, present or not.
+func (g ggufModel) parts() []string {
+	parts := make([]string, max(g.split, 1))
+	for i := range parts {
+		parts[i] = g.part(i)
+	}
+	return parts
 }
 
 // ggufModels groups paths into models. Of a model that comes both whole and
@@ -55,13 +70,13 @@ func ggufModels(paths []string) []ggufModel {
 		}
 	}
 	slices.SortFunc(models, func(a, b ggufModel) int {
-		return cmp.Or(cmp.Compare(a.stem, b.stem), cmp.Compare(len(a.parts), len(b.parts)))
+		return cmp.Or(cmp.Compare(a.stem, b.stem), cmp.Compare(a.split, b.split))
 	})
 	return slices.CompactFunc(models, func(a, b ggufModel) bool { return a.stem == b.stem })
 }
 
 func (g ggufModel) matches(tag string) bool {
-	return strings.EqualFold(tag, g.tag) || strings.EqualFold(tag, g.stem) || strings.EqualFold(tag, g.parts[0])
+	return strings.EqualFold(tag, g.tag) || strings.EqualFold(tag, g.stem) || strings.EqualFold(tag, g.part(0))
 }
 
 // uniqueTag is the shortest tag that selects g among models.
@@ -92,8 +107,12 @@ func chooseGGUF(models []ggufModel, tag string) (ggufModel, error) {
 }
 
 func tagList(models []ggufModel) string {
+	const mostTags = 100
 	var tags []string
-	for _, g := range models {
+	for i, g := range models {
+		if i == mostTags {
+			return fmt.Sprintf("%s and %d more", strings.Join(tags, " "), len(models)-i)
+		}
 		tags = append(tags, ":"+g.uniqueTag(models))
 	}
 	return strings.Join(tags, " ")

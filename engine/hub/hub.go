@@ -149,5 +149,5 @@ func (m *manifest) find(tag string, need Need) (entry, bool) {
 	if err != nil {
 		return entry{}, false
 	}
-	return m.Models[slices.IndexFunc(m.Models, func(e entry) bool { return e.GGUF == g.parts[0] })], true
+	return m.Models[slices.IndexFunc(m.Models, func(e entry) bool { return e.GGUF == g.part(0) })], true
 }

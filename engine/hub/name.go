@@ -111,12 +111,12 @@ func resolveFolder(dir, tag string) (string, error) {
 }
 
 func firstPart(dir string, model ggufModel) (string, error) {
-	for _, part := range model.parts {
+	for _, part := range model.parts() {
 		if _, err := os.Stat(filepath.Join(dir, part)); err != nil {
-			return "", fmt.Errorf("%w; put all %d parts of the GGUF model in one folder", err, len(model.parts))
+			return "", fmt.Errorf("%w; put all %d parts of the GGUF model in one folder", err, max(model.split, 1))
 		}
 	}
-	return filepath.Join(dir, model.parts[0]), nil
+	return filepath.Join(dir, model.part(0)), nil
 }
 
 func hasExtension(path, extension string) bool {

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -54,6 +55,14 @@ func TestGGUFTag(t *testing.T) {
 	}
 }
 
+func TestGroupingPartsTakesLinearMemory(t *testing.T) {
+	const count = 1000
+	paths := parseGGUFName(fmt.Sprintf("m-00001-of-%05d.gguf", count)).parts()
+	if allocations := testing.AllocsPerRun(1, func() { equal(t, "models", len(ggufModels(paths)), 1) }); allocations > 100*count {
+		t.Errorf("%d parts take %.0f allocations", count, allocations)
+	}
+}
+
 func FuzzNamesStayInTheCache(f *testing.F) {
 	for _, name := range []string{"a/b:Q8_0", "hf.co/a/b", "../a", "a/b:x/../..", "a/m-00001-of-00003.gguf"} {
 		f.Add(name)
@@ -66,7 +75,7 @@ func FuzzNamesStayInTheCache(f *testing.F) {
 				t.Errorf("%q is staged in %s", name, repo.staging(id.tag))
 			}
 		}
-		for _, part := range parseGGUFName(name).parts {
+		for _, part := range parseGGUFName(name).parts() {
 			if safePath(name) && !strings.HasPrefix(filepath.Join(h.cache, part), h.cache+"/") {
 				t.Errorf("%q has the part %q", name, part)
 			}

@@ -69,7 +69,7 @@ func selectFiles(available []string, tag string, need Need, drafts tensorTest, r
 		if err != nil {
 			return s, err
 		}
-		s = selection{paths: g.parts, gguf: g.parts[0], tag: g.uniqueTag(models), weights: true}
+		s = selection{paths: g.parts(), gguf: g.part(0), tag: g.uniqueTag(models), weights: true}
 	case !folderServes:
 		return s, unusable(available, need)
 	default:
