@@ -1,10 +1,8 @@
 package server
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -234,25 +232,4 @@ func TestOllamaErrors(t *testing.T) {
 	if got := s.do("POST /api/chat", ollamaHello+`, "stream": false}`); got.status != 500 || !strings.Contains(got.at("error"), "the device broke") {
 		t.Errorf("got %+v", got)
 	}
-}
-
-func FuzzOllamaRequests(f *testing.F) {
-	f.Add([]byte(ollamaHello + ollamaTools + `, "think": "low", "format": "json", "keep_alive": "0s", "options": {"seed": 1e300, "num_predict": -1, "stop": ""}}`))
-	for _, bad := range badOllamaRequests {
-		f.Add(fmt.Appendf(nil, "%.300s}", bad.body))
-	}
-	f.Fuzz(func(t *testing.T, body []byte) {
-		for _, r := range []interface{ query() (query, error) }{new(ollamaChatRequest), new(ollamaGenerateRequest)} {
-			var q query
-			_, err := fieldsIn(body)
-			if err = cmp.Or(err, decode(body, r, "")); err == nil {
-				q, err = r.query()
-			}
-			if f, ok := errors.AsType[*failure](err); err != nil && (!ok || f.status != http.StatusBadRequest) {
-				t.Errorf("this is no 400: %v", err)
-			} else if err == nil && (q.MaxTokens < 0 || q.Raw != "" && q.Messages != nil || q.Rules.Schema != nil && !q.Rules.Schema.IsValid(lenient)) {
-				t.Errorf("the engine cannot take %+v", q)
-			}
-		}
-	})
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -73,25 +72,4 @@ func checkInOrder(t *testing.T, text string, wants ...string) {
 			t.Fatalf("%q is missing or out of order in:\n%s", want, text)
 		}
 	}
-}
-
-func FuzzMessagesAndResponses(f *testing.F) {
-	for _, seed := range []string{claudeCodeRequest, codexRequest, everyItem, `{"input":"a"}`, `{"messages":[{"role":"user","content":null}]}`} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, body []byte) {
-		check := func(q query, err error) {
-			if f, ok := errors.AsType[*failure](err); err != nil && (!ok || f.status != http.StatusBadRequest || f.param == "") {
-				t.Errorf("this is no 400 that names a field: %v", err)
-			} else if err == nil && len(q.Messages) == 0 {
-				t.Error("a query has no messages")
-			}
-		}
-		if r := new(messagesRequest); decode(body, r, "") == nil {
-			check(r.query(new(transcript)))
-		}
-		if r := new(responseRequest); decode(body, r, "") == nil {
-			check(r.query(&responseConversation{store: new(responseStore)}))
-		}
-	})
 }

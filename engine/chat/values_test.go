@@ -6,6 +6,7 @@ import (
 	"encoding/json/jsontext"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -36,14 +37,21 @@ func same(got jinja.Value, want any) bool {
 	}
 }
 
-func FuzzReadVariables(f *testing.F) {
+// FuzzTexts reads one text as a template, as a format of time, as a config and as variables.
+func FuzzTexts(f *testing.F) {
 	for _, seed := range []string{
 		`{"a": [1, 2.0, -3e999, 18446744073709551616, null, true], "b": {"c": "\ud83d\ude00"}, "b": {}}`,
 		"\uFEFF{}", `{"a": [}`, `{"a": 1,}`, `{1: 2}`, `{"a"}`, `{} x`, `[]`, `{"a": "\ud800"}`,
+		`{{ a|safe + ('b' + c) }}{% if d is not iterable %}{# e #}`, "%-d %B", `{"chat_template": [{"name": "default", "template": "a"}], "bos_token": {"content": "b"}}`,
 	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if source := newlines.Replace(string(data)); strings.Count(adapt(source+"."), "\n") != strings.Count(source, "\n") {
+			t.Errorf("the lines of %q are numbered anew", source)
+		}
+		_, _ = strftime(time.Time{}, string(data))
+		_, _ = new(config).parse(data), new(modelConfig).parse(data)
 		got, err := readVariables(data)
 		if err != nil && strings.Contains(err.Error(), "nest more than") {
 			return

@@ -57,10 +57,18 @@ func accepts(g *grammar.Grammar, text string) bool {
 	return !slices.ContainsFunc([]byte(text), func(b byte) bool { return m.Accept(int32(b)) != nil }) && m.Accept(endToken) == nil
 }
 
-// walk draws a reply, leaning to tokens that close things.
 func walk(t *testing.T, g *grammar.Grammar, random *rand.Rand) string {
+	text, ended := draw(t, g, random, 20000)
+	if !ended {
+		t.Fatalf("no end to %.2000q", text)
+	}
+	return text
+}
+
+// draw makes a reply of up to so many tokens, leaning to those that close things.
+func draw(t *testing.T, g *grammar.Grammar, random *rand.Rand, tokens int) (_ string, ended bool) {
 	m, text := g.NewMatcher(), []byte(nil)
-	for range 20000 {
+	for range tokens {
 		mask, masked := m.AppendMask(nil)
 		var all, closing []int
 		for id := range endToken + 1 + len(closers) {
@@ -80,15 +88,14 @@ func walk(t *testing.T, g *grammar.Grammar, random *rand.Rand) string {
 		}
 		switch {
 		case id == endToken:
-			return string(text)
+			return string(text), true
 		case id < endToken:
 			text = append(text, byte(id))
 		default:
 			text = append(text, closers[id-endToken-1]...)
 		}
 	}
-	t.Fatalf("no end to %.2000q", text)
-	return ""
+	return string(text), false
 }
 
 const strictSchema = `{"type": "object", "additionalProperties": false, "required": ["id", "n", "note", "tags"], "properties": {
@@ -200,5 +207,54 @@ func TestGrammarFaults(t *testing.T) {
 	_, _, err := d.Grammar("", odd, Rules{})
 	if fault, ok := errors.AsType[*grammar.UnsupportedError](err); !ok || fault.Keyword != "uniqueItems" || !strings.Contains(err.Error(), `"get"`) {
 		t.Errorf("got %v, want the tool and the keyword", err)
+	}
+}
+
+// FuzzTools reads a schema twice: for the grammar, and for the types that the parser gives to raw values.
+func FuzzTools(f *testing.F) {
+	for i := range dialectNames {
+		f.Add(uint8(i), strictSchema, uint64(i))
+	}
+	f.Add(uint8(0), `{"$ref": "#/$defs/a", "$defs": {"a": {"additionalProperties": {"items": {"$ref": "#"}}}}}`, uint64(0))
+	f.Fuzz(func(t *testing.T, dialect uint8, schema string, seed uint64) {
+		d, rules := For(sources[dialectNames[int(dialect)%len(dialectNames)]]), Rules{Choice: "required", Single: true}
+		c := chat.Conversation{Tools: []chat.Tool{{Name: "get", Parameters: []byte(schema)}}, Thinking: new(false)}
+		if checkSettings(c) != nil {
+			return
+		}
+		rule, _, err := d.Grammar("", c, rules)
+		if err != nil {
+			t.Fatalf("a tool that is not strict is refused: %v", err)
+		}
+		g, err := vocabulary().Compile(rule)
+		if err != nil {
+			t.Fatalf("a tool that is not strict cannot be called: %v", err)
+		}
+		if reply, ended := draw(t, g, rand.New(rand.NewPCG(seed, 1)), 500); ended {
+			if calls := join(feed(d.NewParser("", c, rules), reply)).Calls; len(calls) != 1 {
+				t.Errorf("%q has the calls %q", reply, calls)
+			}
+		}
+	})
+}
+
+func TestToolsBeyondTheSharedBudget(t *testing.T) {
+	t.Parallel()
+	var c chat.Conversation
+	for i := range 250 { // each is charged for much that it never needs
+		c.Tools = append(c.Tools, chat.Tool{Name: fmt.Sprint("t", i), Parameters: []byte(`{"properties": {"a": {"pattern": "^a{0}(` + strings.Repeat(`\\\\p`, 100) + `)?$"}}}`)})
+	}
+	c.Tools = append(c.Tools, strict.Tools[0])
+	g := compile(t, "hermes", "", c, Rules{Choice: "required"})
+	for name, want := range map[string]bool{"t0": false, "t249": true, "get": false} {
+		if accepts(g, hermes.write(name, `{"b": 1}`)) != want {
+			t.Errorf("any object will do for %s: %v", name, !want)
+		}
+	}
+	for i := range c.Tools {
+		c.Tools[i].Strict = true
+	}
+	if _, _, err := For(sources["hermes"]).Grammar("", c, Rules{}); !strings.Contains(fmt.Sprint(err), "fewer strict tools") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -2,7 +2,9 @@ package hub
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -65,10 +67,20 @@ func TestGroupingPartsTakesLinearMemory(t *testing.T) {
 
 func FuzzNamesStayInTheCache(f *testing.F) {
 	for _, name := range []string{"a/b:Q8_0", "hf.co/a/b", "../a", "a/b:x/../..", "a/m-00001-of-00003.gguf"} {
-		f.Add(name)
+		f.Add(name, []byte(nil))
 	}
+	f.Add(strings.Join(slices.Sorted(maps.Keys(sharded)), "\n"), []byte(sharded[indexFile]))
+	f.Add("model_index.json\ntransformer/a.safetensors\nvae/a.safetensors\ntext_encoder/model.safetensors.index.json\ntext_encoder/a.safetensors\ntokenizer/merges.txt",
+		[]byte(`{"weight_map": {"a": "a.safetensors"}}`))
 	h := &Hub{cache: "/cache"}
-	f.Fuzz(func(t *testing.T, name string) {
+	f.Fuzz(func(t *testing.T, name string, index []byte) {
+		listed := slices.DeleteFunc(strings.Split(name, "\n"), func(path string) bool { return !safePath(path) })
+		for _, need := range []Need{NeedAll, NeedTokenizer, NeedDrafter} {
+			s, err := selectFiles(listed, "", need, nil, func(string) ([]byte, error) { return index, nil })
+			if err == nil && slices.ContainsFunc(s.paths, func(path string) bool { return !slices.Contains(listed, path) }) {
+				t.Errorf("%q are chosen from %q", s.paths, listed)
+			}
+		}
 		if id, err := parseID(name); err == nil {
 			repo := h.repository(id.repo)
 			if filepath.Dir(string(repo)) != h.cache || filepath.Dir(repo.staging(id.tag)) != repo.path("partial") {

@@ -79,12 +79,24 @@ func TestFoldersNameWhatIsMissingOrCutShort(t *testing.T) {
 	}
 }
 
+// FuzzFolders also reads the lines of a file as a GGUF tokenizer: a merge, and then tokens.
 func FuzzFolders(f *testing.F) {
 	f.Add(readFile(f, encoders+"t5/spiece.model"), "Ａﬁ e\u0301")
 	f.Add([]byte(`{"normalizer":{"type":"Precompiled","precompiled_charsmap":"`+base64.StdEncoding.EncodeToString([]byte("\x04\x00\x00\x00\x00\x04\x00\x00a\x00"))+
 		`"},"model":{"vocab":[["<pad>",0],["</s>",0],["<unk>",0],["a",-1]]}}`), "a b")
 	f.Add([]byte("#version\na b</w>\n"), "AB ab")
+	f.Add([]byte("a b\na\nb\nab\n\u2581\n<0x20>"), "ab b")
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
+		lines := strings.Split(string(data), "\n")
+		g := GGUF{Pre: "qwen2", Merges: lines[:1], Tokens: lines[1:], BOS: none, Unknown: int32(len(text)%3) - 1}
+		for _, piece := range g.Tokens {
+			g.Types, g.Scores = append(g.Types, int32(len(piece)%7)), append(g.Scores, float32(len(piece)%3))
+		}
+		for _, g.Model = range []string{"gpt2", "llama", "gemma4"} {
+			if tokenizer, err := FromGGUF(g); err == nil {
+				checkIDs(t, tokenizer, text)
+			}
+		}
 		for _, name := range []string{"tokenizer.json", "spiece.model", "merges.txt"} {
 			files := fstest.MapFS{
 				name: {Data: data}, "tokenizer_config.json": {Data: []byte("{}")},
