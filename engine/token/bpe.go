@@ -120,11 +120,11 @@ func (b *bpe) merge(ids []int32, s *scratch) int {
 	if n < 2 {
 		return len(ids)
 	}
-	s.links = slices.Grow(s.links[:0], len(ids))[:n]
+	s.links, s.queue = slices.Grow(s.links[:0], len(ids))[:n], slices.Grow(s.queue, len(ids))
 	links := s.links
 	offer := func(left, right int32) {
 		if m := b.merges.slot(ids[left], ids[right]); m.rank != 0 {
-			s.queue.push(candidate{uint64(m.rank)<<32 | uint64(left), m.id})
+			s.queue.push(newCandidate(m.rank, left))
 		}
 	}
 	for at := range n {
@@ -140,10 +140,11 @@ func (b *bpe) merge(ids []int32, s *scratch) int {
 		if ids[left] == none || right == n {
 			continue
 		}
-		if m := b.merges.slot(ids[left], ids[right]); m.rank == 0 || m.id != best.id {
+		m := b.merges.slot(ids[left], ids[right])
+		if m.rank != best.rank() {
 			continue // an earlier merge took one of the pair
 		}
-		ids[left], ids[right] = best.id, none
+		ids[left], ids[right] = m.id, none
 		links[left].next = links[right].next
 		if previous := links[left].previous; previous != none {
 			offer(previous, left)

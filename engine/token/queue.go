@@ -1,12 +1,12 @@
 package token
 
-// A candidate is a merge that was possible at some position of a word.
-type candidate struct {
-	order uint64 // the rank, then the position
-	id    int32
-}
+// A candidate is a merge that was possible at some position of a word. They order by rank, and then by position.
+type candidate uint64
 
-func (c candidate) position() int32 { return int32(c.order) }
+func newCandidate(rank uint32, position int32) candidate { return candidate(rank)<<32 | candidate(position) }
+
+func (c candidate) rank() uint32    { return uint32(c >> 32) }
+func (c candidate) position() int32 { return int32(c) }
 
 // queue is a binary min-heap. container/heap would allocate for every push.
 type queue []candidate
@@ -14,7 +14,7 @@ type queue []candidate
 func (q *queue) push(c candidate) {
 	*q = append(*q, c)
 	heap, at := *q, len(*q)-1
-	for at > 0 && c.order < heap[(at-1)/2].order {
+	for at > 0 && c < heap[(at-1)/2] {
 		heap[at] = heap[(at-1)/2]
 		at = (at - 1) / 2
 	}
@@ -25,10 +25,10 @@ func (q *queue) pop() candidate {
 	heap, n := *q, len(*q)-1
 	top, last, at := heap[0], heap[n], 0
 	for child := 1; child < n; child = 2*at + 1 {
-		if heap[child+1].order < heap[child].order {
+		if heap[child+1] < heap[child] {
 			child++
 		}
-		if last.order <= heap[child].order {
+		if last <= heap[child] {
 			break
 		}
 		heap[at], at = heap[child], child

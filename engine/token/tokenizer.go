@@ -18,7 +18,7 @@ import (
 var ErrUnsupported = errors.New("not supported")
 
 const (
-	maxTokens     = 1 << 21
+	maxTokens     = 1 << 22
 	maxPieceBytes = 4096
 	maxTextBytes  = 1 << 28 // even spelled at three bytes for one, positions fit an int32
 )
