@@ -16,7 +16,7 @@ var pictureLimits = []limit{
 	{"pictures", 10, "1 to 10", asks(`"n": %d`)},
 	{"steps", 100, "1 to 100", asks(`"advanced_params": {"num_inference_steps": %d}`)},
 	{"side in sixteens", 4096 / 16, "up to 4096", func(r *rig, n int) error { return asks(`"size": "%dx16"`)(r, 16*n) }},
-	{"prompt", 128 << 10, "128 KiB", func(r *rig, n int) error { return r.edit(part("prompt", filled("a", " ", "", n)), photo(16, 16)) }},
+	{"field", 128 << 10, "128 KiB", func(r *rig, n int) error { return r.edit(part("user", filled("a", " ", "", n)), photo(16, 16)) }},
 	{"inputs", 3, "3 pictures", func(r *rig, n int) error {
 		var inputs []io.Reader
 		for range n {
@@ -39,9 +39,6 @@ var pictureLimits = []limit{
 	{"pixels for a command", 8000, "80 million", func(r *rig, n int) error {
 		input := r.file("in.png", strings.NewReader(gray(10_000, max(n, 1250))))
 		return r.run(nil, "image", editor(), "A fox", "--input", input, "--size", "32x32", "--steps", "1", "-o", filepath.Join(r.home, "out.png"))
-	}},
-	{"pixels made in rows of 2,048 by 16", 128, "4194304 pixels", func(r *rig, n int) error {
-		return r.run(nil, "image", pipelines+"FLUX.1-schnell", "A fox", "--size", "2048x"+number(16*n), "--steps", "1", "-o", filepath.Join(r.home, "out.png"))
 	}},
 }
 

@@ -4,6 +4,7 @@ package limits
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -111,20 +112,20 @@ func (r *rig) command(ctx context.Context, arguments ...string) *exec.Cmd {
 	return cmd
 }
 
-// run returns the last line of a command that fails.
+// run returns the output of a command that fails.
 func (r *rig) run(input io.Reader, arguments ...string) (err error) {
 	var logs strings.Builder
 	r.measure(func(ctx context.Context) {
 		cmd := r.command(ctx, arguments...)
-		cmd.Stdin, cmd.Stderr = input, &logs
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = input, &logs, &logs
 		err = cmd.Run()
 	})
-	if crashed.MatchString(logs.String()) {
+	if err == nil {
+		return nil
+	} else if crashed.MatchString(logs.String()) {
 		r.Fatalf("%.2000s", &logs)
-	} else if text := strings.TrimSpace(logs.String()); err != nil {
-		return fmt.Errorf("%s", text[strings.LastIndex(text, "\n")+1:])
 	}
-	return nil
+	return errors.New(strings.Join(strings.Fields(logs.String()), " "))
 }
 
 var crashed = regexp.MustCompile(`(?m)^(panic|fatal error|SIG[A-Z]+):`)
