@@ -49,7 +49,8 @@ func (t *Transformer) recordConditioner(textRows, steps int) (*conditioner, erro
 		sum, last := r.Fetch("out", c.conditions, width), r.Linear("time_text_embed."+module+".linear_2", width, width)
 		r.Emit(op.Gate{Value: inner}, op.Product{In: inner, Linears: []op.Linear{last}, Finish: op.Add, Out: sum}, op.Stash{In: sum, Shelf: c.conditions})
 	}
-	if embed("timestep_embedder", timeChannels); t.Guided {
+	embed("timestep_embedder", timeChannels)
+	if t.Guided {
 		embed("guidance_embedder", timeChannels)
 	}
 	if t.Pooled > 0 {

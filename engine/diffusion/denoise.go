@@ -43,7 +43,8 @@ func (d *denoising) run(ctx context.Context, inputs []float32) (ended, failure e
 	}
 	land := func() {
 		step, err := d.land()
-		if failure = err; err == nil && step > 0 && ctx.Err() == nil {
+		failure = err
+		if err == nil && step > 0 && ctx.Err() == nil {
 			if err := d.stepped(step); err != nil {
 				cancel(err)
 			}
@@ -67,7 +68,8 @@ func (d *denoising) run(ctx context.Context, inputs []float32) (ended, failure e
 	for failure == nil && len(d.flights) > 0 {
 		land()
 	}
-	if d.Kind = end; failure == nil {
+	d.Kind = end
+	if failure == nil {
 		failure = cmp.Or(d.tell(d.everyRank(), nil), d.obey(ctx))
 	}
 	return context.Cause(ctx), failure

@@ -194,7 +194,8 @@ func (f *folder) outline(r weights.Rounding) (*Model, error) {
 }
 
 func (f *folder) assemble(t *Transformer, kind pipeline, scheduler []byte) (*Model, error) {
-	switch kind = cmp.Or(kind, pipelineNamed(f.path, t.family)); {
+	kind = cmp.Or(kind, pipelineNamed(f.path, t.family))
+	switch {
 	case families[kind.family] != t.family:
 		return nil, fmt.Errorf("its %s and its transformer are not of one model", modeldir.PipelineFile)
 	case kind.family == Qwen && kind.inputs > 0 && !f.parts[modeldir.Encoder].Has("visual.patch_embed.proj.weight"):

@@ -74,7 +74,8 @@ func Lead(m *Model, s *studio.Studio, c Crew) Painter {
 	tellOthers := c.Cancel
 	c.Group, c.Cancelled = &op.Mailbox{Group: c.Group}, l.cancelled.Load
 	c.Cancel = func(job int32) {
-		if l.cancelled.Store(job); tellOthers != nil {
+		l.cancelled.Store(job)
+		if tellOthers != nil {
 			tellOthers(job)
 		}
 	}
@@ -136,7 +137,10 @@ func (l *leader) paint(ctx context.Context, r Request, tell func(Event) error) (
 		e := Event{Phase: Denoising, Done: done, Steps: r.Steps}
 		if done == 0 {
 			lap(&result.Encoding)
-		} else if lap(&result.Denoising); showsPartial(done, r.Steps, r.Partials) {
+		} else {
+			lap(&result.Denoising)
+		}
+		if done > 0 && showsPartial(done, r.Steps, r.Partials) {
 			e.Partial, err = decode(d.clean)
 		}
 		if err != nil {
@@ -168,11 +172,13 @@ func (l *leader) prepare(ctx context.Context, r Request) (d *denoising, inputs [
 	l.jobs++
 	d = &denoising{rank: l.rank, order: order{Job: l.jobs}, guidance: r.Guidance, syncSteps: r.SyncSteps}
 	c := &d.Canvas
-	if c.Grids[0] = m.gridOf(r.Size); r.SyncSteps > 0 && r.SyncSteps < r.Steps && len(d.Plan[0]) > 1 {
+	c.Grids[0] = m.gridOf(r.Size)
+	if r.SyncSteps > 0 && r.SyncSteps < r.Steps && len(d.Plan[0]) > 1 {
 		c.Banded = 1
 	}
 	tokens := c.Grids[0].tokens()
-	if d.latents = slices.Clone(r.Noise); r.Noise == nil {
+	d.latents = slices.Clone(r.Noise)
+	if r.Noise == nil {
 		d.latents = noise(r.Seed, tokens*t.Patch)
 	} else if len(r.Noise) != tokens*t.Patch {
 		return nil, nil, BadRequest{fmt.Errorf("the noise has %d numbers, and the picture needs %d", len(r.Noise), tokens*t.Patch)}

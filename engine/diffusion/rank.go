@@ -120,7 +120,8 @@ func (o order) sound() bool {
 
 func (r *rank) begin(ctx context.Context, o order) (err error) {
 	t, c := r.transformer, o.Canvas
-	if r.step = -1; r.first {
+	r.step = -1
+	if r.first {
 		r.inputs = op.Sized(r.inputs, (c.pictured()-c.Grids[0].tokens())*t.Patch)
 		err = r.receive(0, op.Bytes(r.inputs))
 		for branch := 0; branch < c.branches() && err == nil; branch++ {
@@ -177,7 +178,8 @@ func (r *rank) pass(o order) error {
 	t, s, c, branch := r.transformer, r.share, o.Canvas, int(o.Branch)
 	if o.Step != r.step {
 		vectors, err := r.receiveNumbers(0, t.vectorsOf(r.seat).Len())
-		if r.step = o.Step; err != nil {
+		r.step = o.Step
+		if err != nil {
 			return err
 		}
 		r.task.Write(s.Modulation, 0, vectors)
@@ -235,7 +237,8 @@ func (r *rank) handOn(rows [2]op.Range, band op.Range) error {
 		return op.Bytes(r.numbers)
 	}
 	if r.last {
-		if r.task.Run(s.exit, band); r.answers && r.number == 0 {
+		r.task.Run(s.exit, band)
+		if r.answers && r.number == 0 {
 			return r.velocities.Send(0, read(s.patches, band.Times(t.Patch)))
 		} else if r.answers {
 			return r.Group.Send(0, read(s.patches, band.Times(t.Patch)))
@@ -256,7 +259,8 @@ func (r *rank) close() (err error) {
 	if r.task != nil {
 		err = r.task.Close()
 	}
-	if r.task, r.share, r.numbers = nil, nil, nil; errors.Is(err, errHalted) {
+	r.task, r.share, r.numbers = nil, nil, nil
+	if errors.Is(err, errHalted) {
 		return nil
 	}
 	return err

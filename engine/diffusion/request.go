@@ -79,7 +79,8 @@ func (d Description) Settle(r Request) (Request, error) {
 		return r, err
 	}
 	if r.Size == (image.Point{}) {
-		if r.Size = image.Pt(1024, 1024); len(r.Inputs) > 0 {
+		r.Size = image.Pt(1024, 1024)
+		if len(r.Inputs) > 0 {
 			r.Size = d.inputSize(r.Inputs[len(r.Inputs)-1].Rect.Size(), usualArea)
 		}
 	}
@@ -117,7 +118,8 @@ func (d Description) checkInputs(inputs []*image.RGBA) error {
 // inputSize returns that to which an input is scaled beside a picture of some area. Near the usual area, that is as the makers have it.
 func (d Description) inputSize(own image.Point, area int) image.Point {
 	if area > usualArea*7/8 && area < usualArea*9/8 {
-		if area = usualArea; d.Family == Flux {
+		area = usualArea
+		if d.Family == Flux {
 			return kontextSize(own)
 		}
 	}

@@ -35,7 +35,8 @@ func (s *schedule) read(config []byte) error {
 	if err := json.Unmarshal(config, &keys); err != nil {
 		return fmt.Errorf("scheduler_config.json: %w", err)
 	}
-	if *s = keys.schedule; keys.Class != "FlowMatchEulerDiscreteScheduler" || keys.Kind != "exponential" ||
+	*s = keys.schedule
+	if keys.Class != "FlowMatchEulerDiscreteScheduler" || keys.Kind != "exponential" ||
 		keys.Inverted || keys.Karras || keys.Exponential || keys.Beta || keys.Stochastic {
 		return errors.New("its scheduler is not supported; exoc has FlowMatchEulerDiscreteScheduler, with plain sigmas and an exponential shift")
 	} else if !(s.Shift > 0 && s.ManyTokens > s.FewTokens && s.Last >= 0 && s.Last < 1) {

@@ -35,11 +35,13 @@ func (m *Model) OpenBlock(source weights.Source, own *weights.Checkpoint, drafte
 	}
 	plan := nn.TensorPlan(body.Layers, []float64{1})
 	b := &Block{Taps: k.Taps, Size: k.Size, BlockEnds: nn.BlockEnds{Ends: m.ends(nn.NewGraph(source, plan, 0)), Mask: *k.Mask, Markov: k.Markov}}
-	if b.Epsilon = body.Epsilon; !k.FromAnchor {
+	b.Epsilon = body.Epsilon
+	if !k.FromAnchor {
 		b.First = 1
 	}
 	if k.Confidence {
-		if b.Confidence = m.Hidden; k.RatesByToken {
+		b.Confidence = m.Hidden
+		if k.RatesByToken {
 			b.Confidence += k.Markov
 		}
 	}

@@ -44,7 +44,8 @@ func readBlock(data []byte) (b blockKeys, layers *Model, err error) {
 	if !b.WindowsAhead {
 		b.FromAnchor = string(outer["speculators_model_type"]) == `"dspark"`
 	}
-	if err = outer.decode(&b); outer.has("dflash_config") {
+	err = outer.decode(&b)
+	if outer.has("dflash_config") {
 		err = cmp.Or(err, json.Unmarshal(outer["dflash_config"], &nested), nested.decode(&b))
 	}
 	if b.Layers != nil {

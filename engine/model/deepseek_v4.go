@@ -36,7 +36,9 @@ var deepSeekV4 = family{
 			a.Indexer = nn.Indexer{Heads: c.IndexHeads, Size: c.IndexSize, Count: c.Picks, Neighbours: true}
 		}
 		e, limited := c.experts(), op.Activation{GateLimit: c.Limit, UpLimit: c.Limit}
-		if e.Sigmoid, e.Rooted, e.Activation, e.Shared.Activation = true, true, limited, limited; c.MLPTypes[i] == listedExperts {
+		e.Sigmoid, e.Rooted = true, true
+		e.Activation, e.Shared.Activation = limited, limited
+		if c.MLPTypes[i] == listedExperts {
 			e.Listed = c.Vocabulary
 		}
 		return layer{mixer: a, mlp: e}

@@ -45,8 +45,10 @@ var gemma4 = family{
 		}
 		a.Norms, a.NormedValues, a.Scale, e.OwnNorm = nn.EachHead, true, 1, true
 		mlp, lender := c.mlp(), gemma4Lender(c, i)
-		if a.Lends = c.Borrowers > 0 && i == lender; i > lender {
-			if a.Lender = "model.layers." + strconv.Itoa(lender); c.WideBorrowers {
+		a.Lends = c.Borrowers > 0 && i == lender
+		if i > lender {
+			a.Lender = "model.layers." + strconv.Itoa(lender)
+			if c.WideBorrowers {
 				mlp.Width *= 2
 			}
 		}
@@ -84,7 +86,8 @@ func normedAround(g *nn.Graph, c *Config, l layer, module string, x nn.Tensor) n
 	if l.scaled {
 		scale = g.Vector(module+".layer_scalar", 1)[0]
 	}
-	if y = norm("post_feedforward_layernorm", y); l.inputs.Size > 0 {
+	y = norm("post_feedforward_layernorm", y)
+	if l.inputs.Size > 0 {
 		x = g.Join(x, y, 1)
 		y = norm("post_per_layer_input_norm", l.inputs.Apply(g, module, x))
 	}

@@ -72,7 +72,8 @@ func fromGGUF(file *weights.Checkpoint) (*Model, error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(ggufNumbers)) {
 		x := g.number(ggufNumbers[key])
-		if g.keys[key] = x; math.IsNaN(x - x) {
+		g.keys[key] = x
+		if math.IsNaN(x - x) {
 			return nil, fmt.Errorf("its %s.%s, which gives %s, is %v: %w", g.architecture, ggufNumbers[key], key, x, weights.ErrDamaged)
 		}
 	}
@@ -122,7 +123,8 @@ func (g *ggufConfig) readRope(partial bool) (err error) {
 	}
 	size := cmp.Or(g.number("attention.key_length"), math.Floor(g.number("embedding_length")/max(g.number("attention.head_count"), 1)), 1)
 	turned := cmp.Or(g.number("rope.dimension_count"), size)
-	if g.rope.Partial = turned / size; turned != size && !partial {
+	g.rope.Partial = turned / size
+	if turned != size && !partial {
 		return fmt.Errorf("RoPE on %v of a head's %v channels is not supported in %s models", turned, size, g.architecture)
 	}
 	if g.file.Has("rope_freqs.weight") || g.architecture == "gemma4" {

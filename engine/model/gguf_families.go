@@ -159,7 +159,8 @@ func (g *ggufConfig) nemotronH() {
 	heads, width := 0.0, 0.0
 	g.keys["hybrid_override_pattern"] = string(listOf(g.layers, func(i int) byte {
 		ownHeads, ownWidth := g.file.Metadata.Number("attention.head_count_kv", i), g.file.Metadata.Number("feed_forward_length", i)
-		switch heads, width = max(heads, ownHeads), max(width, ownWidth); {
+		heads, width = max(heads, ownHeads), max(width, ownWidth)
+		switch {
 		case ownHeads > 0:
 			return '*'
 		case ownWidth == 0:

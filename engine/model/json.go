@@ -97,7 +97,8 @@ func textKeys(data []byte) (kind string, k keys, err error) {
 	if err := cmp.Or(json.Unmarshal(data, &outer), json.Unmarshal(data, &k)); err != nil || wrappers[outer.Type] == "" {
 		return outer.Type, k, err
 	}
-	if outer.Type = wrappers[outer.Type]; outer.Text == nil {
+	outer.Type = wrappers[outer.Type]
+	if outer.Text == nil {
 		return outer.Type, k, nil
 	}
 	const tied = "tie_word_embeddings" // which may stand in either place

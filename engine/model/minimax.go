@@ -32,7 +32,8 @@ var miniMaxM3 = family{
 	read: readMiniMaxM3,
 	layer: func(c *Config, i int) layer {
 		a, e, dense := c.attention(i), deepSeekExperts(c), c.mlp()
-		if a.Norms = nn.EachHead; c.LayerTypes != nil && !c.full(i) {
+		a.Norms = nn.EachHead
+		if c.LayerTypes != nil && !c.full(i) {
 			a.Indexer = nn.Indexer{Heads: c.IndexHeads, Size: c.IndexSize, Count: c.Blocks, Block: c.Block, Recent: c.RecentBlocks}
 		}
 		e.Activation, e.Shared.Activation, dense.Activation = c.clamped(), c.clamped(), c.clamped()

@@ -155,11 +155,13 @@ func (m *Model) Record(source weights.Source, plan nn.Plan, rank int) (*op.Progr
 		g.Trailing++
 	}
 	x := ends.In(g)
-	if g.KeepsRows = slices.Contains(m.Taps, m.Layers-1); slices.Contains(m.Taps, -1) && rank == 0 {
+	g.KeepsRows = slices.Contains(m.Taps, m.Layers-1)
+	if slices.Contains(m.Taps, -1) && rank == 0 {
 		g.Tap(x)
 	}
 	for i, module := range g.Layers("model.layers") {
-		if x = f.recorder()(g, &m.Config, m.layers[i], module, x); i == m.Layers-1 && g.KeepsRows && !f.mtpBare {
+		x = f.recorder()(g, &m.Config, m.layers[i], module, x)
+		if i == m.Layers-1 && g.KeepsRows && !f.mtpBare {
 			g.Tap(g.RMSNorm(ends.Norm, x, ends.Epsilon))
 		} else if slices.Contains(m.Taps, i) {
 			g.Tap(x)

@@ -41,7 +41,8 @@ func (m *Model) RecordMTP(source, own weights.Source) (*op.Program, error) {
 
 	g := nn.NewGraph(mtpSource{source, own}, nn.TensorPlan(1, []float64{1}), 0)
 	ends := m.ends(g)
-	if ends.Norm, ends.Blend = module+".shared_head.norm", module+".hc_head"; f.mtpHead {
+	ends.Norm, ends.Blend = module+".shared_head.norm", module+".hc_head"
+	if f.mtpHead {
 		ends.Head = module + ".lm_head"
 	}
 	state := g.Received(m.Residual())
@@ -51,7 +52,8 @@ func (m *Model) RecordMTP(source, own weights.Source) (*op.Program, error) {
 	} else {
 		x = g.Fuse(module+".eh_proj", x, g.RMSNorm(module+".hnorm", state, m.Epsilon))
 	}
-	if x = f.recorder()(g, &c, l, module, x); f.mtpBare {
+	x = f.recorder()(g, &c, l, module, x)
+	if f.mtpBare {
 		g.Tap(x)
 	} else {
 		g.Tap(g.RMSNorm(ends.Norm, x, m.Epsilon))

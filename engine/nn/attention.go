@@ -112,7 +112,8 @@ func (a Attention) Apply(g *Graph, layer string, x Tensor) Partial {
 		g.lent[a.Lender] = p
 		a.rotate(g, a.Lender+".self_attn", Tensor{value: g.relayed(relay)}, p, op.Rotate{NoQueries: true})
 	} else if a.Lends {
-		if g.lent[layer] = p; slices.Contains(g.Leaving, relay) {
+		g.lent[layer] = p
+		if slices.Contains(g.Leaving, relay) {
 			g.relay(relay, x)
 		}
 	}
@@ -142,7 +143,8 @@ func (a Attention) rotate(g *Graph, module string, x Tensor, p place, r op.Rotat
 		r.QKV = g.value("placed", drawn.Width, false)
 		g.emit(op.Place{In: drawn, Out: r.QKV})
 	}
-	if a.norm(g, module, &r, p.mine, p.kv); a.Norms == AllHeads && p.deal.Ranks == 0 {
+	a.norm(g, module, &r, p.mine, p.kv)
+	if a.Norms == AllHeads && p.deal.Ranks == 0 {
 		g.sum(r.MeanSquares)
 	}
 	g.emit(r)

@@ -75,7 +75,8 @@ func (a CompressedAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 	}
 	mine := shares[g.seat()]
 	attend.Absorbed = g.multiply("qkv", queryLatent, outputs(g.linear(module+".q_b_proj", a.Heads*a.Size, a.QueryRank), mine.Times(a.Size)))
-	if g.emit(turning(attend.Absorbed, plainNorm(a.Size, a.Epsilon))); deal.Ranks > 0 {
+	g.emit(turning(attend.Absorbed, plainNorm(a.Size, a.Epsilon)))
+	if deal.Ranks > 0 {
 		own, every := all(attend.Absorbed), g.value("all absorbed", a.Heads*a.Size, false)
 		g.trade(func(seat int) (sends, receives []op.Piece) {
 			return []op.Piece{own}, []op.Piece{{Value: every, Columns: shares[seat].Times(a.Size)}}
@@ -89,7 +90,8 @@ func (a CompressedAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 		g.emit(turn, op.KeepLatent{In: turn.Value, Cache: attend.Cache})
 	}
 	keep(turning(projected[1], g.norm(module+".kv_norm", a.Size, a.Epsilon)), a.Window, op.Deal{})
-	if deal.Ratio = a.Ratio; a.Ratio > 0 {
+	deal.Ratio = a.Ratio
+	if a.Ratio > 0 {
 		keep(pools.pool(g, projected[2]), 0, deal)
 	}
 	if deal.Turn == 0 {

@@ -35,7 +35,8 @@ func (d DeltaNet) share(g *Graph, out op.Linear) (keys op.Range, values []op.Ran
 		keys = g.shareHeads(d.KeyHeads, group*d.ValueSize, out)[g.seat()]
 		return keys, []op.Range{keys.Times(group)}
 	}
-	if keys = g.shareHeads(d.KeyHeads, d.ValueSize, out)[g.seat()]; d.KeyHeads*d.ValueSize%out.Weight.Matrix.Format().Cut() != 0 {
+	keys = g.shareHeads(d.KeyHeads, d.ValueSize, out)[g.seat()]
+	if d.KeyHeads*d.ValueSize%out.Weight.Matrix.Format().Cut() != 0 {
 		keys = g.share(d.KeyHeads, d.KeyHeads) // later runs would start within a group of weights
 	}
 	if keys.Len() == 0 {

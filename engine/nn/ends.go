@@ -32,7 +32,8 @@ func (e Ends) In(g *Graph) Tensor {
 	case x.Width > e.Width:
 		g.emit(op.Spread{In: e.Embed(g, "embedding").value, Out: x})
 	default:
-		if e.Embed(g, "residual"); slices.Contains(g.Entering, embedding(e.Width)) {
+		e.Embed(g, "residual")
+		if slices.Contains(g.Entering, embedding(e.Width)) {
 			g.relay(embedding(e.Width), Tensor{value: x})
 		}
 	}

@@ -82,7 +82,8 @@ func (n Indexer) pick(g *Graph, queries, key op.Turn, weights op.Value, deal op.
 	index := op.Index{Size: n.Size, Deal: deal}
 	pick := op.Pick{Queries: queries.Value, Weights: weights, Cache: len(g.program.Indexes), Block: n.Block, Recent: n.Recent}
 	picks := g.relayed(n.picks(pick.Lists(index)))
-	if pick.Out = picks; deal.Ranks > 0 {
+	pick.Out = picks
+	if deal.Ranks > 0 {
 		pick.Out, pick.Scores = g.value("own picks", picks.Width, false), g.value("own scores", picks.Width, false)
 	}
 	g.program.Indexes = append(g.program.Indexes, index)

@@ -18,7 +18,8 @@ func (g *Graph) linear(module string, rows, columns int) op.Linear {
 
 // outputs keeps some of a linear's outputs.
 func outputs(l op.Linear, rows op.Range) op.Linear {
-	if l.Weight.Rows = rows.Plus(l.Weight.Rows.Start); l.Bias != nil {
+	l.Weight.Rows = rows.Plus(l.Weight.Rows.Start)
+	if l.Bias != nil {
 		l.Bias = elements(l.Bias, rows)
 	}
 	return l
@@ -31,7 +32,8 @@ func (g *Graph) inputs(l op.Linear, columns ...op.Range) op.Linear {
 		parts = append(parts, op.Weight{Matrix: l.Weight.Matrix, Rows: l.Weight.Rows, Columns: r})
 	}
 	stack, err := weights.StackColumns(parts...)
-	if g.fail(err); !g.leads() {
+	g.fail(err)
+	if !g.leads() {
 		l.Bias = nil
 	}
 	return op.Linear{Weight: stack, Bias: l.Bias}

@@ -14,7 +14,8 @@ func (e Experts) listed(g *Graph, module string, drawn bool) op.Value {
 	if g.Has(module + ".weight") { // made-up weights list nothing
 		table = expertLists{table, module, e.Count}
 	}
-	if g.emit(op.Embed{Table: op.Whole(table), Out: given}); drawn {
+	g.emit(op.Embed{Table: op.Whole(table), Out: given})
+	if drawn {
 		return g.drawn("listed", given)
 	}
 	return given

@@ -80,7 +80,8 @@ func portion(n, unit int, shares []float64, i int) op.Range {
 	border := func(i int) int {
 		before, total := 0.0, 0.0
 		for j, share := range shares {
-			if total += share; j < i {
+			total += share
+			if j < i {
 				before = total
 			}
 		}

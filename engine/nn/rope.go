@@ -129,7 +129,8 @@ func (c RopeConfig) mScale(x float64) float64 { return 1 + 0.1*x*math.Log(max(c.
 // anglesOf computes a rope's angles once a step, for all layers that share it. The lag is op.Angles's.
 func (g *Graph) anglesOf(c RopeConfig, size, lag int) op.Value {
 	r, err := c.Rope(size)
-	if g.fail(err); err != nil {
+	if err != nil {
+		g.fail(err)
 		return op.Value{}
 	}
 	for _, known := range g.angles {

@@ -45,7 +45,8 @@ func (c *Checkpoint) openComponent(fsys fs.FS) (err error) {
 	c.layout = layout{inside: func(int) []rule { return nil }, layers: canonicalLayers, needless: naming.needless, convolutions: true}
 	c.tensors, c.biases = map[string]*tensor{}, map[string]bool{}
 	for _, t := range tensors {
-		if t.used = naming.needless(t.name); naming.channelsLast {
+		t.used = naming.needless(t.name)
+		if naming.channelsLast {
 			t.putChannelsFirst()
 		}
 		if err := c.add(rename.Replace("^" + t.name)[1:], t); err != nil {

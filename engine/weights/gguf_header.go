@@ -187,7 +187,8 @@ func parseGGUF(r io.Reader, size int64) (Metadata, []*tensor, error) {
 	tensors := repeat(h, tensorCount, h.tensor)
 	alignment := int64(32)
 	if stated, ok := Lookup[float64](metadata, "general.alignment"); ok {
-		if alignment = int64(stated); !(stated >= 1 && stated <= maxGGUFHeader) {
+		alignment = int64(stated)
+		if !(stated >= 1 && stated <= maxGGUFHeader) {
 			h.fail("its alignment is %v", stated)
 		}
 	}

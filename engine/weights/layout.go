@@ -206,7 +206,8 @@ func parts(groups int, sizes []int, chosen ...int) view {
 	return func(t *tensor) bool {
 		total := 0
 		for _, size := range sizes {
-			if total += size; size < 1 || size > 1<<20 {
+			total += size
+			if size < 1 || size > 1<<20 {
 				return false
 			}
 		}

@@ -81,7 +81,8 @@ func (m randomMatrix) readCodes(dst *op.Slab, at, row, column int, size float32)
 	unit, mask := size/middle/32, (1<<f.Bits-1)*uint64(lowBits)
 	if f.RowScale != op.NoRowScale {
 		factor := unit * (1 + float32(m.noise(row, 3)%8)/8)
-		if unit = 1; f.RowScale == op.Over {
+		unit = 1
+		if f.RowScale == op.Over {
 			factor = 1 / factor
 		}
 		putFloat(op.F32, dst.RowScales, at/dst.Columns, factor)

@@ -40,9 +40,11 @@ func (c *Checkpoint) smallFloats(name string, rows, columns int) (op.Matrix, err
 	if err != nil {
 		return nil, err
 	}
-	switch m.groups, m.format = g, unscaled; {
+	m.groups, m.format = g, unscaled
+	switch {
 	case bits == 4 && g.height == 1 && g.width == op.NVFP4.Group && (g.float == op.F8 || s.groups.kind == "U8"):
-		if m.format, m.groups.float = op.NVFP4, op.F8; s.whole == nil {
+		m.format, m.groups.float = op.NVFP4, op.F8
+		if s.whole == nil {
 			return nil, t.lacksScales("weight_scale_2 or weight_global_scale")
 		}
 		return underTensorScale(m, t)
@@ -190,7 +192,8 @@ func (m nvfp4Blocks) Read(dst *op.Slab, row, column int) error {
 		for g := range groups {
 			i, own := r*groups+g, column%b.weights/16+g
 			block := dst.Scratch[(r*blocks+own/4)*b.bytes:]
-			if dst.Scales[i] = block[own%4] & 0x7f; block[own%4] == 0x7f { // they have no sign, and a NaN is zero
+			dst.Scales[i] = block[own%4] & 0x7f
+			if block[own%4] == 0x7f { // they have no sign, and a NaN is zero
 				dst.Scales[i] = 0
 			}
 			codes := unsignZeros(word(block, 4+own%4*8))

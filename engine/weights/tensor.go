@@ -115,7 +115,8 @@ var spans = sync.Pool{New: func() any { return new([256 << 10]byte) }}
 func (t *tensor) readRows(dst []byte, row, rows, rowBytes, from int) error {
 	each := len(dst) / max(rows, 1)
 	start := func(r int) int64 {
-		if r += row; t.order != nil {
+		r += row
+		if t.order != nil {
 			r = t.order(r)
 		}
 		return int64(r)*int64(rowBytes) + int64(from)

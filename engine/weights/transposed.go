@@ -123,7 +123,8 @@ func (m transposedMatrix) Read(dst *op.Slab, row, column int) error {
 func turnFP8(codes, scales []byte, s *op.Slab, row, column int) {
 	for i := range codes {
 		at := (row+i)*s.Columns + column
-		if codes[i] = s.Codes[at]; i%turnedFP8.Group == 0 {
+		codes[i] = s.Codes[at]
+		if i%turnedFP8.Group == 0 {
 			scale := s.Format.Float.At(s.Scales, at/s.Format.Group)
 			if s.Format.RowScale == op.Times {
 				scale *= op.F32.At(s.RowScales, row+i)

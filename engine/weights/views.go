@@ -71,9 +71,10 @@ func (s *stacked) Read(dst *op.Slab, row, column int) error {
 		} else {
 			err = readRows(dst, piece, part.Matrix, from, part.Columns.Start+column)
 		}
-		if at = end; err != nil {
+		if err != nil {
 			return err
 		}
+		at = end
 	}
 	return nil
 }

@@ -66,7 +66,8 @@ type pass struct {
 func (s *stack) begin(lengths ...int) *pass {
 	p := &pass{Recorder: nn.NewRecorder(s.Rounded), stack: s, sequences: sequencesOf(lengths)}
 	p.rows = p.sequences[len(lengths)-1].Rows.End
-	if p.residual = p.Shelf(p.rows * s.width); s.rotary {
+	p.residual = p.Shelf(p.rows * s.width)
+	if s.rotary {
 		p.angles = p.Shelf(p.rows * s.headSize)
 	}
 	if s.centred {
@@ -152,7 +153,8 @@ func (p *pass) addLayers(nudges []float32, lastNorm string) {
 		p.Emit(rotate)
 
 		second, x, rotate := open(qkv[0])
-		if rotate.NoKeys = true; !p.unscaled {
+		rotate.NoKeys = true
+		if !p.unscaled {
 			rotate.Scale = float32(1 / math.Sqrt(float64(p.headSize)))
 		}
 		attend := op.Attend{QKV: rotate.QKV, Cache: cache, Ahead: !p.causal, Nudges: nudges, Out: p.Value("attended", rotate.QKV.Width)}

@@ -96,7 +96,10 @@ func (s *Studio) Hold(ctx context.Context, w Work) error {
 	for _, r := range slices.Backward(idle) {
 		if room-r.weights >= need { // it can stay, at the cost of smaller ones
 			room -= r.weights
-		} else if delete(s.residents, r.name); err == nil {
+			continue
+		}
+		delete(s.residents, r.name)
+		if err == nil {
 			err = r.Close()
 		}
 	}
@@ -127,7 +130,8 @@ func (s *Studio) Start(ctx context.Context, w Work) (*Task, error) {
 		traced.Trace(s.Trace)
 	}
 	t := &Task{runner: runner.(op.Shelved), host: host, chunk: s.Chunk, halted: w.Halted}
-	if _, t.bytes, _ = s.Size(w); t.halted == nil { // Hold has seen the error
+	_, t.bytes, _ = s.Size(w) // Hold has seen the error
+	if t.halted == nil {
 		t.halted = func() error { return context.Cause(ctx) }
 	}
 	host.tasks, host.open = host.tasks+t.bytes, host.open+1

@@ -79,7 +79,8 @@ func (t *Task) add(q Sequence, rows op.Range, stride int) {
 	for page := range span.Pages() {
 		s.Pages = append(s.Pages, int32(q.FirstPage+stride*page))
 	}
-	if s.Spans = append(s.Spans, span); q.Tokens != nil {
+	s.Spans = append(s.Spans, span)
+	if q.Tokens != nil {
 		s.Tokens = append(s.Tokens, q.Tokens[own.Start:own.End]...)
 	} else {
 		s.Tokens = append(s.Tokens, make([]int32, own.Len())...)

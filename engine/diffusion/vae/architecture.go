@@ -73,7 +73,8 @@ func (n *network) quantizing(x features, module string) features {
 }
 
 func (n *network) middle(x features, half string) features {
-	if x = n.residual(x, half+".mid_block.resnets.0", x.width); n.Attends {
+	x = n.residual(x, half+".mid_block.resnets.0", x.width)
+	if n.Attends {
 		n.attend(x, half+".mid_block.attentions.0")
 	}
 	return n.residual(x, half+".mid_block.resnets.1", x.width)

@@ -70,7 +70,8 @@ func (n *network) pass(rows int) {
 
 func (n *network) work() (studio.Work, error) {
 	for _, floats := range n.floats {
-		if n.Shelf(floats); floats > math.MaxInt32 {
+		n.Shelf(floats)
+		if floats > math.MaxInt32 {
 			n.Fail(fmt.Errorf("%w: the %s would need more than 8 GiB in one piece; ask for a smaller picture", studio.ErrNoRoom, n.name))
 		}
 	}
