@@ -48,6 +48,3 @@ func (p Plan) seat(rank int) (s seat) {
 	s.answers = s.last && rank == s.ranks.Start
 	return s
 }
-
-// feeder returns the rank of one stage that sends its rows to a rank of the next.
-func feeder(stage op.Range, rank int) int { return stage.Start + (rank-stage.End)%stage.Len() }

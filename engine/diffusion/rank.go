@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"exoc/engine/diffusion/studio"
+	"exoc/engine/nn"
 	"exoc/engine/op"
 )
 
@@ -212,7 +213,7 @@ func (r *rank) takeIn(rows [2]op.Range, band op.Range, branch int) error {
 	t, s := r.transformer, r.share
 	if !r.first {
 		for _, own := range slices.Backward(rows[:]) {
-			x, err := r.receiveNumbers(feeder(r.before, r.number), own.Len()*t.width())
+			x, err := r.receiveNumbers(nn.Feeder(r.before, r.number), own.Len()*t.width())
 			if err != nil {
 				return err
 			}
@@ -246,7 +247,7 @@ func (r *rank) handOn(rows [2]op.Range, band op.Range) error {
 	}
 	for to := r.after.Start; to < r.after.End; to++ {
 		// The text goes first, since a Send after a large one waits for a stage that may be busy.
-		for i := len(rows) - 1; i >= 0 && feeder(r.ranks, to) == r.number; i-- {
+		for i := len(rows) - 1; i >= 0 && nn.Feeder(r.ranks, to) == r.number; i-- {
 			if err := r.Group.Send(to, read(s.Residual, rows[i].Times(t.width()))); err != nil {
 				return err
 			}

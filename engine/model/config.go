@@ -64,7 +64,7 @@ type Config struct {
 	Picks           int      `json:"index_topk"`
 	IndexNeighbours bool     `json:"indexer_rope_interleave"`
 	IndexerTypes    []string `json:"indexer_types"`
-	Block           int      `json:"index_block_size"`
+	BlockSize       int      `json:"index_block_size"`
 	Blocks          int      `json:"index_topk_blocks"`
 	RecentBlocks    int      `json:"index_local_blocks"`
 
@@ -87,12 +87,12 @@ type Config struct {
 	MambaGroups   int `json:"n_groups"`
 	StateWidth    int `json:"ssm_state_size"`
 
-	// Gated delta nets. Only GGUF has the last.
+	// Gated delta nets, whose convolution Mamba2 has too. Only GGUF has the last.
 	DeltaKeyHeads   int  `json:"linear_num_key_heads"`
 	DeltaValueHeads int  `json:"linear_num_value_heads"`
 	DeltaKeySize    int  `json:"linear_key_head_dim"`
 	DeltaValueSize  int  `json:"linear_value_head_dim"`
-	Taps            int  `json:"linear_conv_kernel_dim"`
+	ConvolutionTaps int  `json:"linear_conv_kernel_dim"`
 	CyclicHeads     bool `json:"cyclic_value_heads"`
 
 	// Experts.

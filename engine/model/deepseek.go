@@ -45,9 +45,8 @@ func readSharedIndexers(c *Config, k keys) error {
 		return err
 	}
 	if c.IndexerTypes == nil && own.Pattern == nil {
-		own.Pattern = listOf(c.Layers, func(i int) string { return [...]string{"F", "S"}[min(max(i-own.Offset+1, 0)%max(own.Period, 1), 1)] })
-	}
-	if c.IndexerTypes == nil {
+		c.IndexerTypes = twoKinds(c.Layers, func(i int) bool { return max(i-own.Offset+1, 0)%max(own.Period, 1) == 0 }, "full", "shared")
+	} else if c.IndexerTypes == nil {
 		c.IndexerTypes = respell(own.Pattern, map[string]string{"F": "full", "S": "shared"})
 	}
 	if nth(c.IndexerTypes, 0) == "shared" {
@@ -61,7 +60,7 @@ func deepSeekLayer(c *Config, i int) layer {
 		Heads: c.Heads, QueryRank: orZero(c.QueryRank), Rank: c.Rank, Plain: c.Plain, Turned: c.Turned, ValueSize: c.ValueSize, Rope: c.Rope,
 		Epsilon: 1e-6, // whatever the config's, in its makers' code and in transformers
 	}
-	return layer{mixer: a, mlp: c.mixture(i, deepSeekExperts(c))}
+	return layer{mixer: a, mlp: c.denseOrSparse(i, c.mlp(), deepSeekExperts(c))}
 }
 
 func deepSeekExperts(c *Config) nn.Experts {

@@ -78,7 +78,7 @@ func readDeepSeekV4(c *Config, k keys) error {
 		c.LayerTypes = respell(own.Ratios[:min(len(own.Ratios), max(c.Layers, 0))], map[int]string{0: "sliding_attention", 4: pickedPools, 128: allPools})
 	}
 	if c.MLPTypes == nil {
-		c.MLPTypes = listOf(c.Layers, func(i int) string { return map[bool]string{true: listedExperts, false: "moe"}[i < own.Listed] })
+		c.MLPTypes = twoKinds(c.Layers, func(i int) bool { return i < own.Listed }, listedExperts, "moe")
 	}
 	if c.LayerTypes == nil || c.Rounds < 1 || c.Rounds > op.MaxRounds {
 		return fmt.Errorf("it needs compress_ratios, and from 1 to %d hc_sinkhorn_iters", op.MaxRounds)

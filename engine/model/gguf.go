@@ -92,7 +92,11 @@ func fromGGUF(file *weights.Checkpoint) (*Model, error) {
 	return FromJSON(config)
 }
 
-func (g *ggufConfig) number(key string) float64 { return g.file.Metadata.Number(key, 0) }
+func (g *ggufConfig) number(key string) float64 { return g.ofLayer(key, 0) }
+
+func (g *ggufConfig) ofLayer(key string, layer int) float64 {
+	return g.file.Metadata.Number(key, layer)
+}
 
 // copy is ggufNumbers for one family.
 func (g *ggufConfig) copy(numbers map[string]string) {
@@ -137,12 +141,12 @@ func (g *ggufConfig) readRope(partial bool) (err error) {
 func (g *ggufConfig) alternate(other, list string, period float64) {
 	_, single := weights.Lookup[float64](g.file.Metadata, g.architecture+"."+list)
 	listed := !single && g.file.Metadata[g.architecture+"."+list] != nil
-	g.keys["layer_types"] = listOf(g.layers, func(i int) string {
-		if listed && g.file.Metadata.Number(list, i) != 0 || !listed && math.Mod(float64(i+1), period) != 0 {
-			return other
+	g.keys["layer_types"] = twoKinds(g.layers, func(i int) bool {
+		if listed {
+			return g.ofLayer(list, i) != 0
 		}
-		return "full_attention"
-	})
+		return math.Mod(float64(i+1), period) != 0
+	}, other, "full_attention")
 }
 
 // windows also gives each layer the heads that the file lists for it.
@@ -150,6 +154,6 @@ func (g *ggufConfig) windows(period float64) {
 	const pattern = "attention.sliding_window_pattern"
 	g.alternate("sliding_attention", pattern, cmp.Or(g.number(pattern), period))
 	g.keys["per_layer_config"] = maps.Collect(slices.All(listOf(g.layers, func(i int) heads {
-		return heads{Heads: int(g.file.Metadata.Number("attention.head_count", i)), KVHeads: int(g.file.Metadata.Number("attention.head_count_kv", i))}
+		return heads{Heads: int(g.ofLayer("attention.head_count", i)), KVHeads: int(g.ofLayer("attention.head_count_kv", i))}
 	})))
 }

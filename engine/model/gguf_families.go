@@ -12,29 +12,29 @@ type ggufFamily struct {
 }
 
 var ggufFamilies = map[string]ggufFamily{
-	"llama":          {"llama", false, nil},
-	"mistral3":       {"ministral3", false, nil},
-	"qwen2":          {"qwen2", false, nil},
-	"qwen3":          {"qwen3", false, nil},
-	"qwen3vl":        {"qwen3_vl_text", false, nil},
-	"qwen3moe":       {"qwen3_moe", false, nil},
-	"qwen3vlmoe":     {"qwen3_vl_moe_text", false, nil},
-	"qwen3next":      {"qwen3_next", true, (*ggufConfig).qwenHybrid},
-	"qwen35":         {"qwen3_5_text", true, (*ggufConfig).qwenHybrid},
-	"qwen35moe":      {"qwen3_5_moe_text", true, (*ggufConfig).qwenHybrid},
-	"glm4moe":        {"glm4_moe", true, (*ggufConfig).glm4MoE},
-	"minimax-m2":     {"minimax_m2", true, (*ggufConfig).untied},
-	"gpt-oss":        {"gpt_oss", false, (*ggufConfig).gptOSS},
-	"gemma3":         {"gemma3_text", false, (*ggufConfig).gemma3},
-	"gemma4":         {"gemma4_text", false, (*ggufConfig).gemma4},
-	"step35":         {"step3p5", false, (*ggufConfig).step35},
-	"deepseek2":      {"deepseek_v3", true, (*ggufConfig).deepSeek},
-	"deepseek32":     {"deepseek_v32", true, (*ggufConfig).deepSeek},
-	"deepseek4":      {"deepseek_v4", true, (*ggufConfig).deepSeekV4},
-	"glm-dsa":        {"glm_moe_dsa", true, (*ggufConfig).glm5},
-	"minimax-m3":     {"minimax_m3_vl_text", true, (*ggufConfig).miniMaxM3},
-	"nemotron_h":     {"nemotron_h", true, (*ggufConfig).nemotronH},
-	"nemotron_h_moe": {"nemotron_h", true, (*ggufConfig).nemotronH},
+	"llama":          {modelType: "llama"},
+	"mistral3":       {modelType: "ministral3"},
+	"qwen2":          {modelType: "qwen2"},
+	"qwen3":          {modelType: "qwen3"},
+	"qwen3vl":        {modelType: "qwen3_vl_text"},
+	"qwen3moe":       {modelType: "qwen3_moe"},
+	"qwen3vlmoe":     {modelType: "qwen3_vl_moe_text"},
+	"qwen3next":      {modelType: "qwen3_next", partial: true, adjust: (*ggufConfig).qwenHybrid},
+	"qwen35":         {modelType: "qwen3_5_text", partial: true, adjust: (*ggufConfig).qwenHybrid},
+	"qwen35moe":      {modelType: "qwen3_5_moe_text", partial: true, adjust: (*ggufConfig).qwenHybrid},
+	"glm4moe":        {modelType: "glm4_moe", partial: true, adjust: (*ggufConfig).glm4MoE},
+	"minimax-m2":     {modelType: "minimax_m2", partial: true, adjust: (*ggufConfig).untied},
+	"gpt-oss":        {modelType: "gpt_oss", adjust: (*ggufConfig).gptOSS},
+	"gemma3":         {modelType: "gemma3_text", adjust: (*ggufConfig).gemma3},
+	"gemma4":         {modelType: "gemma4_text", adjust: (*ggufConfig).gemma4},
+	"step35":         {modelType: "step3p5", adjust: (*ggufConfig).step35},
+	"deepseek2":      {modelType: "deepseek_v3", partial: true, adjust: (*ggufConfig).deepSeek},
+	"deepseek32":     {modelType: "deepseek_v32", partial: true, adjust: (*ggufConfig).deepSeek},
+	"deepseek4":      {modelType: "deepseek_v4", partial: true, adjust: (*ggufConfig).deepSeekV4},
+	"glm-dsa":        {modelType: "glm_moe_dsa", partial: true, adjust: (*ggufConfig).glm5},
+	"minimax-m3":     {modelType: "minimax_m3_vl_text", partial: true, adjust: (*ggufConfig).miniMaxM3},
+	"nemotron_h":     {modelType: "nemotron_h", partial: true, adjust: (*ggufConfig).nemotronH},
+	"nemotron_h_moe": {modelType: "nemotron_h", partial: true, adjust: (*ggufConfig).nemotronH},
 }
 
 // untied is for families in which a file with no head is incomplete. In the others it uses its embedding.
@@ -75,7 +75,7 @@ func (g *ggufConfig) gemma4() {
 	g.windows(6)
 	g.keys["global_head_dim"], g.keys["head_dim"] = g.number("attention.key_length"), g.number("attention.key_length_swa")
 	g.keys["attention_k_eq_v"] = !g.has(g.layers-1, "self_attn.v_proj") && g.number("attention.shared_kv_layers") == 0
-	g.keys["use_double_wide_mlp"] = g.file.Metadata.Number("feed_forward_length", max(g.layers-1, 0)) > g.number("feed_forward_length")
+	g.keys["use_double_wide_mlp"] = g.ofLayer("feed_forward_length", max(g.layers-1, 0)) > g.number("feed_forward_length")
 	g.keys["enable_moe_block"] = g.number("expert_count") > 0
 }
 
@@ -84,7 +84,7 @@ func (g *ggufConfig) step35() {
 	g.windows(1)
 	g.rope.Partial /= 2
 	for key, list := range map[string]string{"swiglu_limits": "swiglu_clamp_exp", "swiglu_limits_shared": "swiglu_clamp_shexp"} {
-		g.keys[key] = listOf(g.layers, func(i int) float64 { return g.file.Metadata.Number(list, i) })
+		g.keys[key] = listOf(g.layers, func(i int) float64 { return g.ofLayer(list, i) })
 	}
 }
 
@@ -111,7 +111,7 @@ func (g *ggufConfig) deepSeek() {
 func (g *ggufConfig) glm5() {
 	g.deepSeek()
 	if indexed, listed := g.indexers(); listed {
-		g.keys["indexer_types"] = listOf(g.layers, func(i int) string { return map[bool]string{true: "full", false: "shared"}[indexed(i)] })
+		g.keys["indexer_types"] = twoKinds(g.layers, indexed, "full", "shared")
 	} else if g.number("context_length") >= 1<<20 { // an early file of GLM-5.2
 		g.keys["index_topk_freq"], g.keys["index_skip_topk_offset"] = 4, 3
 	}
@@ -120,13 +120,13 @@ func (g *ggufConfig) glm5() {
 // indexers reports which layers have one, if the file lists them.
 func (g *ggufConfig) indexers() (indexed func(layer int) bool, listed bool) {
 	const list = "attention.indexer.types"
-	return func(i int) bool { return g.file.Metadata.Number(list, i) != 0 }, g.file.Metadata[g.architecture+"."+list] != nil
+	return func(i int) bool { return g.ofLayer(list, i) != 0 }, g.file.Metadata[g.architecture+"."+list] != nil
 }
 
 func (g *ggufConfig) deepSeekV4() {
 	g.untied()
 	g.keys["qk_rope_head_dim"] = g.number("rope.dimension_count")
-	g.keys["compress_ratios"] = listOf(g.layers, func(i int) float64 { return g.file.Metadata.Number("attention.compress_ratios", i) })
+	g.keys["compress_ratios"] = listOf(g.layers, func(i int) float64 { return g.ofLayer("attention.compress_ratios", i) })
 	g.copy(map[string]string{
 		"compress_rope_theta": "attention.compress_rope_freq_base", "o_groups": "attention.output_group_count", "o_lora_rank": "attention.output_lora_rank",
 		"hc_mult": "hyper_connection.count", "hc_sinkhorn_iters": "hyper_connection.sinkhorn_iterations", "hc_eps": "hyper_connection.epsilon",
@@ -142,10 +142,8 @@ func (g *ggufConfig) miniMaxM3() {
 	if !listed {
 		indexed = sparse
 	}
-	g.keys["layer_types"] = listOf(g.layers, func(i int) string {
-		return map[bool]string{true: "indexed_attention", false: "full_attention"}[indexed(i)]
-	})
-	g.keys["mlp_layer_types"] = listOf(g.layers, func(i int) string { return map[bool]string{true: "sparse", false: "dense"}[sparse(i)] })
+	g.keys["layer_types"] = twoKinds(g.layers, indexed, "indexed_attention", "full_attention")
+	g.keys["mlp_layer_types"] = twoKinds(g.layers, sparse, "sparse", "dense")
 	g.copy(map[string]string{
 		"dense_intermediate_size": "feed_forward_length", "intermediate_size": "expert_feed_forward_length",
 		"index_topk_blocks": "attention.indexer.top_k", "index_block_size": "attention.indexer.block_size", "index_local_blocks": "attention.indexer.local_blocks",
@@ -158,7 +156,7 @@ func (g *ggufConfig) nemotronH() {
 	g.untied()
 	heads, width := 0.0, 0.0
 	g.keys["hybrid_override_pattern"] = string(listOf(g.layers, func(i int) byte {
-		ownHeads, ownWidth := g.file.Metadata.Number("attention.head_count_kv", i), g.file.Metadata.Number("feed_forward_length", i)
+		ownHeads, ownWidth := g.ofLayer("attention.head_count_kv", i), g.ofLayer("feed_forward_length", i)
 		heads, width = max(heads, ownHeads), max(width, ownWidth)
 		switch {
 		case ownHeads > 0:

@@ -14,7 +14,7 @@ var glm4MoE = family{
 		if c.HeadNorms {
 			a.Norms = nn.EachHead
 		}
-		return layer{mixer: a, mlp: c.mixture(i, deepSeekExperts(c))}
+		return layer{mixer: a, mlp: c.denseOrSparse(i, c.mlp(), deepSeekExperts(c))}
 	},
 }
 

@@ -3,18 +3,10 @@ package model
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
-	"strings"
-
-	"exoc/engine/nn"
 )
-
-// keys is a JSON object.
-type keys map[string]json.RawMessage
 
 // wrappers has the types that hold a text model beside a vision tower, and that model's type if it names none.
 var wrappers = map[string]string{
@@ -49,43 +41,6 @@ var assumed = map[string][]string{
 	"attn_type_list":              {"1"},
 	"attn_logit_softcapping":      {"0", "0.0"},
 	"use_bidirectional_attention": {"false", `"vision"`},
-}
-
-// checkAssumed takes the values that are assumed for some keys.
-func (k keys) checkAssumed(kind string, assumed map[string][]string) error {
-	for _, key := range slices.Sorted(maps.Keys(assumed)) {
-		var values []json.RawMessage
-		if k.has(key) && json.Unmarshal(k[key], &values) != nil {
-			values = append(values, k[key])
-		}
-		for _, value := range values {
-			if !slices.Contains(assumed[key], string(value)) {
-				return fmt.Errorf("the config's %s has %.40q, which is not supported in %s models; exoc runs those with %s",
-					key, strings.Trim(string(value), `"`), kind, assumed[key][0])
-			}
-		}
-	}
-	return nil
-}
-
-func (k keys) has(key string) bool { return k[key] != nil && string(k[key]) != "null" }
-
-// decode fills the fields that have a key, and leaves the others.
-func (k keys) decode(into any) error {
-	data, err := json.Marshal(k)
-	return cmp.Or(err, json.Unmarshal(data, into))
-}
-
-// decodeEach fills the variable of each key that is there.
-func (k keys) decodeEach(variables map[string]any) error {
-	for _, key := range slices.Sorted(maps.Keys(variables)) {
-		if k.has(key) {
-			if err := json.Unmarshal(k[key], variables[key]); err != nil {
-				return fmt.Errorf("%s: %w", key, err)
-			}
-		}
-	}
-	return nil
 }
 
 // textKeys returns the type and the keys of a config's text model.
@@ -135,95 +90,13 @@ func FromJSON(data []byte) (*Model, error) {
 			*number = new(**number) // decoding writes through it
 		}
 	}
-	if err, c.Type = cmp.Or(k.decode(&c), c.readRopes(k)), kind; err == nil && f.read != nil {
+	err = cmp.Or(k.decode(&c), c.readRopes(k))
+	c.Type = kind
+	if err == nil && f.read != nil {
 		err = f.read(&c, k)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
 	return New(c)
-}
-
-// readRopes gathers the old keys and the new, for both kinds of layer. The config holds the family's defaults.
-func (c *Config) readRopes(k keys) error {
-	var given struct {
-		Theta       json.RawMessage `json:"rope_theta"`
-		WindowTheta float64         `json:"rope_local_base_freq"`
-		Partial     float64         `json:"partial_rotary_factor"`
-		Turned      float64         `json:"rotary_dim"`
-		Scaling     nn.RopeConfig   `json:"rope_scaling"`
-		Parameters  struct {
-			nn.RopeConfig
-			Full   nn.RopeConfig `json:"full_attention"`
-			Window nn.RopeConfig `json:"sliding_attention"`
-		} `json:"rope_parameters"`
-	}
-	err, theta := k.decode(&given), 0.0
-	if err == nil && k.has("rope_theta") && json.Unmarshal(given.Theta, &c.Thetas) != nil {
-		err = json.Unmarshal(given.Theta, &theta)
-	}
-	given.Partial = cmp.Or(given.Partial, given.Turned/float64(cmp.Or(c.HeadSize, 1)))
-	settle := func(rope *nn.RopeConfig, theta float64, candidates ...nn.RopeConfig) {
-		theta, partial := cmp.Or(theta, rope.Theta), given.Partial
-		if rope.Kind() != "proportional" {
-			partial = cmp.Or(partial, rope.Partial)
-		}
-		rope.Theta = 0
-		for _, next := range candidates { // the old key wins, unless it is empty
-			if !reflect.ValueOf(next).IsZero() {
-				*rope = next
-			}
-		}
-		rope.Theta, rope.Partial = cmp.Or(rope.Theta, theta), cmp.Or(given.Partial, rope.Partial, partial)
-	}
-	if c.WindowRope.Theta == c.Rope.Theta { // a family with one base for all its layers
-		given.WindowTheta = theta
-	}
-	settle(&c.Rope, theta, given.Parameters.RopeConfig, given.Parameters.Full, given.Scaling)
-	if c.WindowRope.Theta != 0 {
-		settle(&c.WindowRope, given.WindowTheta, given.Parameters.Window)
-	}
-	return err
-}
-
-// listOf returns a list for a config. One for too many layers is cut short, and the config is then refused.
-func listOf[T any](layers int, of func(layer int) T) []T {
-	list := make([]T, min(max(layers, 0), maxLayers))
-	for i := range list {
-		list[i] = of(i)
-	}
-	return list
-}
-
-// respell returns a list of layer types in today's words. It keeps what it does not know, for the check to name.
-func respell[T comparable](list []T, words map[T]string) (kinds []string) {
-	for _, word := range list {
-		kinds = append(kinds, cmp.Or(words[word], fmt.Sprint(word)))
-	}
-	return kinds
-}
-
-// numberList is an array of numbers, or a text of them with commas between.
-type numberList []int
-
-func (l *numberList) UnmarshalJSON(data []byte) error {
-	if text, quoted := strings.CutPrefix(string(data), `"`); quoted {
-		data = []byte("[" + strings.TrimRight(text, `", `) + "]")
-	}
-	if json.Unmarshal(data, (*[]int)(l)) != nil {
-		return errors.New("moe_layers_enum is not a list of layers' numbers")
-	}
-	return nil
-}
-
-// letterList is an array of texts, or a text with a letter for each.
-type letterList []string
-
-func (l *letterList) UnmarshalJSON(data []byte) error {
-	var letters string
-	if json.Unmarshal(data, &letters) != nil || letters == "" {
-		return json.Unmarshal(data, (*[]string)(l))
-	}
-	*l = strings.Split(letters, "")
-	return nil
 }

@@ -99,10 +99,10 @@ func (c *Config) experts() nn.Experts {
 	return e
 }
 
-// mixture returns experts for a layer that the config makes sparse, and otherwise a dense MLP.
-func (c *Config) mixture(i int, e nn.Experts) nn.Block {
+// denseOrSparse returns the one that the config gives a layer.
+func (c *Config) denseOrSparse(i int, dense nn.MLP, sparse nn.Experts) nn.Block {
 	if c.sparse(i) {
-		return e
+		return sparse
 	}
-	return c.mlp()
+	return dense
 }

@@ -23,7 +23,7 @@ var miniMaxM3 = family{
 	defaults: Config{
 		KVHeads: 4, HeadSize: 128, Context: 524288, Epsilon: 1e-6, Rope: nn.RopeConfig{Theta: 5e6, Partial: 0.5},
 		Experts: 128, Chosen: 4, Renormalize: true, RoutedScale: 2, Limit: 7, Slope: 1.702,
-		IndexHeads: 4, IndexSize: 128, Block: 128, Blocks: 16, RecentBlocks: 1,
+		IndexHeads: 4, IndexSize: 128, BlockSize: 128, Blocks: 16, RecentBlocks: 1,
 	},
 	layerTypes: []string{"full_attention", "indexed_attention", "minimax_m3_sparse"},
 	assumed: map[string][]string{
@@ -34,13 +34,10 @@ var miniMaxM3 = family{
 		a, e, dense := c.attention(i), deepSeekExperts(c), c.mlp()
 		a.Norms = nn.EachHead
 		if c.LayerTypes != nil && !c.full(i) {
-			a.Indexer = nn.Indexer{Heads: c.IndexHeads, Size: c.IndexSize, Count: c.Blocks, Block: c.Block, Recent: c.RecentBlocks}
+			a.Indexer = nn.Indexer{Heads: c.IndexHeads, Size: c.IndexSize, Count: c.Blocks, Block: c.BlockSize, Recent: c.RecentBlocks}
 		}
 		e.Activation, e.Shared.Activation, dense.Activation = c.clamped(), c.clamped(), c.clamped()
-		if !c.sparse(i) {
-			return layer{mixer: a, mlp: dense}
-		}
-		return layer{mixer: a, mlp: e}
+		return layer{mixer: a, mlp: c.denseOrSparse(i, dense, e)}
 	},
 }
 
@@ -55,7 +52,7 @@ func readMiniMaxM3(c *Config, k keys) error {
 	err := cmp.Or(k.decode(&own), own.Attention.checkAssumed(c.Type, map[string][]string{
 		"use_sparse_attention": {"true"}, "sparse_score_type": {`"max"`}, "sparse_init_block": {"0"},
 	}), own.Attention.decodeEach(map[string]any{
-		"sparse_num_index_heads": &c.IndexHeads, "sparse_index_dim": &c.IndexSize, "sparse_block_size": &c.Block,
+		"sparse_num_index_heads": &c.IndexHeads, "sparse_index_dim": &c.IndexSize, "sparse_block_size": &c.BlockSize,
 		"sparse_topk_blocks": &c.Blocks, "sparse_local_block": &c.RecentBlocks, "sparse_attention_freq": &layers,
 	}))
 	c.Inner, c.ExpertInner, c.SharedInner, c.Activation = own.Dense, c.Inner, own.Shared, ""

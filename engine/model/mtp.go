@@ -39,7 +39,13 @@ func (m *Model) RecordMTP(source, own weights.Source) (*op.Program, error) {
 		return nil, fmt.Errorf("the MTP layer: %w", err)
 	}
 
-	g := nn.NewGraph(mtpSource{source, own}, nn.TensorPlan(1, []float64{1}), 0)
+	tensors := sources(func(name string) weights.Source {
+		if strings.HasPrefix(name, "model.layers.") {
+			return own
+		}
+		return source
+	})
+	g := nn.NewGraph(tensors, nn.TensorPlan(1, []float64{1}), 0)
 	ends := m.ends(g)
 	ends.Norm, ends.Blend = module+".shared_head.norm", module+".hc_head"
 	if f.mtpHead {
@@ -62,22 +68,8 @@ func (m *Model) RecordMTP(source, own weights.Source) (*op.Program, error) {
 	return g.Program()
 }
 
-// mtpSource has the ends of one checkpoint, and the layers of another.
-type mtpSource struct{ ends, layers weights.Source }
-
-func (s mtpSource) of(name string) weights.Source {
-	if strings.HasPrefix(name, "model.layers.") {
-		return s.layers
-	}
-	return s.ends
-}
-
-func (s mtpSource) Has(name string) bool { return s.of(name).Has(name) }
-
-func (s mtpSource) Matrix(module string, rows, columns int) (op.Matrix, error) {
-	return s.of(module).Matrix(module, rows, columns)
-}
-
-func (s mtpSource) Vector(name string, length int) ([]float32, error) {
-	return s.of(name).Vector(name, length)
+// Alike reports whether a config.json is that of some form of this model, such as one that still has its MTP layer.
+func (m *Model) Alike(config []byte) bool {
+	other, err := FromJSON(config)
+	return err == nil && other.Hidden == m.Hidden && other.Layers == m.Layers && other.Vocabulary == m.Vocabulary
 }

@@ -27,7 +27,7 @@ var qwen3MoE = family{
 		KVHeads: 4, Context: 32768, Epsilon: 1e-6, Window: new(4096), Rope: nn.RopeConfig{Theta: 1e4}, Experts: 128, Chosen: 8, ExpertInner: 768,
 	},
 	layer: func(c *Config, i int) layer {
-		return layer{mixer: qwenAttention(c, i, nn.EachHead), mlp: c.mixture(i, c.experts())}
+		return layer{mixer: qwenAttention(c, i, nn.EachHead), mlp: c.denseOrSparse(i, c.mlp(), c.experts())}
 	},
 }
 

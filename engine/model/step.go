@@ -25,17 +25,6 @@ var step35 = family{
 			return op.Activation{Ceiling: nth(limits, i), UpLimit: nth(limits, i)}
 		}
 		e.Activation, e.Shared.Activation, dense.Activation = limited(c.Limits), limited(c.SharedLimits), limited(c.SharedLimits)
-		if !c.sparse(i) {
-			return layer{mixer: a, mlp: dense}
-		}
-		return layer{mixer: a, mlp: e}
+		return layer{mixer: a, mlp: c.denseOrSparse(i, dense, e)}
 	},
-}
-
-// nth returns zero beyond the end of a list.
-func nth[T any](list []T, i int) (element T) {
-	if i < len(list) {
-		return list[i]
-	}
-	return element
 }

@@ -86,7 +86,7 @@ type place struct {
 }
 
 func (a Attention) place(g *Graph, shares []op.Range) place {
-	p := place{cache: len(g.program.Caches), deal: g.deal(a.Window == 0 && len(shares) > a.KVHeads), shares: shares, mine: shares[g.seat()]}
+	p := place{deal: g.deal(a.Window == 0 && len(shares) > a.KVHeads), shares: shares, mine: shares[g.seat()]}
 	if p.deal.Ranks > 0 {
 		p.mine = op.Range{End: a.Heads}
 	}
@@ -95,7 +95,7 @@ func (a Attention) place(g *Graph, shares []op.Range) place {
 		Queries: p.mine.Len(), Group: group, Phase: p.mine.Start % group, Size: size, Window: a.Window, Gates: [...]int{0, 1, size}[a.Gate], Deal: p.deal,
 	}
 	p.kv = op.Range{End: heads.KV()}.Plus(p.mine.Start / group)
-	g.program.Caches = append(g.program.Caches, heads)
+	p.cache = g.cache(heads)
 	return p
 }
 

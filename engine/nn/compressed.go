@@ -77,7 +77,7 @@ func (a CompressedAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 	attend.Absorbed = g.multiply("qkv", queryLatent, outputs(g.linear(module+".q_b_proj", a.Heads*a.Size, a.QueryRank), mine.Times(a.Size)))
 	g.emit(turning(attend.Absorbed, plainNorm(a.Size, a.Epsilon)))
 	if deal.Ranks > 0 {
-		own, every := all(attend.Absorbed), g.value("all absorbed", a.Heads*a.Size, false)
+		own, every := allColumns(attend.Absorbed), g.value("all absorbed", a.Heads*a.Size, false)
 		g.trade(func(seat int) (sends, receives []op.Piece) {
 			return []op.Piece{own}, []op.Piece{{Value: every, Columns: shares[seat].Times(a.Size)}}
 		})

@@ -17,11 +17,10 @@ type DeltaNet struct {
 
 // Check implements Block.
 func (d DeltaNet) Check(int) error {
-	fits := func(size int) bool { return size > 0 && size <= op.MaxDeltaHead && size%op.DeltaUnit == 0 }
 	switch {
 	case d.KeyHeads < 1 || d.ValueHeads < 1 || d.ValueHeads%d.KeyHeads != 0:
 		return fmt.Errorf("the config's %d linear value heads cannot share %d key heads", d.ValueHeads, d.KeyHeads)
-	case !fits(d.KeySize) || !fits(d.ValueSize) || d.Taps != op.Taps:
+	case !fits(d.KeySize, op.DeltaUnit, op.MaxDeltaHead) || !fits(d.ValueSize, op.DeltaUnit, op.MaxDeltaHead) || d.Taps != op.Taps:
 		return fmt.Errorf("the config's linear heads are %d by %d, after a convolution of %d; exoc takes multiples of %d up to %d, after one of %d",
 			d.KeySize, d.ValueSize, d.Taps, op.DeltaUnit, op.MaxDeltaHead, op.Taps)
 	}
@@ -76,23 +75,4 @@ func (d DeltaNet) Apply(g *Graph, layer string, x Tensor) Partial {
 	delta.State = g.state(delta.StateSize())
 	g.emit(delta)
 	return g.mixed(delta.Out, g.inputs(out, columns...))
-}
-
-// convolve records a module's convolution of some of its channels, with which in starts.
-func (g *Graph) convolve(module string, in op.Value, all int, channels []op.Range) op.Value {
-	c, byChannel := op.Convolve{In: in}, g.Vector(module+".conv1d.weight", all*op.Taps)
-	for tap := range op.Taps {
-		for _, run := range channels {
-			for channel := run.Start; channel < run.End; channel++ {
-				c.Weights = append(c.Weights, byChannel[channel*op.Taps+tap])
-			}
-		}
-	}
-	if g.Has(module + ".conv1d.bias") {
-		c.Bias = elements(g.Vector(module+".conv1d.bias", all), channels...)
-	}
-	c.Out = g.value("convolved", len(c.Weights)/op.Taps, false)
-	c.State = g.state(c.StateSize())
-	g.emit(c)
-	return c.Out
 }

@@ -24,7 +24,7 @@ func (e Ends) In(g *Graph) Tensor {
 	x := g.value("residual", e.Streams.Width(e.Width), false)
 	switch {
 	case g.stage > 0:
-		from := feeder(g.plan, g.stage, g.rank)
+		from := Feeder(g.plan.Ranks(g.stage-1), g.rank)
 		for _, r := range g.Entering {
 			g.emit(op.Receive{Value: g.relayed(r), From: from})
 		}
@@ -57,7 +57,7 @@ func (e Ends) Embed(g *Graph, name string) Tensor {
 func (e Ends) Out(g *Graph, x Tensor) {
 	if next := g.stage + 1; next < len(g.plan) {
 		for rank := g.plan.Ranks(next).Start; rank < g.plan.Ranks(next).End; rank++ {
-			if feeder(g.plan, next, rank) != g.rank {
+			if Feeder(g.ranks(), rank) != g.rank {
 				continue
 			}
 			for _, r := range g.Leaving {
@@ -81,22 +81,3 @@ func (e Ends) Out(g *Graph, x Tensor) {
 }
 
 func (e Ends) tokens(g *Graph) op.Range { return g.share(e.Tokens, op.ActivationGroup) }
-
-// feeder returns the rank of the stage before that sends a rank its input.
-func feeder(plan Plan, stage, rank int) int {
-	before := plan.Ranks(stage - 1)
-	return before.Start + (rank-before.End)%before.Len()
-}
-
-// Tap has the stage's first rank send x to rank 0, for a drafter.
-func (g *Graph) Tap(x Tensor) {
-	if !g.leads() {
-		return
-	}
-	if x.norm.Weight != nil {
-		normed := g.value("tapped", x.value.Width, x.value.Drawn)
-		g.emit(op.Normalize{In: x.value, Norm: x.norm, Scale: 1, Out: normed})
-		x.value = normed
-	}
-	g.emit(op.Send{Value: x.value})
-}

@@ -20,13 +20,6 @@ type Tensor struct {
 	norm  op.Norm
 }
 
-// Block is a part of a layer. It finds its weights under the layer's module.
-type Block interface {
-	// Check returns an error unless devices can run the block on a stream of some width.
-	Check(hidden int) error
-	Apply(g *Graph, layer string, x Tensor) Partial
-}
-
 // Graph records one rank's program. After an error it records nothing of use, and Program
 // returns that error, so a model need not check each call.
 type Graph struct {
@@ -67,6 +60,12 @@ func (g *Graph) Program() (*op.Program, error) { return &g.program, g.err }
 func (g *Graph) Has(name string) bool { return g.source.Has(name) }
 
 func (g *Graph) emit(ops ...op.Op) { g.program.Ops = append(g.program.Ops, ops...) }
+
+// cache returns the index of a new one.
+func (g *Graph) cache(h op.Heads) int {
+	g.program.Caches = append(g.program.Caches, h)
+	return len(g.program.Caches) - 1
+}
 
 // state returns the index of a new one.
 func (g *Graph) state(floats int) int {

@@ -2,7 +2,6 @@ package nn
 
 import (
 	"fmt"
-	"math/bits"
 
 	"exoc/engine/op"
 )
@@ -31,8 +30,6 @@ func (n Indexer) check(turned int) error {
 	}
 	return nil
 }
-
-func powerOfTwo(n, most int) bool { return n <= most && bits.OnesCount(uint(n)) == 1 && n > 0 }
 
 func (n Indexer) picks(lists int) Relay { return Relay{"picks", lists * n.Count} }
 
@@ -97,7 +94,7 @@ func (n Indexer) pick(g *Graph, queries, key op.Turn, weights op.Value, deal op.
 	}
 	g.trade(func(seat int) (sends, receives []op.Piece) {
 		part := op.Range{Start: seat, End: seat + 1}.Times(picks.Width)
-		return []op.Piece{all(pick.Out), all(pick.Scores)}, []op.Piece{{Value: repick.In, Columns: part}, {Value: repick.Scores, Columns: part}}
+		return []op.Piece{allColumns(pick.Out), allColumns(pick.Scores)}, []op.Piece{{Value: repick.In, Columns: part}, {Value: repick.Scores, Columns: part}}
 	})
 	g.emit(repick)
 	return picks

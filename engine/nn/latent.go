@@ -33,7 +33,6 @@ func (a LatentAttention) Relay(int) (r Relay, makes bool) {
 
 // Check implements Block.
 func (a LatentAttention) Check(int) error {
-	fits := func(size, unit, most int) bool { return size > 0 && size <= most && size%unit == 0 }
 	if !fits(a.Rank, op.StackUnit, op.MaxLatent) || !fits(a.Plain, op.StackUnit, op.MaxHeadSize) || !fits(a.ValueSize, op.StackUnit, op.MaxHeadSize) ||
 		!fits(a.Turned, 8, op.MaxLatentRope) || cmp.Or(a.Rope.Partial, 1) != 1 {
 		return fmt.Errorf("the config's kv_lora_rank, qk_nope_head_dim, v_head_dim and qk_rope_head_dim are %d, %d, %d and %d; "+
@@ -69,16 +68,17 @@ func (a LatentAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 	if indexes {
 		down = append(down, projection{"index key", []op.Linear{g.linear(module+".indexer.wk", n.Size, hidden)}}, n.weights(g, module, hidden))
 	}
-	latents, last, angles, picks := g.whole(x, false, down...), ".q_proj", g.anglesOf(a.Rope, a.Turned, 0), g.relayed(n.picks(1))
+	latents := g.whole(x, false, down...)
+	angles, picks, queryModule := g.anglesOf(a.Rope, a.Turned, 0), g.relayed(n.picks(1)), ".q_proj"
 	if a.QueryRank > 0 {
-		x, last = g.RMSNorm(module+".q_a_layernorm", Tensor{value: latents[1]}, a.Epsilon), ".q_b_proj"
+		x, queryModule = g.RMSNorm(module+".q_a_layernorm", Tensor{value: latents[1]}, a.Epsilon), ".q_b_proj"
 	}
 	if indexes {
 		key := n.turning(latents[2], g.norm(module+".indexer.k_norm", n.Size, a.Epsilon), angles, 0)
 		key.Bias = g.Vector(module+".indexer.k_norm.bias", n.Size)
 		picks = n.pickTokens(g, module, x, key, latents[3], angles, 0)
 	}
-	queries := g.multiply("qkv", x, outputs(g.linear(module+last, a.Heads*size, x.value.Width), mine.Times(size)))
+	queries := g.multiply("qkv", x, outputs(g.linear(module+queryModule, a.Heads*size, x.value.Width), mine.Times(size)))
 	absorbed := eachHead(".embed_q", "absorbed", queries, a.Rank, a.Plain)
 	if deal.Ranks > 0 {
 		g.program.Latents[cache].Heads = a.Heads
@@ -99,7 +99,7 @@ func (a LatentAttention) Apply(g *Graph, layer string, x Tensor) Partial {
 // allQueries gives every rank each head's absorbed query, and the channels that are to be turned.
 func (a LatentAttention) allQueries(g *Graph, absorbed, queries op.Value, shares []op.Range) (allAbsorbed, allTurned op.Value) {
 	allAbsorbed, allTurned = g.value("all absorbed", a.Heads*a.Rank, false), g.value("all turned", a.Heads*a.Turned, false)
-	own := []op.Piece{all(absorbed)}
+	own := []op.Piece{allColumns(absorbed)}
 	for end := a.Plain + a.Turned; end <= queries.Width; end += a.Plain + a.Turned {
 		own = append(own, op.Piece{Value: queries, Columns: op.Range{Start: end - a.Turned, End: end}})
 	}

@@ -16,9 +16,8 @@ type Mamba struct {
 
 // Check implements Block.
 func (m Mamba) Check(int) error {
-	fits := func(size, unit int) bool { return size > 0 && size <= op.MaxDeltaHead && size%unit == 0 }
 	switch {
-	case !fits(m.HeadSize, op.ScanUnit) || !fits(m.StateWidth, op.DeltaUnit) || m.Taps != op.Taps:
+	case !fits(m.HeadSize, op.ScanUnit, op.MaxDeltaHead) || !fits(m.StateWidth, op.DeltaUnit, op.MaxDeltaHead) || m.Taps != op.Taps:
 		return fmt.Errorf("the config's Mamba heads are %d by %d, after a convolution of %d; exoc takes multiples of %d and %d up to %d, after one of %d",
 			m.HeadSize, m.StateWidth, m.Taps, op.ScanUnit, op.DeltaUnit, op.MaxDeltaHead, op.Taps)
 	case m.Groups < 1 || m.Heads < 1 || m.Heads%m.Groups != 0 || m.Heads/m.Groups*m.HeadSize%op.DeltaUnit != 0:

@@ -48,6 +48,9 @@ func (p Plan) Ranks(stage int) (r op.Range) {
 	return r
 }
 
+// Feeder returns which of a stage's ranks sends its output to a rank of the next.
+func Feeder(stage op.Range, rank int) int { return stage.Start + (rank-stage.End)%stage.Len() }
+
 // Tapper returns the rank that taps a layer's output, or with -1 the embedding.
 func (p Plan) Tapper(layer int) int {
 	return p.Ranks(max(slices.IndexFunc(p, func(s Stage) bool { return s.Layers.Contains(layer) }), 0)).Start

@@ -40,10 +40,7 @@ func (r Recorder) Multiply(name string, x op.Value, norm op.Norm, linears ...op.
 }
 
 // Cache returns the index of a new one.
-func (r Recorder) Cache(h op.Heads) int {
-	r.program.Caches = append(r.program.Caches, h)
-	return len(r.program.Caches) - 1
-}
+func (r Recorder) Cache(h op.Heads) int { return r.cache(h) }
 
 // Shelf returns the index of a new one.
 func (r Recorder) Shelf(floats int) int {

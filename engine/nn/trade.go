@@ -17,7 +17,7 @@ func (g *Graph) trade(with func(seat int) (sends, receives []op.Piece)) {
 	g.emit(t)
 }
 
-func all(v op.Value) op.Piece { return op.Piece{Value: v, Columns: op.Range{End: v.Width}} }
+func allColumns(v op.Value) op.Piece { return op.Piece{Value: v, Columns: op.Range{End: v.Width}} }
 
 // projection is matrices whose results lie side by side, in the buffer of a name.
 type projection struct {
@@ -55,7 +55,7 @@ func (g *Graph) whole(x Tensor, alike bool, projections ...projection) (results 
 	}
 	var share []op.Piece
 	for some := range slices.Chunk(own, op.MaxLinears) {
-		share = append(share, all(g.multiply(fmt.Sprint("share ", len(share)), x, some...)))
+		share = append(share, allColumns(g.multiply(fmt.Sprint("share ", len(share)), x, some...)))
 	}
 	g.trade(func(seat int) (sends, receives []op.Piece) { return share, pieces[seat] })
 	return results

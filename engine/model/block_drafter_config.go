@@ -40,9 +40,10 @@ func readBlock(data []byte) (b blockKeys, layers *Model, err error) {
 	if err := json.Unmarshal(data, &outer); err != nil {
 		return b, nil, fmt.Errorf("config.json: %w", err)
 	}
-	b.FromAnchor, b.WindowsAhead = !outer.has("dflash_config") || outer.has("markov_rank"), !outer.has("speculators_model_type")
-	if !b.WindowsAhead {
+	if outer.has("speculators_model_type") {
 		b.FromAnchor = string(outer["speculators_model_type"]) == `"dspark"`
+	} else {
+		b.FromAnchor, b.WindowsAhead = !outer.has("dflash_config") || outer.has("markov_rank"), true
 	}
 	err = outer.decode(&b)
 	if outer.has("dflash_config") {

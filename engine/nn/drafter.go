@@ -6,6 +6,19 @@ import (
 	"exoc/engine/op"
 )
 
+// Tap has the stage's first rank send x to rank 0, for a drafter.
+func (g *Graph) Tap(x Tensor) {
+	if !g.leads() {
+		return
+	}
+	if x.norm.Weight != nil {
+		normed := g.value("tapped", x.value.Width, x.value.Drawn)
+		g.emit(op.Normalize{In: x.value, Norm: x.norm, Scale: 1, Out: normed})
+		x.value = normed
+	}
+	g.emit(op.Send{Value: x.value})
+}
+
 // Received returns the rows that the host has for a drafter.
 func (g *Graph) Received(width int) Tensor {
 	x := g.value("received", width, false)

@@ -45,18 +45,19 @@ func (m *Model) OpenBlock(source weights.Source, own *weights.Checkpoint, drafte
 			b.Confidence += k.Markov
 		}
 	}
-	tensors := patched{drafter, map[string]weights.Source{nn.ConfidenceHead: own}} // too small to gain by rounding
+	elsewhere := map[string]weights.Source{nn.ConfidenceHead: own} // too small to gain by rounding
 	if own.Has("lm_head.weight") {
 		b.Head = "lm_head"
 	} else {
-		tensors.modules[b.Head] = source
+		elsewhere[b.Head] = source
 	}
 	if own.Has(b.Embedding+".weight") && b.Head != b.Embedding {
 		b.Scale = 0
 	} else {
-		tensors.modules[b.Embedding] = source
+		elsewhere[b.Embedding] = source
 	}
 
+	tensors := sources(func(name string) weights.Source { return cmp.Or(elsewhere[name], drafter) })
 	context, slots, pick := nn.NewGraph(tensors, plan, 0), nn.NewGraph(tensors, plan, 0), nn.NewGraph(tensors, plan, 0)
 	states, x := b.BlockEnds.Context(context, len(b.Taps)), b.In(slots)
 	for i, module := range slots.Layers("model.layers") {
@@ -73,23 +74,13 @@ func (m *Model) OpenBlock(source weights.Source, own *weights.Checkpoint, drafte
 	b.Context, errs[0] = context.Program()
 	b.Slots, errs[1] = slots.Program()
 	b.Pick, errs[2] = pick.Program()
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, err
+	}
 	for _, name := range own.Unused() {
 		if !strings.HasPrefix(name, "verifier_") && !strings.HasPrefix(name, "embed_tokens.") { // copies of the model's
-			return nil, cmp.Or(cmp.Or(errs[:]...), fmt.Errorf("%s has the tensor %q, which is not supported in block drafters", own.Path, name))
+			return nil, fmt.Errorf("%s has the tensor %q, which is not supported in block drafters", own.Path, name)
 		}
 	}
-	return b, cmp.Or(errs[:]...)
-}
-
-// patched is a Source that has some of its matrices from others.
-type patched struct {
-	weights.Source
-	modules map[string]weights.Source
-}
-
-func (p patched) Matrix(module string, rows, columns int) (op.Matrix, error) {
-	if other, ok := p.modules[module]; ok {
-		return other.Matrix(module, rows, columns)
-	}
-	return p.Source.Matrix(module, rows, columns)
+	return b, nil
 }
