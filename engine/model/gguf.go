@@ -56,8 +56,7 @@ type ggufConfig struct {
 
 // fromGGUF reads a config from GGUF's metadata.
 func fromGGUF(file *weights.Checkpoint) (*Model, error) {
-	g := &ggufConfig{file: file}
-	g.architecture, _ = weights.Lookup[string](file.Metadata, "general.architecture")
+	g := &ggufConfig{file: file, architecture: file.Metadata.Architecture()}
 	f, known := ggufFamilies[g.architecture]
 	if !known {
 		return nil, unknownFamily(g.architecture)

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"exoc/engine/internal/modeldir"
-	"exoc/engine/op"
 )
 
 // OpenComponent opens one folder of an image model, such as its "vae". Tensors go by their names in the files that diffusers and
@@ -76,21 +75,4 @@ func (c *Checkpoint) convolution(module string, rows, columns int) (m floatMatri
 	m.tensor, t.used = t, true
 	m.element, err = t.float()
 	return m, true, err
-}
-
-// decoded returns the numbers of a quantized matrix, as mflux makes even of a table of positions.
-func (c *Checkpoint) decoded(module string, rows, columns int) ([]float32, error) {
-	m, err := c.storedMatrix(module, rows, columns)
-	if err != nil {
-		return nil, err
-	}
-	var slab op.Slab
-	if err := op.Whole(m).ReadPanel(&slab, 0, rows); err != nil {
-		return nil, err
-	}
-	values := make([]float32, rows*columns)
-	for i := range values {
-		values[i] = slab.At(i/columns, i%columns)
-	}
-	return values, nil
 }

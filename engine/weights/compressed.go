@@ -91,18 +91,3 @@ func (c *Checkpoint) compressedMatrix(module string, rows, columns int) (op.Matr
 	m.format.Float, err = m.scales.float()
 	return m, err
 }
-
-// readZeroPoints reads nibbles that are packed down the columns, eight rows to a word.
-func (m packedMatrix) readZeroPoints(dst *op.Slab, row, column int) error {
-	group := m.format.Group
-	groups, first, words := dst.Columns/group, row/8, op.CeilDiv(row+dst.Rows, 8)-row/8
-	dst.Scratch = op.Sized(dst.Scratch, 4*words*groups)
-	if err := m.offsets.readRows(dst.Scratch, first, words, m.columns/group*4, column/group*4); err != nil {
-		return err
-	}
-	for i := range dst.Offsets {
-		r := row + i/groups
-		dst.Offsets[i] = -(dst.Scratch[4*((r/8-first)*groups+i%groups)+r%8/2] >> (r % 2 * 4) & 15)
-	}
-	return nil
-}

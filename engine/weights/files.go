@@ -95,10 +95,8 @@ func (c *Checkpoint) readHeader(fsys fs.FS, index int, path string, parse header
 	}
 	header := &watchedReader{Reader: io.NewSectionReader(reader, 0, size)}
 	tensors, err := parse(index, header, size)
-	if err != nil && header.failure != nil {
-		return nil, fmt.Errorf("read %s: %w", path, header.failure)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w: %w", path, err, ErrDamaged)
+	if err != nil {
+		return nil, header.blame(path, err)
 	}
 	file := &weightFile{reader, path, &c.read}
 	for _, t := range tensors {
@@ -119,6 +117,14 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 		w.failure = err
 	}
 	return n, err
+}
+
+// blame explains the error of a parser that read a file through it.
+func (w *watchedReader) blame(path string, err error) error {
+	if w.failure != nil {
+		return fmt.Errorf("read %s: %w", path, w.failure)
+	}
+	return fmt.Errorf("%s: %w: %w", path, err, ErrDamaged)
 }
 
 // ReadJSON decodes a JSON file into v, and returns its text without any byte-order mark.

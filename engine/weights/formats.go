@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"exoc/engine/op"
 )
@@ -74,64 +73,4 @@ func checkBlock(block []int) error {
 		return nil
 	}
 	return fmt.Errorf("scales for blocks of %v weights are not supported; use a copy of the model with blocks of 128 by 128", block)
-}
-
-// codebookType matches the GGUF types in which one code names several weights.
-var codebookType = regexp.MustCompile(`^IQ[123]_`)
-
-// storedMatrix decodes the tensors of a module.
-func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, error) {
-	if m, ok, err := c.convolution(module, rows, columns); ok {
-		return m, err
-	}
-	name := module + ".weight"
-	if c.tensors[name+"_packed"] != nil {
-		name += "_packed"
-	}
-	switch codes, scales := c.tensors[name], c.tensors[module+".scales"]; {
-	case codes != nil && codes.scaling != nil && (codes.kind == "F8_E4M3" || codes.scaling.groups != nil && codes.kind != "U32"):
-		return c.smallFloats(name, rows, columns)
-	case name != module+".weight" || codes == nil && c.Has(module+".weight_scale"):
-		return c.compressedMatrix(module, rows, columns)
-	case scales != nil && scales.kind == "U8":
-		return c.mlxFloats(module, rows, columns)
-	case scales != nil && c.mlx != nil:
-		return c.affineMatrix(module, rows, columns)
-	case scales == nil && codes != nil && codes.integers() && c.width(module+".weight") == columns:
-		t, err := c.tensor(module+".weight", rows, columns)
-		return integerMatrix{t}, err
-	case scales == nil && codes != nil && (codes.kind == "I8" || codes.kind == "U8" && !strings.HasSuffix(codes.name, "_blocks")):
-		return nil, codes.lacksScales("weight_scale")
-	case scales == nil && codes != nil && (codes.kind == "U32" || codes.kind == "U8"):
-		_, err := c.find(module + ".scales")
-		return nil, err
-	}
-	t, err := c.tensor(module+".weight", rows, columns)
-	if err != nil {
-		return nil, err
-	}
-	if t.kind == "NVFP4" && c.gguf {
-		return underTensorScale(nvfp4Blocks{t}, t)
-	} else if blocks := blockTypes[t.kind]; blocks != nil && c.gguf {
-		return blockMatrix{t, blocks}, nil
-	}
-	if codebookType.MatchString(t.kind) {
-		return nil, fmt.Errorf("%s: the tensor %q has the type %s, and IQ1 to IQ3 are not supported; "+
-			"use the model's Q2_K, Q3_K or IQ4_XS file, one that mixes in none of those", t.file.Name(), t.name, t.kind)
-	}
-	float, err := t.float()
-	return floatMatrix{t, float}, err
-}
-
-// floatMatrix is a matrix of plain floats.
-type floatMatrix struct {
-	*tensor
-	element op.Float
-}
-
-func (m floatMatrix) Format() op.Format { return op.Format{Float: m.element} }
-
-func (m floatMatrix) Read(dst *op.Slab, row, column int) error {
-	_, columns := m.Shape()
-	return m.readRows(dst.Codes, row, dst.Rows, columns*m.element.Size(), column*m.element.Size())
 }

@@ -17,16 +17,6 @@ const (
 	maxGGUFArray   = 1 << 22
 )
 
-// Metadata is a GGUF file's keys. A value is a string, a bool or a float64, which holds every
-// number that a model needs, or a slice of one of these.
-type Metadata map[string]any
-
-// Lookup returns the value of a key, if it is there and of that type.
-func Lookup[T any](m Metadata, key string) (T, bool) {
-	value, ok := m[key].(T)
-	return value, ok
-}
-
 // ggufTypes names the tensor types by their numbers.
 var ggufTypes = map[uint64]string{
 	0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 8: "Q8_0", 9: "Q8_1",

@@ -29,10 +29,8 @@ func ReadHead(file io.Reader, name string, size int64) ([]byte, error) {
 		start.exact = true
 		_, err = parseSafetensors(header, size)
 	}
-	if err != nil && header.failure != nil {
-		return nil, fmt.Errorf("read %s: %w", name, header.failure)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w: %w", name, err, ErrDamaged)
+	if err != nil {
+		return nil, header.blame(name, err)
 	}
 	return MakeHead(start.kept, size), nil
 }

@@ -119,22 +119,9 @@ var ggufV4 = append([]rule{
 	{"ffn_gate_tid2eid.", "mlp.gate.tid2eid.", nil},
 }, streamMixes(".weight", "hc_attn_", "attn_hc.", "hc_ffn_", "ffn_hc.")...)
 
-// Number returns a key of the file's architecture, or zero. Where it has a value for each layer, that of one layer, with 1 for true.
-func (m Metadata) Number(key string, layer int) float64 {
-	architecture, _ := Lookup[string](m, "general.architecture")
-	if each, _ := Lookup[[]float64](m, architecture+"."+key); layer < len(each) {
-		return each[layer]
-	}
-	if marks, _ := Lookup[[]bool](m, architecture+"."+key); layer < len(marks) && marks[layer] {
-		return 1
-	}
-	x, _ := Lookup[float64](m, architecture+"."+key)
-	return x
-}
-
 // ggufLayout returns the layout of a GGUF model. Its norms have their offsets added.
 func ggufLayout(m Metadata, tensors []*tensor) layout {
-	architecture, _ := Lookup[string](m, "general.architecture")
+	architecture := m.Architecture()
 	size := func(key string) int { return int(m.Number(key, 0)) }
 	has := named(tensors)
 	s := sizes{

@@ -80,3 +80,26 @@ func (c *Checkpoint) affineMatrix(module string, rows, columns int) (op.Matrix, 
 	m.format.Float, err = m.scales.float()
 	return m, err
 }
+
+// mlxFloats reads MLX's small floats and GPT-OSS's, which differ only in the type that they give the codes.
+func (c *Checkpoint) mlxFloats(module string, rows, columns int) (op.Matrix, error) {
+	m, kind, wordBits := packedMatrix{format: op.MXFP4, columns: columns}, "U32", 32
+	switch t := c.tensors[module+".weight"]; {
+	case t != nil && t.kind == "U8":
+		kind, wordBits = t.kind, 8
+	case c.width(module+".scales") == columns/op.NVFP4.Group:
+		m.format = op.NVFP4
+	case c.width(module+".weight") == columns/4:
+		m.format = op.MXFP8
+	}
+	var errs [2]error
+	m.codes, errs[0] = c.tensor(module+".weight", rows, columns*m.format.Bits/wordBits)
+	m.scales, errs[1] = c.tensor(module+".scales", rows, columns/m.format.Group)
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, err
+	}
+	if m.codes.kind != kind || columns%m.format.Cut() != 0 {
+		return nil, fmt.Errorf("%s: %s is not in the form of MXFP4, MXFP8 or NVFP4: %w", c.Path, module, ErrDamaged)
+	}
+	return underTensorScale(m, m.codes)
+}

@@ -2,7 +2,6 @@ package weights
 
 import (
 	"cmp"
-	"fmt"
 
 	"exoc/engine/op"
 )
@@ -13,37 +12,6 @@ type packedMatrix struct {
 	codes, scales, offsets *tensor
 	format                 op.Format
 	columns                int
-}
-
-// mlxFloats reads MLX's small floats and GPT-OSS's, which differ only in the type that they give the codes.
-func (c *Checkpoint) mlxFloats(module string, rows, columns int) (op.Matrix, error) {
-	m, kind, wordBits := packedMatrix{format: op.MXFP4, columns: columns}, "U32", 32
-	switch t := c.tensors[module+".weight"]; {
-	case t != nil && t.kind == "U8":
-		kind, wordBits = t.kind, 8
-	case c.width(module+".scales") == columns/op.NVFP4.Group:
-		m.format = op.NVFP4
-	case c.width(module+".weight") == columns/4:
-		m.format = op.MXFP8
-	}
-	var errs [2]error
-	m.codes, errs[0] = c.tensor(module+".weight", rows, columns*m.format.Bits/wordBits)
-	m.scales, errs[1] = c.tensor(module+".scales", rows, columns/m.format.Group)
-	if err := cmp.Or(errs[:]...); err != nil {
-		return nil, err
-	}
-	if m.codes.kind != kind || columns%m.format.Cut() != 0 {
-		return nil, fmt.Errorf("%s: %s is not in the form of MXFP4, MXFP8 or NVFP4: %w", c.Path, module, ErrDamaged)
-	}
-	return underTensorScale(m, m.codes)
-}
-
-// width returns the columns of a matrix, or 0 if there is no such matrix.
-func (c *Checkpoint) width(name string) int {
-	if t := c.tensors[name]; t != nil && len(t.shape) == 2 {
-		return t.shape[1]
-	}
-	return 0
 }
 
 func (m packedMatrix) Shape() (rows, columns int) { return m.codes.shape[0], m.columns }
@@ -84,6 +52,21 @@ func (m packedMatrix) readCodes(dst *op.Slab, row, column int) error {
 		x = x&fours | x>>(4*b)&fours<<32
 		x = x&twos | x>>(2*b)&twos<<16
 		putWord(to, 0, x&ones|x>>b&ones<<8)
+	}
+	return nil
+}
+
+// readZeroPoints reads nibbles that are packed down the columns, eight rows to a word.
+func (m packedMatrix) readZeroPoints(dst *op.Slab, row, column int) error {
+	group := m.format.Group
+	groups, first, words := dst.Columns/group, row/8, op.CeilDiv(row+dst.Rows, 8)-row/8
+	dst.Scratch = op.Sized(dst.Scratch, 4*words*groups)
+	if err := m.offsets.readRows(dst.Scratch, first, words, m.columns/group*4, column/group*4); err != nil {
+		return err
+	}
+	for i := range dst.Offsets {
+		r := row + i/groups
+		dst.Offsets[i] = -(dst.Scratch[4*((r/8-first)*groups+i%groups)+r%8/2] >> (r % 2 * 4) & 15)
 	}
 	return nil
 }

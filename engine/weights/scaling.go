@@ -58,7 +58,6 @@ func (c *Checkpoint) bindScales(tensors []*tensor) []*tensor {
 			named[t.name] = t
 		}
 	}
-	architecture, _ := Lookup[string](c.Metadata, "general.architecture")
 	for _, t := range tensors {
 		stem := t.name + "_"
 		if module, ok := strings.CutSuffix(strings.TrimSuffix(t.name, "_packed"), ".weight"); ok {
@@ -87,7 +86,7 @@ func (c *Checkpoint) bindScales(tensors []*tensor) []*tensor {
 					s.use = use
 				}
 			}
-		case !strings.HasPrefix(architecture, "gemma") || !strings.HasSuffix(stem, ".ffn_down_exps."): // where it is in the router's gains
+		case !strings.HasPrefix(c.Metadata.Architecture(), "gemma") || !strings.HasSuffix(stem, ".ffn_down_exps."): // where it is in the router's gains
 			s.use = plainScale
 			take(&s.whole, s.use.name)
 		}

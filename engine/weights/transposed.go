@@ -3,9 +3,7 @@ package weights
 import (
 	"encoding/binary"
 	"math"
-	"slices"
 	"strings"
-	"sync"
 
 	"exoc/engine/op"
 )
@@ -57,16 +55,6 @@ func (c *Checkpoint) untransposed(name string) string {
 		}
 	}
 	return name
-}
-
-// Matrix implements Source.
-func (c *Checkpoint) Matrix(module string, rows, columns int) (op.Matrix, error) {
-	t, ok := c.transposed[module]
-	if !ok {
-		return c.storedMatrix(module, rows, columns)
-	}
-	source, err := c.storedMatrix(t.source, columns, rows*t.of)
-	return transposedMatrix{source, t.columnPart, err == nil && scaledInRuns(source, turnedFP8.Group), &c.recent}, err
 }
 
 // turnedFP8 has groups so small that they lie within the squares of scales, wherever a head's rows start.
@@ -150,42 +138,4 @@ func readColumn(dst []byte, s *op.Slab, row, column int) {
 			*(*[2]byte)(dst) = [2]byte(codes[2*at:])
 		}
 	}
-}
-
-// Devices load matrices in order, a few rows at a time. These bounds cover what all their threads are at.
-const (
-	maxRecent      = 64
-	maxRecentBytes = 160 << 20
-)
-
-// recentMatrices holds the last matrices that were read whole, since each of their columns spans all their bytes.
-type recentMatrices struct {
-	mutex   sync.Mutex
-	entries []recentMatrix
-	bytes   int64
-}
-
-type recentMatrix struct {
-	matrix op.Matrix
-	read   func() (*op.Slab, error)
-}
-
-func (r *recentMatrices) read(m op.Matrix) (*op.Slab, error) {
-	r.mutex.Lock()
-	at := slices.IndexFunc(r.entries, func(e recentMatrix) bool { return e.matrix == m })
-	if at < 0 {
-		for r.bytes += op.Whole(m).Bytes(); len(r.entries) >= maxRecent || len(r.entries) > 1 && r.bytes > maxRecentBytes; {
-			r.bytes -= op.Whole(r.entries[0].matrix).Bytes()
-			r.entries = slices.Delete(r.entries, 0, 1)
-		}
-		at = len(r.entries)
-		r.entries = append(r.entries, recentMatrix{m, sync.OnceValues(func() (*op.Slab, error) {
-			slab := new(op.Slab)
-			rows, _ := m.Shape()
-			return slab, op.Whole(m).ReadPanel(slab, 0, rows)
-		})})
-	}
-	read := r.entries[at].read
-	r.mutex.Unlock()
-	return read()
 }

@@ -1,114 +1,101 @@
 package weights
 
-import (
-	"fmt"
-	"slices"
-	"sort"
+// A view turns a copy of a tensor into a part or another form of it, unless its shape does not allow that.
+type view func(t *tensor) bool
 
-	"exoc/engine/op"
-)
-
-// StackRows returns parts of one width, one below the other, as one weight. There is at least one.
-func StackRows(parts ...op.Weight) (op.Weight, error) { return stack(parts, false) }
-
-// StackColumns returns parts of one height side by side. Any scales of their rows must be the same.
-func StackColumns(parts ...op.Weight) (op.Weight, error) { return stack(parts, true) }
-
-// stacked is a matrix whose rows, or with `across` whose columns, come from several others.
-type stacked struct {
-	parts  []op.Weight
-	ends   []int
-	across bool
-}
-
-func (s *stacked) along(w *op.Weight) *op.Range {
-	if s.across {
-		return &w.Columns
-	}
-	return &w.Rows
-}
-
-func stack(parts []op.Weight, across bool) (op.Weight, error) {
-	s, end := &stacked{across: across}, 0
-	for _, part := range parts {
-		if a, b := parts[0].Matrix.Format(), part.Matrix.Format(); a != b {
-			return parts[0], fmt.Errorf("matrices that run as one are stored as %v and as %v; quantize them alike", a.Name(), b.Name())
+// parts views rows that come in groups, each of parts whose sizes are in the given proportion.
+// It takes the chosen parts of all groups: first one part, then the next.
+func parts(groups int, sizes []int, chosen ...int) view {
+	return func(t *tensor) bool {
+		total := 0
+		for _, size := range sizes {
+			total += size
+			if size < 1 || size > 1<<20 {
+				return false
+			}
 		}
-		end += s.along(&part).Len()
-		if last := len(s.parts) - 1; last >= 0 && s.parts[last].Matrix == part.Matrix && s.along(&s.parts[last]).End == s.along(&part).Start {
-			s.along(&s.parts[last]).End, s.ends[last] = s.along(&part).End, end
-		} else {
-			s.parts, s.ends = append(s.parts, part), append(s.ends, end)
+		if len(t.shape) == 0 || groups < 1 || t.shape[0] < groups || t.shape[0]%groups != 0 {
+			return false
 		}
-	}
-	if len(s.parts) == 1 {
-		return s.parts[0], nil
-	}
-	return op.Whole(s), nil
-}
-
-func (s *stacked) Format() op.Format { return s.parts[0].Matrix.Format() }
-
-func (s *stacked) Shape() (rows, columns int) {
-	if s.across {
-		return s.parts[0].Rows.Len(), s.ends[len(s.ends)-1]
-	}
-	return s.ends[len(s.ends)-1], s.parts[0].Columns.Len()
-}
-
-func (s *stacked) Read(dst *op.Slab, row, column int) error {
-	wanted := op.Range{Start: row, End: row + dst.Rows}
-	if s.across {
-		wanted = op.Range{Start: column, End: column + dst.Columns}
-	}
-	for at := wanted.Start; at < wanted.End && dst.Rows > 0; {
-		i := sort.SearchInts(s.ends, at+1)
-		part, end := s.parts[i], min(s.ends[i], wanted.End)
-		from, piece := s.along(&part).End-(s.ends[i]-at), op.Range{Start: at - wanted.Start, End: end - wanted.Start}
-		var err error
-		if s.across {
-			err = readColumns(dst, piece, part.Matrix, part.Rows.Start+row, from)
-		} else {
-			err = readRows(dst, piece, part.Matrix, from, part.Columns.Start+column)
+		group, starts, rows := t.shape[0]/groups, make([]int, len(sizes)+1), 0
+		for i, size := range sizes {
+			if group*size%total != 0 {
+				return false
+			}
+			starts[i+1] = starts[i] + group*size/total
 		}
-		if err != nil {
-			return err
+		for _, part := range chosen {
+			rows += groups * (starts[part+1] - starts[part])
 		}
-		at = end
+		t.reorder(rows, func(row int) int {
+			for i := 0; ; i++ {
+				start, size := starts[chosen[i]], starts[chosen[i]+1]-starts[chosen[i]]
+				if row < groups*size {
+					return row/size*group + start + row%size
+				}
+				row -= groups * size
+			}
+		})
+		return true
 	}
-	return nil
 }
 
-// arraysOf returns those that have columns.
-func arraysOf(s *op.Slab) [5]*[]byte {
-	return [...]*[]byte{&s.Codes, &s.Scales, &s.Offsets, &s.BlockScales, &s.BlockOffsets}
+// half views the first or the second half of the rows.
+func half(which int) view { return parts(1, []int{1, 1}, which) }
+
+// alternate views the even or the odd rows.
+func alternate(which int) view {
+	return func(t *tensor) bool { return len(t.shape) > 0 && parts(t.shape[0]/2, []int{1, 1}, which)(t) }
 }
 
-// readRows fills some of a slab's rows.
-func readRows(dst *op.Slab, rows op.Range, m op.Matrix, row, column int) error {
-	some := *dst
-	some.Rows = rows.Len()
-	arrays := arraysOf(&some)
-	for _, array := range append(arrays[:], &some.RowScales) {
-		bytes := rows.Times(len(*array) / dst.Rows)
-		*array = slices.Clip((*array)[bytes.Start:bytes.End])
-	}
-	err := m.Read(&some, row, column)
-	dst.Scratch = some.Scratch
-	return err
-}
-
-// readColumns fills some of its columns.
-func readColumns(dst *op.Slab, columns op.Range, m op.Matrix, row, column int) error {
-	var some op.Slab
-	some.Resize(dst.Format, dst.Rows, columns.Len())
-	err := m.Read(&some, row, column)
-	copy(dst.RowScales, some.RowScales)
-	for i, array := range arraysOf(dst) {
-		from, stride := *arraysOf(&some)[i], len(*array)/dst.Rows
-		for r, each := 0, len(from)/dst.Rows; r < dst.Rows; r++ {
-			copy((*array)[r*stride+stride*columns.Start/dst.Columns:], from[r*each:][:each])
+// unpaired puts the two halves of each head apart, where the file has each rotated pair side by side.
+func unpaired(heads int) view {
+	return func(t *tensor) bool {
+		if len(t.shape) == 0 || heads < 1 || t.shape[0] < heads || t.shape[0]%(2*heads) != 0 {
+			return false
 		}
+		size := t.shape[0] / heads
+		t.reorder(t.shape[0], func(row int) int { return row/size*size + row%(size/2)*2 + row%size/(size/2) })
+		return true
 	}
-	return err
+}
+
+// stackOf views a matrix as a stack of n.
+func stackOf(n int) view {
+	return func(t *tensor) bool {
+		if len(t.shape) == 2 && n > 0 && t.shape[0]%n == 0 {
+			t.shape = []int{n, t.shape[0] / n, t.shape[1]}
+		}
+		return len(t.shape) == 3
+	}
+}
+
+// oneRow views a vector as a matrix.
+func oneRow(t *tensor) bool {
+	if len(t.shape) == 1 {
+		t.shape = []int{1, t.shape[0]}
+	}
+	return true
+}
+
+// blocksJoined views rows of blocks of bytes as rows of bytes.
+func blocksJoined(t *tensor) bool {
+	if len(t.shape) == 4 {
+		t.shape = []int{t.shape[0], t.shape[1], t.shape[2] * t.shape[3]}
+	}
+	return true
+}
+
+// stackJoined views a stack as one matrix.
+func stackJoined(t *tensor) bool {
+	if len(t.shape) == 3 {
+		t.shape = []int{t.shape[0] * t.shape[1], t.shape[2]}
+	}
+	return true
+}
+
+// negatedExp views the logarithms of decays as those.
+func negatedExp(t *tensor) bool {
+	t.logarithms = true
+	return true
 }

@@ -8,7 +8,6 @@ import (
 	"image"
 
 	"exoc/engine/diffusion/studio"
-	"exoc/engine/internal/modeldir"
 	"exoc/engine/weights"
 )
 
@@ -29,8 +28,7 @@ type Encoding struct{ States, Pooled []float32 }
 
 // Part is an encoder's open files. No tensor is read before it is needed.
 type Part struct {
-	// Rounded has the matrices as they are to be loaded. It may be the Source.
-	Source, Rounded weights.Source
+	Source weights.Source
 	// Config is nil for the released sizes.
 	Config []byte
 }
@@ -38,7 +36,7 @@ type Part struct {
 // readConfig leaves what a config, which may be nil, does not have.
 func readConfig(name string, config []byte, into ...any) error {
 	for _, fields := range into {
-		if err := json.Unmarshal(modeldir.PlainJSON(config), fields); config != nil && err != nil {
+		if err := json.Unmarshal(config, fields); config != nil && err != nil {
 			return fmt.Errorf("the config of the %s is damaged; download it again: %w", name, err)
 		}
 	}

@@ -47,7 +47,7 @@ func must[T any](value T, err error) T {
 func openPart(t *testing.T, folder string) Part {
 	c := must(weights.OpenComponent(folder))
 	t.Cleanup(func() { _ = c.Close() })
-	return Part{c, c, c.Config}
+	return Part{c, c.Config}
 }
 
 func tinyFlux(t *testing.T) Encoder {
@@ -127,7 +127,7 @@ func TestBadPromptsAreRefused(t *testing.T) {
 // The counts are those of the released checkpoints' matrices.
 func TestNoConfigMeansReleasedSizes(t *testing.T) {
 	random := weights.Random{Format: op.Format{Float: op.BF16}}
-	part := Part{random, random, nil}
+	part := Part{Source: random}
 	flux := must(must(OpenFlux(part, part, os.DirFS(tiny+"clip"), os.DirFS(tiny+"t5"), 512)).Works(nil))
 	edit := must(must(OpenQwen(part, os.DirFS(tiny+"qwen"), nil, 1)).Works([]image.Point{{1024, 1024}}))
 	var millions []int64

@@ -64,7 +64,7 @@ type pass struct {
 
 // begin starts a pass. What is recorded next is section 0, which fills the residual.
 func (s *stack) begin(lengths ...int) *pass {
-	p := &pass{Recorder: nn.NewRecorder(s.Rounded), stack: s, sequences: sequencesOf(lengths)}
+	p := &pass{Recorder: nn.NewRecorder(s.Source), stack: s, sequences: sequencesOf(lengths)}
 	p.rows = p.sequences[len(lengths)-1].Rows.End
 	p.residual = p.Shelf(p.rows * s.width)
 	if s.rotary {

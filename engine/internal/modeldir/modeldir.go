@@ -37,7 +37,7 @@ func (x Index) Shards(found []string, exists func(name string) bool) []string {
 // An index that is missing reads as empty.
 func Choose(wholes, found []string, read func(index string) (Index, error)) ([]string, error) {
 	exists := func(name string) bool { return slices.Contains(found, name) || path.Dir(name) != "." }
-	var missing []string
+	var stale Index
 	for _, whole := range wholes {
 		if exists(whole) {
 			return []string{whole}, nil
@@ -45,14 +45,11 @@ func Choose(wholes, found []string, read func(index string) (Index, error)) ([]s
 		index, err := read(whole + ".index.json")
 		if names := index.Names(); err != nil || slices.ContainsFunc(names, exists) {
 			return names, err
-		} else if missing == nil {
-			missing = names
+		} else if len(stale.Files) == 0 {
+			stale = index
 		}
 	}
-	if len(found) == 0 {
-		return missing, nil
-	}
-	return found, nil
+	return stale.Shards(found, exists), nil
 }
 
 // stringOrInfinity matches the strings of JSON, and outside them what Python writes for a number that JSON lacks.

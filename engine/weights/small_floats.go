@@ -174,32 +174,3 @@ func scaledInRuns(m op.Matrix, n int) bool {
 	}
 	return false
 }
-
-// nvfp4Blocks is GGUF's NVFP4: four scales, and then their groups of codes. A rank's share may end inside a block.
-type nvfp4Blocks struct{ *tensor }
-
-func (nvfp4Blocks) Format() op.Format { return op.NVFP4 }
-
-func (m nvfp4Blocks) Read(dst *op.Slab, row, column int) error {
-	b, groups := blockTypes[m.kind], dst.Columns/16
-	first := column / b.weights
-	blocks := op.CeilDiv(column+dst.Columns, b.weights) - first
-	dst.Scratch = op.Sized(dst.Scratch, dst.Rows*blocks*b.bytes)
-	if err := m.readRows(dst.Scratch, row, dst.Rows, m.shape[1]/b.weights*b.bytes, first*b.bytes); err != nil {
-		return err
-	}
-	for r := range dst.Rows {
-		for g := range groups {
-			i, own := r*groups+g, column%b.weights/16+g
-			block := dst.Scratch[(r*blocks+own/4)*b.bytes:]
-			dst.Scales[i] = block[own%4] & 0x7f
-			if block[own%4] == 0x7f { // they have no sign, and a NaN is zero
-				dst.Scales[i] = 0
-			}
-			codes := unsignZeros(word(block, 4+own%4*8))
-			putWord(dst.Codes, 16*i, codes&nibbles)
-			putWord(dst.Codes, 16*i+8, codes>>4&nibbles)
-		}
-	}
-	return nil
-}
