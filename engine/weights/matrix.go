@@ -52,12 +52,17 @@ func (c *Checkpoint) storedMatrix(module string, rows, columns int) (op.Matrix, 
 	if err != nil {
 		return nil, err
 	}
-	if t.kind == "NVFP4" && c.gguf {
+	return c.loneMatrix(t)
+}
+
+// loneMatrix decodes a tensor that needs no other: floats, or GGUF's blocks.
+func (c *Checkpoint) loneMatrix(t *tensor) (op.Matrix, error) {
+	switch blocks := blockTypes[t.kind]; {
+	case c.gguf && t.kind == "NVFP4":
 		return underTensorScale(nvfp4Blocks{t}, t)
-	} else if blocks := blockTypes[t.kind]; blocks != nil && c.gguf {
+	case c.gguf && blocks != nil:
 		return blockMatrix{t, blocks}, nil
-	}
-	if codebookType.MatchString(t.kind) {
+	case codebookType.MatchString(t.kind):
 		return nil, fmt.Errorf("%s: the tensor %q has the type %s, and IQ1 to IQ3 are not supported; "+
 			"use the model's Q2_K, Q3_K or IQ4_XS file, one that mixes in none of those", t.file.Name(), t.name, t.kind)
 	}

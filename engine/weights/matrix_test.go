@@ -59,6 +59,16 @@ func TestBlocksMatchGGUFPy(t *testing.T) {
 	}
 }
 
+// llama-quantize does this to the position biases of DeepSeek V4's pools.
+func TestATableOfBlocksIsAVectorToo(t *testing.T) {
+	for name, kind := range map[string]uint32{"Q8_0": 8, "Q4_K": 12, "NVFP4": 40} {
+		got, err := fixtureSource(t, kind, name+".raw").Vector("w.weight", fixtureRows*fixtureColumns)
+		if err != nil || !slices.Equal(op.Bytes(got), blocksFixture(name+".values")) {
+			t.Errorf("%s differs from gguf-py's reading; the error is %v", name, err)
+		}
+	}
+}
+
 func TestCodebookTypesAreRefusedByName(t *testing.T) {
 	for name, kind := range map[string]uint32{"IQ1_S": 19, "IQ1_M": 29, "IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21} {
 		_, err := fixtureSource(t, kind, "Q4_0.raw").Matrix("w", fixtureRows, fixtureColumns)

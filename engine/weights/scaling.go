@@ -77,7 +77,7 @@ func (c *Checkpoint) bindScales(tensors []*tensor) []*tensor {
 			return true
 		}
 		switch {
-		case c.Config != nil:
+		case !c.gguf:
 			for _, name := range groupScaleNames {
 				take(&s.groups, name)
 			}

@@ -30,7 +30,7 @@ func (c *Checkpoint) smallFloats(name string, rows, columns int) (op.Matrix, err
 	}
 	s, m := t.scaling, scaledMatrix{packedMatrix: packedMatrix{codes: t, columns: columns}}
 	unscaled := op.Format{Bits: 8, Float: op.E8M0, Group: groupWithin(columns, columns), Table: op.E4M3}
-	if s.groups == nil && c.Config == nil { // GGUF
+	if s.groups == nil && c.Config == nil { // GGUF, or a component that was only cast
 		m.format = unscaled
 		return underTensorScale(m, t)
 	} else if s.groups == nil {

@@ -56,6 +56,13 @@ func TestSmallFloatsMatchTheirLibraries(t *testing.T) {
 	}
 }
 
+func TestAComponentWithNoConfigHasItsScales(t *testing.T) {
+	c := must(OpenComponentFS(fstest.MapFS{"m/model.safetensors": {Data: must(os.ReadFile("../../testdata/formats/floats.safetensors"))}}, "m"))
+	for _, module := range []string{"transformers_block", "compressed_row", "modelopt_nvfp4"} {
+		matchesDigest(t, c, c, module)
+	}
+}
+
 // array is a tensor to be written. Without data it gets numbers that suit its type.
 type array struct {
 	kind  string

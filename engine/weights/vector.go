@@ -14,10 +14,15 @@ func (c *Checkpoint) Vector(name string, length int) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	if module := strings.TrimSuffix(name, ".weight"); c.width(module+".scales") > 0 && c.width(name) > 0 && t.shape[0] > 0 && length%t.shape[0] == 0 {
-		return c.decoded(module, t.shape[0], length/t.shape[0])
-	} else if count, _ := elements(t.shape); count != int64(length) {
+	// mflux and llama.cpp quantize whatever has two dimensions, even a table of positions.
+	module, table := strings.TrimSuffix(name, ".weight"), c.width(name) > 0 && t.shape[0] > 0
+	switch count, _ := elements(t.shape); {
+	case table && c.width(module+".scales") > 0 && length%t.shape[0] == 0:
+		return decoded(c.storedMatrix(module, t.shape[0], length/t.shape[0]))
+	case count != int64(length):
 		return nil, t.misfit([]int{length})
+	case table && blockTypes[t.kind] != nil:
+		return decoded(c.loneMatrix(t))
 	}
 	float, err := t.float()
 	if err != nil {
@@ -43,12 +48,12 @@ func (c *Checkpoint) Vector(name string, length int) ([]float32, error) {
 	return values, nil
 }
 
-// decoded returns the numbers of a quantized matrix, as mflux makes even of a table of positions.
-func (c *Checkpoint) decoded(module string, rows, columns int) ([]float32, error) {
-	m, err := c.storedMatrix(module, rows, columns)
+// decoded returns the numbers of a matrix, unless that came with an error.
+func decoded(m op.Matrix, err error) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
+	rows, columns := m.Shape()
 	var slab op.Slab
 	if err := op.Whole(m).ReadPanel(&slab, 0, rows); err != nil {
 		return nil, err
