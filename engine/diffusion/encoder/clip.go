@@ -32,8 +32,8 @@ func (c *clip) open(part Part, tokenizer fs.FS) (err error) {
 	const name = "CLIP encoder"
 	if err := readConfig(name, part.Config, &config); err != nil {
 		return err
-	} else if config.Activation != "quick_gelu" {
-		return fmt.Errorf("the %s has the activation %.20q; only quick_gelu is supported", name, config.Activation)
+	} else if err := only(name, "hidden_act", config.Activation, "quick_gelu"); err != nil {
+		return err
 	} else if c.tokenizer, err = token.OpenCLIP(tokenizer); err != nil {
 		return fmt.Errorf("CLIP's tokenizer: %w", err)
 	}

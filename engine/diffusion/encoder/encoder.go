@@ -43,6 +43,14 @@ func readConfig(name string, config []byte, into ...any) error {
 	return nil
 }
 
+// only refuses all values of a config's key but one.
+func only(name, key, value, supported string) error {
+	if value != supported {
+		return fmt.Errorf("the %s has the %s %.20q; only %s is supported", name, key, value, supported)
+	}
+	return nil
+}
+
 func tooLong(tokens, most int) error {
 	if tokens > most {
 		return fmt.Errorf("the prompt takes %d tokens, but this model reads up to %d; shorten it", tokens, most)

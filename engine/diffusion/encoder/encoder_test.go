@@ -65,21 +65,21 @@ func newStudio(t *testing.T) *studio.Studio {
 	return s
 }
 
-func expect(t *testing.T, folder, name string, got []float32) {
+func expect(t *testing.T, folder, name string, got []float32, bound float64) {
 	t.Helper()
 	worst := 0.0
 	for i, want := range must(openPart(t, filepath.Join(folder, "expected")).Source.Vector(name, len(got))) {
 		worst = max(worst, math.Abs(float64(got[i]-want)))
 	}
-	if t.Logf("%s %s is off by %.2g", filepath.Base(folder), name, worst); !(worst <= 1e-3) {
+	if t.Logf("%s %s is off by %.2g", filepath.Base(folder), name, worst); !(worst <= bound) {
 		t.Fail()
 	}
 }
 
 func TestFluxEqualsTransformers(t *testing.T) {
 	for i, got := range must(tinyFlux(t).Encode(t.Context(), newStudio(t), prompts, nil)) {
-		expect(t, tiny+"t5", strconv.Itoa(i), got.States)
-		expect(t, tiny+"clip", strconv.Itoa(i), got.Pooled)
+		expect(t, tiny+"t5", strconv.Itoa(i), got.States, 1e-4)
+		expect(t, tiny+"clip", strconv.Itoa(i), got.Pooled, 1e-4)
 	}
 }
 
@@ -87,7 +87,7 @@ func TestQwenEqualsDiffusers(t *testing.T) {
 	for inputs := range 3 {
 		pictures := drawn(image.Pt(20, 16), image.Pt(8, 12))[:inputs]
 		for i, got := range must(tinyQwen(t, inputs).Encode(t.Context(), newStudio(t), prompts[:2], pictures)) {
-			expect(t, tiny+"qwen", strconv.Itoa(inputs)+"."+strconv.Itoa(i), got.States)
+			expect(t, tiny+"qwen", strconv.Itoa(inputs)+"."+strconv.Itoa(i), got.States, 1e-4)
 		}
 	}
 }

@@ -56,14 +56,17 @@ func OpenQwen(part Part, tokenizer fs.FS, processor []byte, inputs int) (_ Encod
 		KVHeads    int       `json:"num_key_value_heads"`
 		Vocabulary int       `json:"vocab_size"`
 		Epsilon    float32   `json:"rms_norm_eps"`
+		Activation string    `json:"hidden_act"`
 		Theta      *float64  `json:"rope_theta"`
 		Scaling    *qwenRope `json:"rope_scaling"`
 		Rope       *qwenRope `json:"rope_parameters"`
-	}{28, 3584, 18944, 28, 4, 152064, 1e-6, &rope.Theta, rope, rope}
+	}{28, 3584, 18944, 28, 4, 152064, 1e-6, "silu", &rope.Theta, rope, rope}
 	const name = "text encoder"
 	if err := readConfig(name, part.Config, &config, &struct {
 		Text any `json:"text_config"`
 	}{&config}); err != nil {
+		return nil, err
+	} else if err := only(name, "hidden_act", config.Activation, "silu"); err != nil {
 		return nil, err
 	}
 	q := &qwen{vocabulary: config.Vocabulary, start: fmt.Sprintf(chatStart, describeTask), numbered: inputs > 1, stack: stack{

@@ -14,5 +14,5 @@ func TestRealT5(t *testing.T) {
 	if err := e.open(openPart(t, folder), os.DirFS(folder)); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, folder, "0", must(e.encode(t.Context(), newStudio(t), prompts[0])))
+	expect(t, folder, "0", must(e.encode(t.Context(), newStudio(t), prompts[0])), 1e-3)
 }

@@ -37,8 +37,8 @@ func (e *t5) open(part Part, tokenizer fs.FS) (err error) {
 	const name = "T5 encoder"
 	if err := readConfig(name, part.Config, &config); err != nil {
 		return err
-	} else if config.MLP != "gated-gelu" {
-		return fmt.Errorf("the %s has the feed_forward_proj %.20q; only gated-gelu is supported", name, config.MLP)
+	} else if err := only(name, "feed_forward_proj", config.MLP, "gated-gelu"); err != nil {
+		return err
 	} else if e.tokenizer, err = token.OpenT5(tokenizer); err != nil {
 		return fmt.Errorf("T5's tokenizer: %w", err)
 	}

@@ -35,16 +35,17 @@ type preprocessor struct {
 
 func openTower(part Part, processor []byte, out int) (*tower, error) {
 	config := struct {
-		Layers int   `json:"depth"`
-		Width  int   `json:"hidden_size"`
-		Inner  int   `json:"intermediate_size"`
-		Heads  int   `json:"num_heads"`
-		Patch  int   `json:"patch_size"`
-		Frames int   `json:"temporal_patch_size"`
-		Merge  int   `json:"spatial_merge_size"`
-		Window int   `json:"window_size"`
-		Whole  []int `json:"fullatt_block_indexes"`
-	}{32, 1280, 3420, 16, 14, 2, 2, 112, []int{7, 15, 23, 31}}
+		Layers     int    `json:"depth"`
+		Width      int    `json:"hidden_size"`
+		Inner      int    `json:"intermediate_size"`
+		Heads      int    `json:"num_heads"`
+		Patch      int    `json:"patch_size"`
+		Frames     int    `json:"temporal_patch_size"`
+		Merge      int    `json:"spatial_merge_size"`
+		Window     int    `json:"window_size"`
+		Whole      []int  `json:"fullatt_block_indexes"`
+		Activation string `json:"hidden_act"`
+	}{32, 1280, 3420, 16, 14, 2, 2, 112, []int{7, 15, 23, 31}, "silu"}
 	const name = "vision encoder"
 	v := &tower{out: out}
 	v.Mean, v.Deviation = [colors]float32{0.48145466, 0.4578275, 0.40821073}, [colors]float32{0.26862954, 0.26130258, 0.27577711}
@@ -66,7 +67,7 @@ func openTower(part Part, processor []byte, out int) (*tower, error) {
 		modules: modules{"visual.blocks.%d.", "norm1", "attn.qkv", "", "", "attn.proj", "norm2", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"},
 	}
 	const longest = 1 << 10 // of a cell, and of a small picture once it is scaled up
-	if err := cmp.Or(err, v.check(v.patch, v.merge, v.window, v.frames)); err != nil {
+	if err := cmp.Or(err, only(name, "hidden_act", config.Activation, "silu"), v.check(v.patch, v.merge, v.window, v.frames)); err != nil {
 		return nil, err
 	} else if v.headSize%4 != 0 || v.patch*v.merge*v.frames > longest || v.Least > longest*longest || v.Most < 1 || !(slices.Min(v.Deviation[:]) > 0) {
 		return nil, fmt.Errorf("the settings of the %s or of its preprocessor make no sense; check their configs", name)
@@ -98,7 +99,7 @@ type look struct {
 	*pass
 	cells          []image.Point // window after window
 	pixels, merged int           // shelves
-	merging        int           // a section
+	merging        [2]int        // the sections before and after the merger's activation
 }
 
 func (v *tower) record(grid image.Point) look {
@@ -119,13 +120,26 @@ func (v *tower) record(grid image.Point) look {
 	l.stash(l.Multiply("residual", l.Fetch("pixels", l.pixels, numbers), op.Norm{}, l.Linear("visual.patch_embed.proj", v.width, numbers)))
 	l.addLayers(nil, "visual.merger.ln_q")
 
-	// The merger was trained with the exact GELU. The tanh form is within 0.0005 of it.
 	wide := patches * v.width
-	l.merging = l.Section()
-	inner := l.Multiply("inner", l.Fetch("residual", l.residual, wide), op.Norm{}, l.Linear("visual.merger.mlp.0", wide, wide))
-	l.Emit(op.Gate{Value: inner, Activation: op.GELU})
-	l.Emit(op.Stash{In: l.Multiply("qkv", inner, op.Norm{}, l.Linear("visual.merger.mlp.2", v.out, wide)), Shelf: l.merged})
+	project := func(module string, outputs, shelf int) int {
+		section := l.Section()
+		l.Emit(op.Stash{In: l.Multiply("inner", l.Fetch("residual", l.residual, wide), op.Norm{}, l.Linear(module, outputs, wide)), Shelf: shelf})
+		return section
+	}
+	l.merging = [2]int{project("visual.merger.mlp.0", wide, l.residual), project("visual.merger.mlp.2", v.out, l.merged)}
 	return l
+}
+
+// merge makes a row of each cell's patches. The host applies its GELU, since devices have only the tanh form.
+func (l look) merge(t *studio.Task) {
+	cells := op.Range{End: len(l.cells)}
+	t.Run(l.merging[0], cells)
+	inner := l.read(t, 0, 0)
+	for i, x := range inner {
+		inner[i] = x * float32(math.Erfc(-float64(x)/math.Sqrt2)) / 2
+	}
+	t.Write(l.residual, 0, inner)
+	t.Run(l.merging[1], cells)
 }
 
 // points yields those of a rectangle, row after row.
@@ -162,7 +176,7 @@ func (v *tower) see(ctx context.Context, s *studio.Studio, input *image.RGBA) ([
 	t.Write(l.angles, 0, angles)
 	t.Run(0, op.Range{End: l.rows})
 	l.run(t)
-	t.Run(l.merging, op.Range{End: len(l.cells)})
+	l.merge(t)
 	merged := t.Read(l.merged, 0, make([]float32, len(l.cells)*v.out))
 	rows := make([]float32, len(merged))
 	for i, cell := range l.cells {

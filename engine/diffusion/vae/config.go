@@ -33,7 +33,7 @@ type config struct {
 
 const (
 	fluxClass, qwenClass = "AutoencoderKL", "AutoencoderKLQwenImage"
-	maxLevels, maxBlocks = 6, 16
+	maxLevels, maxBlocks = 4, 16 // with more levels, an input's sides would not be whole tokens
 )
 
 func released() config {
