@@ -2,11 +2,14 @@ package diffusion_test
 
 import (
 	"bytes"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"exoc/engine/diffusion"
 	"exoc/engine/diffusion/diffusiontest"
@@ -98,6 +101,7 @@ func TestRefusedModels(t *testing.T) {
 		{flux, `would not use, such as "single_transformer_blocks.1.`, replacing(config, `"num_single_layers": 2`, `"num_single_layers": 1`)},
 		{flux, `has no tensor "transformer_blocks.2.`, replacing(config, `"num_layers": 2`, `"num_layers": 3`)},
 		{flux, `would not use, such as "encoder.block.1.`, replacing("text_encoder_2/config.json", `"num_layers": 2`, `"num_layers": 1`)},
+		{"Qwen-Image", `hidden_act "gelu"`, replacing("text_encoder/config.json", `"silu"`, `"gelu"`)},
 		{flux, "scheduler is not supported", replacing("scheduler/scheduler_config.json", "Euler", "Heun")},
 		{flux, "00002-of-00006.safetensors is missing", without("transformer/diffusion_pytorch_model-00002")},
 		{flux, "has no folder text_encoder_2", without("text_encoder_2")},
@@ -138,4 +142,36 @@ func TestAFollowerNeedsOnlyItsShards(t *testing.T) {
 			return data
 		})
 	}}.start(t), c)
+}
+
+// A folder with a patched config, index or header is refused, or its parts can be recorded.
+func FuzzFolder(f *testing.F) {
+	var names []string
+	files := fstest.MapFS{}
+	for _, model := range []string{"FLUX.1-dev", "FLUX.1-Kontext-dev-4bit", "Qwen-Image-Edit-2509-4bit"} {
+		folder := os.DirFS(diffusiontest.Folder(f, "."))
+		must(f, fs.WalkDir(folder, model, func(name string, entry fs.DirEntry, err error) error {
+			if must(f, err); entry.IsDir() {
+				return nil
+			}
+			data, err := fs.ReadFile(folder, name)
+			files[name], names = &fstest.MapFile{Data: data}, append(names, name)
+			return err
+		}))
+	}
+	for i, name := range names {
+		if strings.HasSuffix(name, "/model_index.json") || strings.HasSuffix(name, "vae/config.json") {
+			f.Add(uint8(i), uint16(200), []byte{})
+		}
+	}
+	f.Fuzz(func(t *testing.T, file uint8, at uint16, patch []byte) {
+		name, patched := names[int(file)%len(names)], maps.Clone(files)
+		data := bytes.Clone(files[name].Data)
+		copy(data[int(at)%len(data):], patch)
+		patched[name] = &fstest.MapFile{Data: data}
+		model, _, _ := strings.Cut(name, "/")
+		if m, err := diffusion.Survey(patched, model, weights.Rounding{}); err == nil {
+			must(t, m.Close())
+		}
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -203,7 +204,7 @@ func TestBadGGUFMetadata(t *testing.T) {
 	}
 }
 
-// A config that is accepted gives a program that a device accepts.
+// A config that is accepted gives a program that a device accepts. It is also tried as a drafter's, and as one that lays out a file.
 func FuzzConfig(f *testing.F) {
 	for _, name := range []string{"llama-llama3-f32", "mistral3-f32", "qwen3-layer-types-yarn-bf16"} {
 		f.Add(must(os.ReadFile(tinyModels + name + "/config.json")))
@@ -212,10 +213,21 @@ func FuzzConfig(f *testing.F) {
 		f.Add(sparingConfig(family))
 	}
 	f.Add([]byte(`{"model_type": "mistral3", "text_config": {"text_config": {"a": "an object within"}, "b": [1, 2]}}`))
+	for _, folder := range []string{
+		"models/llama-mixed-mlx4", "models/kimi_k25-int4", "models/qwen3_next-bf16", "formats/deepseek_v3-fp8", "drafters/z-lab-dflash", "drafters/speculators-dspark",
+	} {
+		f.Add(must(os.ReadFile("../../testdata/" + folder + "/config.json")))
+	}
+	f.Add([]byte("\ufeff" + `{"model_type": "nemotron_h", "time_step_limit": [0.0, Infinity]}`))
+	fused := &fstest.MapFile{Data: must(os.ReadFile(tinyModels + "qwen3_next-bf16/model.safetensors"))}
 	f.Fuzz(func(t *testing.T, config []byte) {
 		if m, err := FromJSON(config); err == nil && m.Layers*m.Hidden < 1<<20 {
 			must(0, checkAlone(whole(m, weights.Random{})))
 		}
+		if k, layers, err := readBlock(config); err == nil {
+			_ = k.check(layers, layers)
+		}
+		_, _ = weights.OpenFS(fstest.MapFS{"config.json": {Data: config}, "model.safetensors": fused}, ".")
 	})
 }
 

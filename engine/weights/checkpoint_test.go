@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"runtime"
 	"slices"
@@ -199,21 +200,31 @@ func checkInside(t *testing.T, tensors []*tensor, size int) {
 	}
 }
 
-func FuzzSafetensorsHeader(f *testing.F) {
+// A header is refused, or its tensors lie in the file, and then its head has them all.
+func FuzzHeaders(f *testing.F) {
 	f.Add(withEntries(`"__metadata__": {"format": "pt"}`, entry("a", "F16", "2, 32", 0, 128), entry("b", "U32", "", 128, 132), entry("c", "F4", "2, 4", 132, 136)))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		tensors, _ := parseSafetensors(bytes.NewReader(data), int64(len(data)))
-		checkInside(t, tensors, len(data))
-	})
-}
-
-func FuzzGGUFHeader(f *testing.F) {
 	keys := [][]byte{
 		pack("general.alignment", uint32(ggufU32), uint32(32)), pack("a", uint32(ggufArray), uint32(ggufString), uint64(2), "x", "yz"),
 	}
 	f.Add(ggufFile(keys, [][]byte{ggufMatrix("a", 2, 1, 32, 0), ggufMatrix("b", 1, 2, 2, 32)}, make([]byte, 64)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, tensors, _ := parseGGUF(bytes.NewReader(data), int64(len(data)))
-		checkInside(t, tensors, len(data))
+		for name, parse := range map[string]func(io.Reader, int64) ([]*tensor, error){
+			"m.safetensors": parseSafetensors,
+			"m.gguf": func(r io.Reader, size int64) ([]*tensor, error) {
+				_, tensors, err := parseGGUF(r, size)
+				return tensors, err
+			},
+		} {
+			tensors, err := parse(bytes.NewReader(data), int64(len(data)))
+			checkInside(t, tensors, len(data))
+			if err != nil {
+				continue
+			}
+			head := must(ReadHead(bytes.NewReader(data), name, int64(len(data))))
+			file, size := openHead(bytes.NewReader(head), int64(len(head)), name)
+			if again, err := parse(io.NewSectionReader(file, 0, size), size); err != nil || len(again) != len(tensors) {
+				t.Errorf("the head of %s has %d tensors of %d; the error is %v", name, len(again), len(tensors), err)
+			}
+		}
 	})
 }
