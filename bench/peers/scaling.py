@@ -17,6 +17,7 @@ from typing import Any
 import compare
 import llama_cpp
 import nodes
+from lines import Line, prepare
 from servers import Command, llama_program, started
 
 LINES = ["link", "1b-decode", "8b-decode", "1b-prefill", "8b-prefill"]
@@ -90,8 +91,8 @@ class Bench:
         self.connect(link, work)
         return float(self.joined(flags)["tok_s"])
 
-    def time_rpc(self, line: compare.Line, how: Arrangement, link: str) -> float:
-        compare.prepare([line], self.args.models)
+    def time_rpc(self, line: Line, how: Arrangement, link: str) -> float:
+        prepare([line], self.args.models)
         worker = llama_program("ggml-rpc-server", "-DGGML_RPC=ON")
         hosts = self.pair[-how.workers :]
         client: Command = ["chrt", "--idle", 0] if how.humble else []
@@ -123,7 +124,7 @@ class Bench:
     def model_rows(self, model: str, work: str) -> Iterator[str]:
         args, decode = self.args, work == "decode"
         tokens = (args.tokens or DECODED[model]) if decode else args.prompt
-        line = compare.Line(model, "q4_0", work, tokens)
+        line = Line(model, "q4_0", work, tokens)
         split = "tensor" if decode else "pipeline"
         flags: Command = [work, "--shape", model, "--format", line.format, "--tokens", tokens]
         flags += ["--device", "cpu"]

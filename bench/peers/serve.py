@@ -22,6 +22,7 @@ from typing import Any
 
 import compare
 import llama_cpp
+from lines import TITLES, Line, prepare
 from servers import HOST, Command, Server, chat, llama_program
 
 SPARE = 256  # tokens of context, for chat templates and second turns
@@ -147,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", default=",".join(LINES), help="default: %(default)s")
     parser.add_argument("--list", action="store_true", help="print the lines' names")
-    parser.add_argument("--model", choices=compare.TITLES, default="1b", help="in Q4_0")
+    parser.add_argument("--model", choices=TITLES, default="1b", help="in Q4_0")
     parser.add_argument(
         "--flash",
         nargs="*",
@@ -170,8 +171,8 @@ def main() -> None:
     if min(args.prompt, args.reply, args.long, args.longer) < 8:
         parser.error("prompts and replies need at least 8 tokens")
 
-    model = compare.Line(args.model, "q4_0", "decode", args.reply)
-    compare.prepare([model], args.models)
+    model = Line(args.model, "q4_0", "decode", args.reply)
+    prepare([model], args.models)
     args.exoc, file = args.exoc.resolve(), model.file(args.models)
     servers = [Server(args.exoc, file, args.threads)]
     for flash in args.flash:

@@ -1,6 +1,7 @@
-"""Write Llama 3.2 1B's shape, with random weights, as DIR/1b/{q4_0,q4_k_m,q8_0}.gguf.
+"""Write Llama 3.2 1B's shape, with random weights, as DIR/FORMAT.gguf.
 
-The vocabulary is made up but has the real one's size, so that loading takes as long.
+The vocabulary is made up but has the real one's size, so that loading takes as long. With fewer
+layers it shrinks too, so that the head keeps its share of the work.
 """
 
 import argparse
@@ -17,7 +18,6 @@ import llama_cpp
 
 LAYERS, HIDDEN, HEADS, KV_HEADS, HEAD, MLP = 16, 2048, 32, 8, 64, 8192
 ORDINARY_TOKENS, SPECIAL_TOKENS, MERGES = 128_000, 256, 280_147
-FORMATS = ["q4_0", "q4_k_m", "q8_0"]
 
 SPECIALS = {
     0: "<|begin_of_text|>",
@@ -68,10 +68,10 @@ def add_tokenizer(writer: gguf.GGUFWriter, ordinary: int) -> None:
     writer.add_chat_template(TEMPLATE)
 
 
-def add_settings(writer: gguf.GGUFWriter) -> None:
+def add_settings(writer: gguf.GGUFWriter, layers: int, tokens: int) -> None:
     writer.add_name("Llama 3.2 1B shape, random weights")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_block_count(LAYERS)
+    writer.add_block_count(layers)
     writer.add_context_length(131_072)
     writer.add_embedding_length(HIDDEN)
     writer.add_feed_forward_length(MLP)
@@ -82,10 +82,10 @@ def add_settings(writer: gguf.GGUFWriter) -> None:
     writer.add_rope_dimension_count(HEAD)
     writer.add_rope_freq_base(500_000.0)
     writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(ORDINARY_TOKENS + SPECIAL_TOKENS)
+    writer.add_vocab_size(tokens)
 
 
-def tensor_shapes() -> dict[str, tuple[int, ...]]:
+def tensor_shapes(layers: int, tokens: int) -> dict[str, tuple[int, ...]]:
     layer = {
         "attn_norm": (HIDDEN,),
         "attn_q": (HEADS * HEAD, HIDDEN),
@@ -98,18 +98,19 @@ def tensor_shapes() -> dict[str, tuple[int, ...]]:
         "ffn_down": (HIDDEN, MLP),
     }
     return {
-        "token_embd.weight": (ORDINARY_TOKENS + SPECIAL_TOKENS, HIDDEN),
-        **{f"blk.{i}.{name}.weight": shape for i in range(LAYERS) for name, shape in layer.items()},
+        "token_embd.weight": (tokens, HIDDEN),
+        **{f"blk.{i}.{name}.weight": shape for i in range(layers) for name, shape in layer.items()},
         "output_norm.weight": (HIDDEN,),
     }
 
 
-def write_f16(file: Path) -> None:
+def write_f16(file: Path, layers: int) -> None:
+    ordinary = ORDINARY_TOKENS * layers // LAYERS
     rng = np.random.default_rng(0)
     writer = gguf.GGUFWriter(file, "llama")
-    add_settings(writer)
-    add_tokenizer(writer, ORDINARY_TOKENS)
-    for name, shape in tensor_shapes().items():
+    add_settings(writer, layers, ordinary + SPECIAL_TOKENS)
+    add_tokenizer(writer, ordinary)
+    for name, shape in tensor_shapes(layers, ordinary + SPECIAL_TOKENS).items():
         if len(shape) == 1:
             writer.add_tensor(name, np.ones(shape, np.float32))
         else:
@@ -125,14 +126,17 @@ def write_f16(file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dir", type=Path)
-    folder = parser.parse_args().dir / "1b"
-    missing = [kind for kind in FORMATS if not (folder / f"{kind}.gguf").exists()]
+    parser.add_argument("formats", nargs="+", help="as llama-quantize names them, such as q4_0")
+    parser.add_argument("--layers", type=int, default=LAYERS)
+    args = parser.parse_args()
+    folder = args.dir
+    missing = [kind for kind in args.formats if not (folder / f"{kind}.gguf").exists()]
     if not missing:
         return
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         original = Path(scratch) / "f16.gguf"
-        write_f16(original)
+        write_f16(original, args.layers)
         for kind in missing:
             file = folder / f"{kind}.gguf"
             print(f"making {file}", file=sys.stderr)

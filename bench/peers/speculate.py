@@ -28,6 +28,7 @@ from typing import Any
 
 import compare
 import llama_cpp
+from lines import Line, prepare
 from servers import Command, Server, llama_program, post
 
 SET = json.loads((llama_cpp.ROOT / "bench" / "speculate_prompts.json").read_text())
@@ -182,8 +183,8 @@ def main() -> None:
     if args.max_tokens < 8:
         parser.error("replies need at least 8 tokens")
 
-    lines = [compare.Line(model, "q4_0", "decode", 0) for model in (args.model, "135m")]
-    compare.prepare(lines, args.models)
+    lines = [Line(model, "q4_0", "decode", 0) for model in (args.model, "135m")]
+    prepare(lines, args.models)
     file, draft = (line.file(args.models).resolve() for line in lines)
     args.exoc = args.exoc.resolve()
     listed = llama_cpp.run(args.exoc, "bench", "speculate", file, "--list", "--json").stdout
