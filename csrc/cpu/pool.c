@@ -134,7 +134,7 @@ void exoc_pool_run(Pool *pool, const Call *calls, int32_t count, const Step *ste
 
 void exoc_pool_expect(Pool *pool, const ProductOp *product) { pool->expected = product; }
 
-static void rest(Worker *worker, const Step *step, const void *op) {}
+static void rest(Worker *worker, const Step *step, const void *op) { (void)worker, (void)step, (void)op; }
 
 void exoc_pool_forget(Pool *pool) {
     pool->expected = NULL, pool->scratch = NULL;
