@@ -10,7 +10,7 @@ import (
 
 // layers has the packages from the lowest up. Each imports only from layers below its own.
 var layers = [][]string{
-	{"engine/op", "internal/self", "internal/keyed", "engine/internal/modeldir", "csrc/gpu/driver"},
+	{"engine/op", "internal/self", "internal/keyed", "internal/wait", "engine/internal/modeldir", "csrc/gpu/driver"},
 	{"engine/op/reference"},
 	{"engine/op/conformance", "engine/weights", "engine/kv", "engine/token", "engine/hub"},
 	{"engine/nn", "engine/chat", "engine/grammar", "engine/diffusion/studio", "engine/diffusion/picture"},

@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"exoc/internal/wait"
 )
 
 // While a node makes text, its image ranks run only for the first part of each period. That goes by the clock, so the ranks of
@@ -18,7 +20,7 @@ func (n *Node) giveWay(ctx context.Context, token string, rank *os.Process) {
 			return
 		}
 		turn := time.Now().Truncate(givingPeriod)
-		if !sleep(ctx, time.Until(turn.Add(painterPart))) {
+		if !wait.For(ctx, time.Until(turn.Add(painterPart))) {
 			return
 		}
 		_ = rank.Signal(syscall.SIGSTOP) // one that has ended hinders nobody

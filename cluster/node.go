@@ -232,12 +232,3 @@ func (s *signal) raise() {
 		s.raised = nil
 	}
 }
-
-// sleep reports whether ctx is still going afterwards.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

@@ -13,6 +13,7 @@ import (
 
 	"exoc/cluster/store"
 	"exoc/engine/native"
+	"exoc/internal/wait"
 )
 
 const (
@@ -84,7 +85,7 @@ func (n *Node) bringUp(ctx context.Context, w Wish, enough func(Instance) bool) 
 		} else if errors.Is(err, native.ErrNoRoom) {
 			err = cmp.Or(unfetched, err)
 		}
-		if failures++; !again || failures == mostAttempts || !sleep(ctx, time.Duration(failures*failures)*100*time.Millisecond) {
+		if failures++; !again || failures == mostAttempts || !wait.For(ctx, time.Duration(failures*failures)*100*time.Millisecond) {
 			break
 		}
 	}

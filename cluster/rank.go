@@ -16,6 +16,7 @@ import (
 	"exoc/engine"
 	"exoc/engine/native"
 	"exoc/internal/self"
+	"exoc/internal/wait"
 )
 
 // A rank is a copy of the program, so a crash in native code loses no node, and unloading frees all memory. On standard input
@@ -214,7 +215,7 @@ func (r *rankProcess) serve(ctx context.Context, mux *http.ServeMux) error {
 	}
 	server := http.Server{Handler: mux, Protocols: plainHTTP2(), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1 << 20}} //nolint:gosec // Its one client is its node.
 	go func() { _ = server.Serve(&oneConn{conn}) }()                                                                      // it ends once it has taken the connection
-	for r.enter(Ready); r.model.Err() == nil && sleep(ctx, pulse/2); {
+	for r.enter(Ready); r.model.Err() == nil && wait.For(ctx, pulse/2); {
 	}
 	return faultf(kindLost, "%v", cmp.Or(r.model.Err(), context.Cause(ctx)))
 }

@@ -10,6 +10,7 @@ import (
 
 	"exoc/cluster/members"
 	"exoc/cluster/store"
+	"exoc/internal/wait"
 )
 
 // Every node keeps a request open to each other, down which that one sends its report whenever it changes.
@@ -54,7 +55,7 @@ func (n *Node) streamReports(w http.ResponseWriter, r *http.Request) {
 		} else {
 			sent = report.Ledger
 		}
-		if sendLine(w, report) != nil || !sleep(r.Context(), reportGap) {
+		if sendLine(w, report) != nil || !wait.For(r.Context(), reportGap) {
 			return
 		}
 		select {
@@ -98,7 +99,7 @@ func (n *Node) lastArrival() (last time.Time) {
 
 func (n *Node) follow(m members.Member) {
 	const retryAfter = 200 * time.Millisecond
-	for going := true; going; going = sleep(m.Life, retryAfter) && n.life.Err() == nil {
+	for going := true; going; going = wait.For(m.Life, retryAfter) && n.life.Err() == nil {
 		err := receiveLines(m.Life, n.roster.Client(), http.MethodGet, urlOf(m.ID, "reports"), nil, func(r Report) error {
 			n.learn(r)
 			return nil

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"exoc/internal/keyed"
+	"exoc/internal/wait"
 )
 
 // Every connection is TLS, in which ALPN names its purpose. It opens with a greeting from each end, the caller's first.
@@ -151,7 +152,7 @@ func (r *Roster) accept() {
 	for {
 		if conn, err := r.sockets.tcp.Accept(); err == nil {
 			r.tasks.Go(func() { r.admit(conn) })
-		} else if !sleep(r.life, beat) { // such as for want of files
+		} else if !wait.For(r.life, beat) { // such as for want of files
 			return
 		}
 	}
@@ -210,12 +211,3 @@ func (q queue) Accept() (net.Conn, error) {
 
 func (queue) Close() error   { return nil }
 func (queue) Addr() net.Addr { return &net.TCPAddr{} }
-
-// sleep reports whether ctx is still going afterwards.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"exoc/internal/wait"
 )
 
 // memberlist gives a node one address for good, and nodes have several, which change. So to memberlist all are nowhere, and the
@@ -56,7 +58,7 @@ func (r *Roster) keepHearing() {
 		}
 		for b := r.doubtUnheard(); b != nil && r.life.Err() == nil; b = r.doubtUnheard() {
 			_, _ = r.gossip.Join([]string{b.alias() + "/" + nowhere.String()}) // tried again if need be
-			sleep(r.life, beat)
+			wait.For(r.life, beat)
 		}
 	}
 }

@@ -19,9 +19,6 @@ var (
 	errMistyped = errors.New("the cluster key is mistyped or cut short; copy its 32 letters and digits again from the line that a node printed")
 )
 
-// NewKey returns the key of a new cluster, for Config.Join.
-func NewKey() string { return newKey().String() }
-
 func newKey() (k key) {
 	rand.Read(k[:])
 	return k

@@ -172,7 +172,7 @@ func TestOnePeerBringsAll(t *testing.T) {
 
 func TestNodesThatCallEachOtherAtOnceKeepOneLife(t *testing.T) {
 	t.Parallel()
-	key := NewKey()
+	key := newKey().String()
 	var nodes []*node
 	for range 6 {
 		nodes = append(nodes, launch(t, Config{Join: key}))
@@ -255,7 +255,7 @@ func TestWrongKey(t *testing.T) {
 	t.Parallel()
 	a := launch(t, Config{Name: "private"})
 	c := a.invite("b")
-	c.Join = NewKey()
+	c.Join = newKey().String()
 	b := launch(t, c)
 	await(t, "it complained", b.complains("has another key"))
 	expect(t, "the warnings", b.journal.count("has another key"), 1)

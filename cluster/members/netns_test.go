@@ -88,7 +88,7 @@ func (l *lan) ip(namespace, format string, a ...any) {
 }
 
 func newLAN(t *testing.T, size int, multicast bool) *lan {
-	l := &lan{T: t, key: NewKey()}
+	l := &lan{T: t, key: newKey().String()}
 	l.hub = testnet.Namespace(l)
 	l.ip(l.hub, "link add switch up type bridge mcast_snooping 0")
 	l.ip(l.hub, "link add island up type bridge mcast_snooping 0")
@@ -232,7 +232,7 @@ func TestNamespacesPartition(t *testing.T) {
 func TestNamespacesDiscovery(t *testing.T) {
 	l := newLAN(t, 4, true)
 	m, stranger := l.machines[:3], l.machines[3]
-	stranger.Join = NewKey()
+	stranger.Join = newKey().String()
 	l.start(l.machines...)
 	l.await("three formed", groups(m))
 	l.await("the one with another key said so", func() bool { return strings.Contains(fmt.Sprint(stranger.sight.Load().Problems), "another key") })

@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"exoc/internal/wait"
 )
 
 const (
@@ -221,7 +223,7 @@ func (r *Roster) awaitExpected() {
 	defer r.settle()
 	ctx, cancel := context.WithTimeout(r.life, settleTime)
 	defer cancel()
-	for !r.complete() && sleep(ctx, 10*time.Millisecond) {
+	for !r.complete() && wait.For(ctx, 10*time.Millisecond) {
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"os"
 	"time"
+
+	"exoc/internal/wait"
 )
 
 // visitTimeout gives a node that has only just taken its folder the time to listen.
@@ -26,7 +28,7 @@ func Visit(ctx context.Context, dir string) (*http.Client, error) {
 		client, err := knock(ctx, dir)
 		if err == nil {
 			return client, nil
-		} else if errors.Is(err, errOtherProtocol) || !sleep(ctx, beat/4) {
+		} else if errors.Is(err, errOtherProtocol) || !wait.For(ctx, beat/4) {
 			return nil, fmt.Errorf("a node runs with %s but cannot be used: %w; restart `exoc serve`", dir, err)
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"exoc/engine/hub"
+	"exoc/internal/wait"
 )
 
 // Nodes agree on which of them asks the hub by Lamport's one-bit mutual exclusion. A node first shows that it is deciding,
@@ -83,8 +84,8 @@ type search struct {
 // obtain runs an errand. Nodes that have the thing come before the hub, which one node at a time asks.
 func (s *Store) obtain(ctx context.Context, e errand) error {
 	for !s.stand(e.key, "", waiting) { // another call wants the same
-		if err := sleep(ctx, poll); err != nil {
-			return err
+		if !wait.For(ctx, poll) {
+			return ctx.Err()
 		}
 	}
 	mine := waiting
@@ -128,7 +129,7 @@ func (s *Store) obtain(ctx context.Context, e errand) error {
 				return q.explain(err)
 			}
 		}
-		_ = sleep(ctx, pause) // the next round sees its end
+		wait.For(ctx, pause) // the next round sees its end
 		pause = min(pause+poll, 20*poll)
 	}
 	return nil
@@ -139,7 +140,7 @@ func (s *Store) lead(ctx context.Context, q *search) (overtaken bool, err error)
 	ctx, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for q.grown != nil && sleep(ctx, watchGap) == nil {
+		for q.grown != nil && wait.For(ctx, watchGap) {
 			for _, o := range s.survey(ctx, q.key) {
 				if (o.Has || o.Bytes > q.grown()) && !q.yielded[o.peer] && q.strikes[o.peer] < mostStrikes {
 					overtaken, q.yielded[o.peer], q.drained[o.peer] = true, true, false

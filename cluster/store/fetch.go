@@ -13,6 +13,7 @@ import (
 
 	"exoc/engine/hub"
 	"exoc/engine/weights"
+	"exoc/internal/wait"
 )
 
 // reportGap is the least time between two reports of progress.
@@ -69,8 +70,8 @@ func (s *Store) fetch(ctx context.Context, m *model, names []string) (err error)
 			return j.run(ctx)
 		} else if err != nil || len(j.missing(wanted)) == 0 {
 			return err
-		} else if err := sleep(ctx, 10*poll); err != nil {
-			return err
+		} else if !wait.For(ctx, 10*poll) {
+			return ctx.Err()
 		}
 	}
 }
@@ -262,7 +263,7 @@ func (j *job) report(ctx context.Context, transfers []*hub.Transfer) {
 	id := j.model.ID()
 	defer j.note(id, func(a *activity) { a.download = nil })
 	var last *Download
-	for then := time.Now(); ctx.Err() == nil; _ = sleep(ctx, reportGap) {
+	for then := time.Now(); ctx.Err() == nil; wait.For(ctx, reportGap) {
 		d := &Download{Files: len(j.wanted), DoneFiles: len(j.wanted) - len(j.missing(j.wanted))}
 		for _, f := range j.wanted {
 			d.Bytes += f.Size

@@ -13,6 +13,7 @@ import (
 
 	"exoc/engine/hub"
 	"exoc/engine/weights"
+	"exoc/internal/wait"
 )
 
 // holdLimit is how long a request waits for something that is coming, before it is told to ask again.
@@ -165,7 +166,7 @@ func (s *Store) serveFile(w http.ResponseWriter, r *http.Request, m *model, f hu
 		http.Error(w, "ask for one range within the file", http.StatusRequestedRangeNotSatisfiable)
 		return nil
 	}
-	for began := time.Now(); time.Since(began) < holdLimit && r.Context().Err() == nil; _ = sleep(r.Context(), poll+time.Since(began)/4) {
+	for began := time.Now(); time.Since(began) < holdLimit && r.Context().Err() == nil; wait.For(r.Context(), poll+time.Since(began)/4) {
 		// A file that is finished meanwhile moves, so its last place is looked at last.
 		coming := s.stance(fileKey(m, f)) == fetching
 		path, bytes := s.config.Hub.Share(m.Listing).Growing(f, first)

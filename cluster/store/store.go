@@ -239,11 +239,3 @@ func (s *Store) endCalls(why error, chosen func(*call) bool) {
 		<-c.done
 	}
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}

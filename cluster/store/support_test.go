@@ -23,6 +23,7 @@ import (
 
 	"exoc/engine/hub"
 	"exoc/engine/weights"
+	"exoc/internal/wait"
 )
 
 const (
@@ -220,8 +221,8 @@ func (c *counter) Write(p []byte) (n int, err error) {
 			panic(http.ErrAbortHandler)
 		}
 		for c.world.holding() {
-			if err := sleep(c.ctx, time.Millisecond); err != nil {
-				return n, err
+			if !wait.For(c.ctx, time.Millisecond) {
+				return n, c.ctx.Err()
 			}
 		}
 		more, err := c.ResponseWriter.Write(p[n:min(n+8<<10, len(p))])

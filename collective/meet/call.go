@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"exoc/collective"
+	"exoc/internal/wait"
 )
 
 const (
@@ -148,7 +149,7 @@ func (m *meeting) insist(peer int, p purpose, routes []route) route {
 			}
 			m.update(func() { m.pairs[peer].obstacle = err })
 		}
-		if !sleep(m.ctx, pause) {
+		if !wait.For(m.ctx, pause) {
 			return route{}
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"net"
 	"slices"
 	"syscall"
+
+	"exoc/internal/wait"
 )
 
 // maxWarnings keeps strangers from filling the log.
@@ -72,7 +74,7 @@ func (m *meeting) answerCalls(listener net.Listener) {
 		socket, err := listener.Accept()
 		if err != nil { // such as a lack of descriptors, which may pass
 			m.warn(err.Error())
-			sleep(m.ctx, heartbeat)
+			wait.For(m.ctx, heartbeat)
 			continue
 		}
 		m.tasks.Go(func() {

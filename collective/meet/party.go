@@ -17,6 +17,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"exoc/collective"
+	"exoc/internal/wait"
 )
 
 // waitLimit ends rank 0's wait on a rank that lives but gets nowhere. A step of a huge model can take minutes.
@@ -162,7 +163,7 @@ func (p *Party) Fail(err error) {
 func (p *Party) Blame(err error) error {
 	if lost, ok := errors.AsType[collective.LostError](err); ok {
 		if errors.Is(err, collective.ErrLeft) {
-			sleep(p.going, silentBeats*heartbeat)
+			wait.For(p.going, silentBeats*heartbeat)
 		}
 		p.end(faultf(lost.Rank, "cannot be heard by rank %d: %w", p.rank, lost.Cause))
 	}
@@ -209,13 +210,4 @@ func (p *Party) hold(conns []net.Conn, jobs ...func()) {
 		}
 		all.Wait()
 	})
-}
-
-// sleep reports whether ctx is still going afterwards.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

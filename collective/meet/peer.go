@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"exoc/internal/wait"
 )
 
 // message is what a control connection carries. Any message is a sign of life.
@@ -87,7 +89,7 @@ func (p *Party) heed(from *peer, last lastWord) {
 	if last.Reason != "" {
 		p.end(&Fault{min(max(last.Rank, 0), len(p.peers)-1), errors.New(last.Reason)})
 	} else if from.rank != 0 { // rank 0's own word comes after its notes, so it is worth waiting for
-		sleep(p.going, silentBeats*heartbeat/2)
+		wait.For(p.going, silentBeats*heartbeat/2)
 	}
 	p.end(ErrEnded)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"exoc/internal/wait"
 )
 
 // A rank counts its own heartbeats and not the clock, so time in which it was itself suspended is held against nobody.
@@ -44,7 +46,7 @@ func (p *Party) attached() iter.Seq[*peer] {
 
 // watch returns when the party is over. It aborts the group last, so that the others hear the cause before they see links close.
 func (p *Party) watch() {
-	for flows := make([]flow, len(p.peers)); sleep(p.going, heartbeat); {
+	for flows := make([]flow, len(p.peers)); wait.For(p.going, heartbeat); {
 		for q := range p.attached() {
 			if fault := p.checkSilence(q); fault != nil {
 				p.end(fault)
