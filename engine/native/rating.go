@@ -1,13 +1,10 @@
 package native
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"time"
@@ -72,7 +69,7 @@ func RDMADevices(ctx context.Context) (map[string]string, error) {
 	return a.RDMA, err
 }
 
-// A rater is a copy of the program that answers one inquiry on descriptor 3, so its parent opens no driver and does not grow.
+// A rater is a copy of the program that answers one inquiry, so its parent opens no driver and does not grow.
 const (
 	raterVariable = "EXOC_RATER"
 	// raterLimit allows for a GPU's first checks on a slow machine.
@@ -92,60 +89,34 @@ type finding struct {
 	Error  string
 }
 
-func init() {
-	if !self.Is(raterVariable) {
-		return
-	}
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin) // whatever ends it, the parent has gone
-		os.Exit(1)
-	}()
-	var q inquiry
-	var f finding
-	err := json.Unmarshal([]byte(os.Getenv(raterVariable)), &q)
-	if err == nil && q.RDMA {
+func init() { self.Assist(raterVariable, inquiry.answer) }
+
+func (q inquiry) answer() (f finding) {
+	var err error
+	if q.RDMA {
 		f.RDMA, err = workingRDMA()
-	} else if err == nil {
+	} else {
 		f.Rating, err = q.rate(context.Background())
 	}
 	if err != nil {
-		f = finding{Error: err.Error()}
+		return finding{Error: err.Error()}
 	}
-	_ = json.NewEncoder(os.NewFile(3, "finding")).Encode(f) // the parent sees that it is missing
-	os.Exit(0)
+	return f
 }
 
-func (q inquiry) ask(ctx context.Context) (f finding, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, raterLimit, fmt.Errorf("the device gave no answer in %v; `exoc doctor` checks it", raterLimit))
-	defer cancel()
-	question, _ := json.Marshal(q) // it has only plain fields
-	cmd, err := self.Command(ctx, []string{raterVariable + "=" + string(question)}, "measure")
-	if err != nil {
-		return f, err
-	}
-	findings, finder, err := os.Pipe()
-	if err != nil {
-		return f, err
-	}
-	defer findings.Close()
-	var complaints bytes.Buffer
-	cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = &complaints, []*os.File{finder}, time.Second
-	if _, err = cmd.StdinPipe(); err == nil {
-		err = cmd.Start()
-	}
-	if err = errors.Join(err, finder.Close()); err != nil {
-		return f, fmt.Errorf("start measuring: %w", err)
-	}
-	err = json.NewDecoder(findings).Decode(&f)
-	switch _, _ = cmd.Process.Kill(), cmd.Wait(); { // the state says more
-	case ctx.Err() != nil:
-		return f, context.Cause(ctx)
-	case err != nil:
-		return f, fmt.Errorf("the process that measures died (%v: %.600s); `exoc doctor` checks the devices", cmd.ProcessState, bytes.TrimSpace(complaints.Bytes()))
+func (q inquiry) ask(ctx context.Context) (finding, error) {
+	rater := self.Aide[inquiry, finding]{Variable: raterVariable, Name: "measure"}
+	defer rater.Stop()
+	f, err := rater.Ask(ctx, q, raterLimit)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return f, fmt.Errorf("the device gave no answer in %v; `exoc doctor` checks it", raterLimit)
+	case errors.As(err, new(self.Death)):
+		return f, fmt.Errorf("the process that measures died (%w); `exoc doctor` checks the devices", err)
 	case f.Error != "":
 		return f, errors.New(f.Error)
 	}
-	return f, nil
+	return f, err
 }
 
 func (q inquiry) rate(ctx context.Context) (r Rating, err error) {

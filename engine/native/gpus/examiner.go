@@ -1,16 +1,11 @@
 package gpus
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"runtime"
-	"strings"
 	"time"
 
 	"exoc/csrc/cpu"
@@ -20,11 +15,10 @@ import (
 )
 
 // A GPU is first touched by an examiner, a copy of this program, since a driver that meets a system
-// it was never tested on may crash or hang. It answers questions on descriptor 3 until its input closes.
-const (
-	examinerVariable = "EXOC_GPU_EXAMINER"
-	answersFile      = 3
-)
+// it was never tested on may crash or hang.
+type examiner = self.Aide[question, answer]
+
+const examinerVariable = "EXOC_GPU_EXAMINER"
 
 // answerLimit allows for compiling a trial's kernels on a slow, busy machine.
 var answerLimit = 3 * time.Minute
@@ -47,27 +41,13 @@ type answer struct {
 }
 
 func init() {
-	if !self.Is(examinerVariable) {
-		return
-	}
-	questions := make(chan question)
-	go func() {
-		for decoder := json.NewDecoder(os.Stdin); ; {
-			var q question
-			if decoder.Decode(&q) != nil {
-				os.Exit(0)
-			}
-			questions <- q
-		}
-	}()
-	answers := json.NewEncoder(os.NewFile(answersFile, "answers"))
-	for q := range questions {
+	self.Assist(examinerVariable, func(q question) answer {
 		a, err := q.answer()
 		if err != nil {
 			a.Error, a.Absent, a.Wrong = err.Error(), errors.Is(err, driver.ErrAbsent), errors.Is(err, errWrong)
 		}
-		_ = answers.Encode(a) // the input closes too
-	}
+		return a
+	})
 }
 
 func (q question) answer() (a answer, err error) {
@@ -90,47 +70,6 @@ func (q question) answer() (a answer, err error) {
 	return a, q.Trial.compare(context.Background(), device, host)
 }
 
-// examiner is the parent's end. It starts a process when it has none.
-type examiner struct {
-	cmd        *exec.Cmd
-	questions  io.WriteCloser
-	answers    *os.File
-	complaints bytes.Buffer
-}
-
-func (e *examiner) start(ctx context.Context) error {
-	cmd, err := self.Command(ctx, []string{examinerVariable + "=1"}, "examine")
-	if err != nil {
-		return err
-	}
-	answers, answerer, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer answerer.Close()
-	e.complaints.Reset()
-	cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = &e.complaints, []*os.File{answerer}, time.Second
-	if e.questions, err = cmd.StdinPipe(); err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("start the check of a GPU: %w", err), answers.Close())
-	}
-	e.cmd, e.answers = cmd, answers
-	return nil
-}
-
-// stop returns how the process ended, with the start of its complaints. Metal's validation opens them with banners.
-func (e *examiner) stop() string {
-	if e.cmd == nil {
-		return ""
-	}
-	_, _, _ = e.cmd.Process.Kill(), e.cmd.Wait(), e.answers.Close() // the state says more
-	state, complaints := e.cmd.ProcessState, strings.Join(strings.Fields(e.complaints.String()), " ")
-	e.cmd = nil
-	return strings.TrimSuffix(fmt.Sprintf("%v: %.600s", state, complaints), ": ")
-}
-
 // failure is an examiner's error, of the same kind as it was there.
 type failure struct {
 	text string
@@ -140,25 +79,20 @@ type failure struct {
 func (f failure) Error() string { return f.text }
 func (f failure) Unwrap() error { return f.kind }
 
-func (e *examiner) ask(ctx context.Context, q question) (a answer, err error) {
-	if e.cmd == nil {
-		if err := e.start(ctx); err != nil {
-			return a, err
-		}
-	}
-	if err = errors.Join(e.answers.SetReadDeadline(time.Now().Add(answerLimit)), json.NewEncoder(e.questions).Encode(q)); err == nil {
-		err = json.NewDecoder(e.answers).Decode(&a)
-	}
+func (q question) ask(ctx context.Context, e *examiner) (answer, error) {
+	a, err := e.Ask(ctx, q, answerLimit)
 	if err == nil && a.Error == "" {
 		return a, nil
 	}
-	switch ending := e.stop(); { // any failure may have left the driver unwell
+	switch e.Stop(); { // any failure may have left the driver unwell
 	case ctx.Err() != nil:
 		return a, context.Cause(ctx)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return a, fmt.Errorf("%w (no answer in %v)", errCrashed, answerLimit)
+	case errors.As(err, new(self.Death)):
+		return a, fmt.Errorf("%w (%w)", errCrashed, err)
 	case err != nil:
-		return a, fmt.Errorf("%w (%s)", errCrashed, ending)
+		return a, err
 	case a.Absent:
 		return a, failure{a.Error, driver.ErrAbsent}
 	case a.Wrong:

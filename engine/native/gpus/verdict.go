@@ -31,9 +31,9 @@ type Result struct {
 // Examine finds the most features with which a card passes some trials. The error says why it cannot be
 // used at all. Results are remembered for this binary and driver; fresh runs every trial again.
 func (c Card) Examine(ctx context.Context, trials []Trial, fresh bool) (Verdict, error) {
-	var e examiner
-	defer e.stop()
-	a, err := e.ask(ctx, question{Card: c})
+	e := &examiner{Variable: examinerVariable, Name: "examine"}
+	defer e.Stop()
+	a, err := question{Card: c}.ask(ctx, e)
 	v := Verdict{Card: c, Info: a.Info, Features: a.Features}
 	if err != nil {
 		return v, err
@@ -49,7 +49,7 @@ func (c Card) Examine(ctx context.Context, trials []Trial, fresh bool) (Verdict,
 			if !told && !fresh {
 				zerolog.Ctx(ctx).Info().Msgf("checking the kernels of %s against the CPU's; those that pass are remembered", v.Info.Name)
 			}
-			_, err := e.ask(ctx, question{c, &trials[i], features})
+			_, err := question{c, &trials[i], features}.ask(ctx, e)
 			if told = true; ctx.Err() != nil {
 				return v, context.Cause(ctx)
 			} else if err != nil {
