@@ -1,11 +1,14 @@
 package place
 
 import (
+	"encoding/json/v2"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"exoc/cluster/card"
 )
 
 const described = `
@@ -70,9 +73,16 @@ func TestParseMachines(t *testing.T) {
 	}
 }
 
-func FuzzParseMachines(f *testing.F) {
+// One target has both of the files that users write in TOML.
+func FuzzMachinesAndCards(f *testing.F) {
 	f.Add(described)
+	f.Add("\ufeffmodel_id = 'a/b'\r\nn_layers = 2\n[sampling_defaults]\ntop_p = 0.9\n[sampling_defaults.thinking]\ntemperature = 1.0")
 	f.Fuzz(func(t *testing.T, text string) {
+		if c, err := card.Read(strings.NewReader(text)); err == nil {
+			if _, err := json.Marshal(c); err != nil || c.Name() == "" { // the ledger keeps it so
+				t.Errorf("got %+v, which gives %v as JSON", c, err)
+			}
+		}
 		machines, err := ParseMachines(text)
 		for _, m := range machines {
 			if err == nil && (m.ID == "" || m.Free < 0 || !(m.Bandwidth > 0) || len(m.Links) >= len(machines)) {
