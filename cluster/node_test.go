@@ -58,6 +58,8 @@ func TestLifeOfAnInstance(t *testing.T) {
 	must(0, s.nodes[2].Remove(t.Context(), last.ID))
 	if v := s.nodes[2].View(); len(v.Instances) > 0 || syscall.Kill(last.Ranks[0].Process, 0) == nil || syscall.Kill(last.Ranks[1].Process, 0) == nil {
 		t.Fatalf("there still are %+v, or its processes", v.Instances)
+	} else if f, lost := v.failure(func(f Failure) bool { return f.Token == last.Token && !errors.Is(f.Fault, ErrRemoved) }); lost {
+		t.Errorf("a node takes it for a failure: %v", f.Fault)
 	}
 
 	t.Log("a pinned one has begun when that returns, and its id is taken")

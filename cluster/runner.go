@@ -164,6 +164,8 @@ func (n *Node) supervise(l *lease, a assignment, loaded func()) error {
 	kill(err)
 	if _ = cmd.Wait(); errors.Is(context.Cause(ctx), io.EOF) { // the state says more
 		return faultf(kindLost, "its rank (process %d) died: %v", cmd.Process.Pid, cmd.ProcessState)
+	} else if errors.Is(err, ErrLost) && l.Placement.leader() != n.ID() {
+		wait.For(l.life, exitLimit) // the first rank may only have been unloaded, which its node is about to tell
 	}
 	return context.Cause(ctx)
 }
