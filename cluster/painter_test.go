@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+	"pgregory.net/rapid"
 
 	"exoc/cluster/place"
 	"exoc/engine/diffusion"
@@ -238,6 +239,25 @@ func TestPicturesFollowTheirLines(t *testing.T) {
 			t.Errorf("%.40q passes", bad)
 		}
 	}
+}
+
+func TestDamagedLinesGiveAnErrorOrWholePictures(t *testing.T) {
+	var sent bytes.Buffer
+	must(0, sendLine(&sent, []*image.RGBA{stripes(3, 2), nil, stripes(1, 1)}))
+	rapid.Check(t, func(t *rapid.T) {
+		damaged := bytes.Repeat(sent.Bytes(), 2)
+		for at, b := range rapid.MapOfN(rapid.IntRange(0, len(damaged)-1), rapid.SampledFrom([]byte("019-.,e{}[]\"\n\xff")), 1, 3).Draw(t, "damage") {
+			damaged[at] = b
+		}
+		_ = readLines(bytes.NewReader(damaged), func(pictures []*image.RGBA) error {
+			for _, p := range pictures {
+				if p != nil && (p.Rect.Empty() || len(p.Pix) != pixelBytes*p.Rect.Dx()*p.Rect.Dy()) {
+					t.Fatalf("a picture of %v has %d bytes", p.Rect, len(p.Pix))
+				}
+			}
+			return nil
+		})
+	})
 }
 
 func TestAHugeInputShrinks(t *testing.T) {
