@@ -27,6 +27,8 @@ import (
 
 var program = flag.String("exoc", "../exoc", "the program that runs in network namespaces")
 
+const nodeAddress, nodeURL = "127.0.0.1:52415", "http://" + nodeAddress
+
 // lan is machines on a switch, each of which may run `exoc serve`.
 type lan struct {
 	testing.TB
@@ -122,7 +124,7 @@ func (m *machine) joinLine() (words []string) {
 }
 
 func (m *machine) request(method, path, body string) (status int, reply io.ReadCloser) {
-	r, err := m.web.Do(must(http.NewRequestWithContext(m.Context(), method, "http://127.0.0.1:52415"+path, strings.NewReader(body))))
+	r, err := m.web.Do(must(http.NewRequestWithContext(m.Context(), method, nodeURL+path, strings.NewReader(body))))
 	must(0, err)
 	return r.StatusCode, r.Body
 }
