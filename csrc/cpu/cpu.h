@@ -113,6 +113,7 @@ typedef struct {
 // The same codes as int16, with each quad in the order 0, 2, 1, 3, for instruction sets that widen 8-bit weights.
 typedef struct {
     int16_t codes[BLOCK];
+    float scales[BLOCK / GROUP], sums[BLOCK / GROUP]; // copies, so that a tile's inputs are one stream
 } Words;
 
 // A product's input in the forms that its matrices need.

@@ -26,7 +26,7 @@
 //   pair_factors(pairs, i)    with FOLDED_TILE: the dot_factors of one of the two
 //
 //   FLOAT_TILE, CODE_TILE     how many vector accumulators each kind of tile may use
-//   FOLDED_TILE               the same for tiles that use dot_times; a macro, and undefined without it
+//   FOLDED_TILE               the same for tiles that use dot_times, or as few registers; a macro, undefined without it
 //   SUMS_IN_REGISTERS         whether an integer tile also has room for its float sums
 //   UNPACK_ROWS               from how many rows it pays to unpack codes once for all tiles
 //   PREFETCH_INPUTS           whether such tiles fetch the next one's inputs, which outgrow the second cache

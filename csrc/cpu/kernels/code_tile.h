@@ -115,9 +115,9 @@ INLINE void code_tile(const Codes c, const int rows, const int vectors, int outp
             vi dots[MOST_ACCUMULATORS];
             sum_codes(c, rows, vectors, dots, codes, b, g, half);
             UNROLLED (r, rows) {
-                const vf x_scale = splat(b->x[r].scales[g]),
+                const vf x_scale = splat(planes_of(c) == 2 ? b->words[r].scales[g] : b->x[r].scales[g]),
                          x_sum = has_nibbles(c) ? to_float(splat_int(b->x[r].half_sums[2 * g + half])) * x_scale
-                                                : splat(b->x[r].sums[g]);
+                                                : splat(planes_of(c) == 2 ? b->words[r].sums[g] : b->x[r].sums[g]);
                 UNROLLED (v, vectors) {
                     const int i = r * vectors + v;
                     const vi exact = planes_of(c) == 2 ? dots[i] : dot_total(dots[i]);
@@ -213,8 +213,8 @@ _Static_assert(UNPACK_ROWS > MAX(CODE_TILE, FOLDED_TILE) / NARROWEST, "no unpack
 _Static_assert(FOLDED_TILE / NARROWEST <= 8, "FOR_HEIGHT has every height");
 
 INLINE void code_tiles(const Codes c, int rows, CodeBlock b) {
-    const int tallest = (FOLDED_TILE && c.folded ? FOLDED_TILE : CODE_TILE) / NARROWEST,
-              tiles = CEIL_DIV(rows, tallest);
+    const bool lean = c.folded || (c.unpacked && !c.offsets && !c.halves); // needs few registers beside its sums
+    const int tallest = (FOLDED_TILE && lean ? FOLDED_TILE : CODE_TILE) / NARROWEST, tiles = CEIL_DIV(rows, tallest);
     b.ahead_step = tiles == 1 ? STRIP : STRIP / tiles + PANEL_VECTORS;
     for (int next; rows > 0; rows -= next, b.x += next, b.words += next, b.sums += next * PANEL) {
         next = next_height(rows, tallest);

@@ -83,10 +83,12 @@ static void quantize_row(Activations *to, size_t stride, const float *x, int n) 
 
 // Widens a row that quantize_row wrote.
 static void widen_row(Words *restrict to, const Activations *restrict from, size_t stride, int n) {
-    for (; n > 0; n -= BLOCK, to += stride, from += stride)
+    for (; n > 0; n -= BLOCK, to += stride, from += stride) {
+        memcpy(to->scales, from->scales, sizeof to->scales), memcpy(to->sums, from->sums, sizeof to->sums);
         for (int i = 0; i < MIN(n, BLOCK); i += GROUP)
             for (int j = i; j < i + GROUP; j += 4) {
                 to->codes[j] = from->codes[j], to->codes[j + 1] = from->codes[j + 2];
                 to->codes[j + 2] = from->codes[j + 1], to->codes[j + 3] = from->codes[j + 3];
             }
+    }
 }
