@@ -92,8 +92,11 @@ func resolveFolder(dir, tag string) (string, error) {
 	}
 	models := ggufModels(names)
 	if tag == "" {
+		tensors := slices.ContainsFunc(names, func(name string) bool { return hasExtension(name, ".safetensors") })
+		// With none of these they are no model, but an adapter or the like.
+		whole := slices.Contains(names, configFile) || slices.Contains(names, weightsFile) || slices.Contains(names, indexFile)
 		switch {
-		case slices.ContainsFunc(names, func(name string) bool { return hasExtension(name, ".safetensors") }), modeldir.HoldsImageModel(os.DirFS(dir), "."):
+		case tensors && (whole || len(models) == 0), modeldir.HoldsImageModel(os.DirFS(dir), "."):
 			return dir, nil
 		case len(models) > 1:
 			return "", fmt.Errorf("%q holds several GGUF models; give one file, or add one of these tags: %s", dir, tagList(models))

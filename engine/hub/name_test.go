@@ -14,12 +14,14 @@ func TestLocalNames(t *testing.T) {
 	t.Chdir(writeTree(t, s.dir, tree{
 		"st/model.safetensors": "", "st/also.gguf": "", "text/tokenizer.json": "", "empty/README.md": "",
 		"one/M.GGUF": "", "one/mmproj-F16.gguf": "", "one/._M.GGUF": "", "one/config.json": "",
-		"two/m-Q4_0.gguf": "", "two/m-Q8_0.gguf": "", "a:b.gguf": "",
+		"stray/m.gguf": "", "stray/adapter.safetensors": "", "both/m.gguf": "", "both/weights.safetensors": "", "both/config.json": "",
+		"bare/weights.safetensors": "", "two/m-Q4_0.gguf": "", "two/m-Q8_0.gguf": "", "a:b.gguf": "",
 		"split/m-00001-of-00002.gguf": "", "split/m-00002-of-00002.gguf": "", "cut/m-00001-of-00002.gguf": "",
 	}))
 	h := s.open(t)
 	for name, want := range map[string]string{
 		"st": "st", "~/st/": "st", "text": "text", "one": "one/M.GGUF", "one/M.GGUF": "one/M.GGUF", "a:b.gguf": "a:b.gguf",
+		"stray": "stray/m.gguf", "both": "both", "bare": "bare",
 		"two:q8_0": "two/m-Q8_0.gguf", "split": "split/m-00001-of-00002.gguf", "split/m-00002-of-00002.gguf": "split/m-00001-of-00002.gguf",
 	} {
 		equal(t, name, resolve(t, h, name, NeedAll), filepath.Join(s.dir, want))
