@@ -139,6 +139,7 @@ func describeInstance(o dashboard.Overview, i dashboard.Instance) string {
 		}
 	}
 	note(i.Tasks > 0, "%d under way", i.Tasks)
+	note(i.Quantize != "", "quantized to %s", i.Quantize)
 	note(i.Split != "" && len(i.Ranks) > 1, "%s split", i.Split)
 	note(i.Context > 0, "context %d", i.Context)
 	note(i.Decode > 0, "%.1f tok/s predicted", i.Decode)

@@ -30,7 +30,7 @@ func TestStatusShowsAClusterAndNoNameCommandsTheTerminal(t *testing.T) {
 		},
 		Links: []dashboard.Link{{From: "a", To: "b", Interface: "en0", Transport: "tcp", Bandwidth: 125e6, Latency: 150_000}},
 		Instances: []dashboard.Instance{{ID: "7", Model: "org/m", State: cluster.Loading, Problem: "the node mini was lost", Plan: dashboard.Plan{
-			Split: "pipeline", Context: 4096, Decode: 12.5, Ranks: []dashboard.Rank{
+			Split: "pipeline", Quantize: "q4", Context: 4096, Decode: 12.5, Ranks: []dashboard.Rank{
 				{Node: "a", Part: "layers 0-9", Bytes: 20 << 30, State: cluster.WarmingUp},
 				{Node: "b", Part: "layer 10", Bytes: 512 << 20, State: cluster.Loading, Progress: 0.4},
 			},
@@ -46,7 +46,7 @@ mini     lost      -         -                     -          -
 LINK              TRANSPORT  SPEED   LATENCY  INTERFACE
 studio - ?[2J???  tcp        1 Gb/s  150 µs   en0
 
-org/m: loading, pipeline split, context 4096, 12.5 tok/s predicted
+org/m: loading, quantized to q4, pipeline split, context 4096, 12.5 tok/s predicted
   instance 7
   rank 0  studio   layers 0-9  20.0 GiB  warming up
   rank 1  ?[2J???  layer 10    512 MiB   loading 40%
