@@ -51,7 +51,7 @@ func (l layout) explain(log *zerolog.Logger, o Options, modelContext int) {
 			Stringer("weight_reads", l.reads.Round(time.Microsecond)).Msg("chose the split by what a token would cost a tensor rank")
 	}
 	if o.Split == splitContext && l.split() != splitContext {
-		log.Info().Msg("no shard would repeat another's cache, so the context is not split")
+		log.Info().Msg("the context is not split, since this model's cache can be divided among the shards without that")
 	}
 	if l.crowdedOut != nil {
 		log.Info().Msgf("only lookup guesses ahead, since memory has no room for the drafter %s beside the model and its context", l.crowdedOut.Name)
