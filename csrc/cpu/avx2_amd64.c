@@ -8,7 +8,7 @@ TARGET_BEGIN("avx2,fma,f16c")
 #include "isa/x86.h"
 
 enum { FLOAT_TILE = 12, CODE_TILE = 10, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 11, PREFETCH_INPUTS = true };
-enum { BYTE_CODES = WORDS };
+enum { BYTE_CODES = WORDS, PREFETCH_AHEAD = 768, TABLE_ROWS = 0 };
 #define FOLDED_TILE 12
 
 INLINE vf madd(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -67,7 +67,7 @@ INLINE vi pair_factors(vi pairs, int i) {
     const vi bytes = (vi){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + 0x01000100 + i * 0x02020202;
     return (vi)_mm256_shuffle_epi8((__m256i)pairs, (__m256i)bytes);
 }
-INLINE int32_t dot_start(int32_t even, int32_t odd) { return (int32_t)((uint16_t)even | (uint32_t)odd << 16); }
+INLINE vi4 dot_start(vi4 even, vi4 odd) { return (vi4)(((vu4)even & 0xffff) | (vu4)odd << 16); }
 INLINE vi dot_twice(vi sum) { return (vi)_mm256_add_epi16((__m256i)sum, (__m256i)sum); }
 INLINE vi dot_eighth(vi sum) { return (vi)((vi16)sum >> 3); }
 INLINE vi spin_dot(vi sum, vi x) {

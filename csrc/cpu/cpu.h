@@ -17,6 +17,7 @@ enum {
     SECTION = 256,    // positions that share a softmax; sections are merged in order
     SHARED_ROWS = 16, // the largest step whose sections may go to different threads
     PRIVATE_ROWS = 2, // the largest step whose product inputs each thread prepares for itself
+    RUN_ROWS = 128,   // of sums, for all the panels in a run of a gated product
     MAX_EXPERTS = 1024,
     MAX_CHOSEN = 24,
     MAX_GROUPS = 32,
@@ -100,6 +101,10 @@ typedef struct {
     float epsilon;
 } Norm;
 
+// The scale of a group of inputs is one of so many floats between a power of two and the next, whose bits are a
+// SCALE_STEP apart. See op.Scales.
+enum { SCALE_STEPS = 16, SCALE_STEP = (1 << 23) / SCALE_STEPS };
+
 // One block of one row of a product's input, quantized to int8 in groups.
 typedef struct {
     int8_t codes[BLOCK];
@@ -116,10 +121,19 @@ typedef struct {
     float scales[BLOCK / GROUP], sums[BLOCK / GROUP]; // copies, so that a tile's inputs are one stream
 } Words;
 
+// The same codes for table_tile.h.
+typedef struct {
+    int8_t codes[BLOCK];
+    float biases[BLOCK / GROUP];
+    uint32_t starts[BLOCK / GROUP],
+        half_starts[2 * BLOCK / GROUP]; // a bias's bits, less the zero point's part of a sum
+    float sums[2 * BLOCK / GROUP];      // of each group, and then of its second half
+} Biased;
+
 // A product's input in the forms that its matrices need.
 typedef struct {
     Activations *quantized; // [block][row]
-    Words *words;           // [block][row]
+    void *recast;           // [block][row] of Words or of Biased, with room for either
     float *normed;          // [row][width]
 } Inputs;
 
@@ -134,7 +148,7 @@ typedef struct {
 
 // Memory that only one thread touches.
 struct Scratch {
-    float *sums[2];          // [row][PANEL]
+    float *sums[2];          // [row][PANEL], for RUN_ROWS at least
     Inputs inputs;           // PRIVATE_ROWS rows
     Inputs gathered;         // the rows of one matrix of a stack
     int32_t *order, *places; // a step's choices of experts, sorted; and where each stands in that order

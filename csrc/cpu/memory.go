@@ -6,6 +6,7 @@ import "C"
 import (
 	"cmp"
 	"errors"
+	"unsafe"
 
 	"exoc/engine/op"
 )
@@ -112,16 +113,16 @@ func (l *layout) rows() int { return max(l.limits.Rows, l.limits.Draws) }
 func (l *layout) newInputs(rows, width int) C.Inputs {
 	return C.Inputs{
 		quantized: allocate[C.Activations](l.memory, rows*op.CeilDiv(width, C.BLOCK)),
-		words:     allocate[C.Words](l.memory, rows*op.CeilDiv(width, C.BLOCK)),
+		recast:    unsafe.Pointer(allocate[C.Words](l.memory, rows*op.CeilDiv(width, C.BLOCK))),
 		normed:    allocate[C.float](l.memory, rows*width),
 	}
 }
 
 func (l *layout) newScratch(threads int) *C.Scratch {
-	scratch, choices := make([]C.Scratch, threads), l.rows()*op.MaxChosen
+	scratch, choices, sums := make([]C.Scratch, threads), l.rows()*op.MaxChosen, max(l.rows(), C.RUN_ROWS)*C.PANEL
 	for i := range scratch {
 		scratch[i] = C.Scratch{
-			sums:   [2]*C.float{allocate[C.float](l.memory, l.rows()*C.PANEL), allocate[C.float](l.memory, l.rows()*C.PANEL)},
+			sums:   [2]*C.float{allocate[C.float](l.memory, sums), allocate[C.float](l.memory, sums)},
 			inputs: l.newInputs(C.PRIVATE_ROWS, l.inputWidth), gathered: l.newInputs(l.rows(), l.stackWidth),
 			order: allocate[C.int32_t](l.memory, choices), places: allocate[C.int32_t](l.memory, choices),
 			latent: allocate[C.LatentWork](l.memory, 1),

@@ -13,7 +13,7 @@ TARGET_BEGIN("arch=armv8.2-a+dotprod")
 #endif
 
 enum { FLOAT_TILE = 16, CODE_TILE = 16, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 9, PREFETCH_INPUTS = false };
-enum { BYTE_CODES = SIGNED };
+enum { BYTE_CODES = SIGNED, PREFETCH_AHEAD = 768, TABLE_ROWS = 0 };
 
 INLINE vf madd(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 INLINE vf accumulate(vf sum, vf a, vf b) { return madd(a, b, sum); }
@@ -50,7 +50,7 @@ INLINE vi dot(vi sum, vu codes, const int8_t *x, int quad) {
     }
 }
 INLINE vi dot_total(vi sum) { return sum; }
-INLINE int32_t dot_start(int32_t even, int32_t odd) { return even + odd; }
+INLINE vi4 dot_start(vi4 even, vi4 odd) { return even + odd; }
 INLINE vi dot_twice(vi sum) { return sum + sum; }
 INLINE vi dot_eighth(vi sum) { return sum >> 3; }
 INLINE vi spin_dot(vi sum, vi x) {

@@ -3,7 +3,7 @@
 #include "isa/prelude.h"
 
 enum { FLOAT_TILE = 4, CODE_TILE = 2, SUMS_IN_REGISTERS = false, UNPACK_ROWS = 4, PREFETCH_INPUTS = false };
-enum { BYTE_CODES = UNSIGNED };
+enum { BYTE_CODES = UNSIGNED, PREFETCH_AHEAD = 768, TABLE_ROWS = 0 };
 
 typedef uint16_t vu16x4 __attribute__((vector_size(8)));
 typedef int8_t vi8x4 __attribute__((vector_size(4)));
@@ -63,7 +63,7 @@ static vi dot(vi sum, vu codes, const int8_t *x, int quad) {
     return sum;
 }
 INLINE vi dot_total(vi sum) { return sum; }
-INLINE int32_t dot_start(int32_t even, int32_t odd) { return even + odd; }
+INLINE vi4 dot_start(vi4 even, vi4 odd) { return even + odd; }
 INLINE vi dot_twice(vi sum) { return sum + sum; }
 INLINE vi dot_eighth(vi sum) { return sum >> 3; }
 INLINE vi spin_dot(vi sum, vi x) { return dot(sum & 0xffff, (vu)x, (const int8_t *)&x, 0); }

@@ -31,6 +31,7 @@ static inline bool near(double got, double want, double tolerance) { return fabs
 
 Matrix random_matrix(Format f, int rows, int columns, float *weights);
 Inputs new_inputs(int rows, int width);
+float *new_sums(int rows);
 void fill_input(ProductOp *op, int rows, bool norm); // with numbers that quantize exactly
 #define SILU                                                                                                           \
     { INFINITY, 1, 0, INFINITY, INFINITY, 0 }

@@ -100,18 +100,25 @@ Matrix random_matrix(Format f, int rows, int columns, float *plain) {
 Inputs new_inputs(int rows, int width) {
     const int blocks = rows * CEIL_DIV(width, BLOCK);
     return (Inputs){
-        .quantized = NEW(Activations, blocks), .words = NEW(Words, blocks), .normed = NEW(float, rows *width)};
+        .quantized = NEW(Activations, blocks), .recast = NEW(Words, blocks), .normed = NEW(float, rows *width)};
 }
 
-// Each group of an input is one factor times integers that reach 127, so quantizing it loses nothing.
+float *new_sums(int rows) { return NEW(float, (rows > RUN_ROWS ? rows : RUN_ROWS) * PANEL); }
+
+// After any norm, each group of an input is one scale times integers that reach 127, so quantizing it loses nothing.
 void fill_input(ProductOp *op, int rows, bool norm) {
     const int width = op->in.width;
     float *x = op->in.data = NEW(float, rows *width), *weight = NEW(float, width);
-    for (int i = 0; i < rows * width; i++) {
-        const int k = i % width, code = k % GROUP == k / GROUP % GROUP ? 127 : random_below(255) - 127;
-        x[i] = (float)(code * (1 + (i / width + k / GROUP) % 3)) / 256, weight[k] = 0.5f + (float)(k / GROUP % 4);
+    op->norm = (Norm){.weight = norm ? weight : NULL, .epsilon = 0.25f};
+    for (int r = 0; r < rows; r++, x += width) {
+        double squares = 0;
+        for (int k = 0; k < width; k++) {
+            const int code = k % GROUP == k / GROUP % GROUP ? 127 : random_below(255) - 127;
+            weight[k] = norm ? (float)(1 + k % 3) : 1;
+            x[k] = (float)(code * (16 + (r + 5 * (k / GROUP)) % 16)) / 4096 / weight[k], squares += x[k] * x[k];
+        }
+        for (int k = 0; norm && k < width; k++) x[k] *= (float)sqrt(op->norm.epsilon / (1 - squares / width));
     }
-    op->norm = (Norm){.weight = norm ? weight : NULL, .epsilon = 1e-5f};
 }
 
 static void test_product(const Device *device, Format f, int rows, int width, int finish, bool norm) {
@@ -127,8 +134,8 @@ static void test_product(const Device *device, Format f, int rows, int width, in
     memcpy(op.out.data, before, rows * op.out.width * sizeof *before);
     fill_input(&op, rows, norm);
     for (int t = 0; t < device->threads; t++)
-        device->scratch[t] = (Scratch){.sums = {NEW(float, rows *PANEL), NEW(float, rows *PANEL)},
-                                       .inputs = new_inputs(PRIVATE_ROWS, width)};
+        device->scratch[t] =
+            (Scratch){.sums = {new_sums(rows), new_sums(rows)}, .inputs = new_inputs(PRIVATE_ROWS, width)};
     run(device, KERNEL_PRODUCT, &(Step){.row_count = rows}, &op);
 
     double *sums = NEW(double, outputs), *errors = NEW(double, outputs);
@@ -200,7 +207,7 @@ void test_products(const Device *device) {
         {.bits = 8, .type = TYPE_F16, .group = 32},
         {.bits = 8, .type = TYPE_F32, .group = 128, .offsets = true},
     };
-    static const int row_counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 17, 37};
+    static const int row_counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 17, 37, 97};
     for (const Format *f = formats; f < formats + COUNT(formats); f++) {
         const int cut = !f->bits ? 1 : f->two_level ? BLOCK : f->group < GROUP ? GROUP : f->group;
         const int widths[] = {cut, BLOCK + cut, CEIL_DIV(3 * GROUP - 1, cut) * cut};

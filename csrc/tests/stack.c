@@ -46,7 +46,7 @@ static void test_stack(const Device *device, Format f, int rows, KernelName kern
     for (int i = 0; i < p->count; i++) p->matrices[i] = random_matrix(f, HELD * WIDTH, WIDTH, weights[i]);
     fill_input(p, rows, false);
     for (int t = 0; t < device->threads; t++)
-        device->scratch[t] = (Scratch){.sums = {NEW(float, rows *PANEL), NEW(float, rows *PANEL)},
+        device->scratch[t] = (Scratch){.sums = {new_sums(rows), new_sums(rows)},
                                        .gathered = new_inputs(rows, WIDTH),
                                        .order = NEW(int32_t, rows * CHOSEN),
                                        .places = NEW(int32_t, rows * CHOSEN)};
@@ -81,6 +81,6 @@ void test_stacks(const Device *device) {
         {.bits = 8, .type = TYPE_E8M0, .group = 32, .table = TABLE_E4M3, .row_scales = true}};
     static const KernelName kernels[] = {KERNEL_EXPERTS_IN, KERNEL_EXPERTS_OUT, KERNEL_HEAD_PRODUCT};
     for (size_t i = 0; i < COUNT(formats) * COUNT(kernels); i++)
-        for (int rows = 1; rows < 40; rows *= 6)
+        for (int rows = 1; rows < 400; rows *= 7)
             test_stack(device, formats[i / COUNT(kernels)], rows, kernels[i % COUNT(kernels)]);
 }

@@ -9,12 +9,8 @@ import (
 	"slices"
 )
 
-const (
-	// ActivationGroup is how many inputs a device may quantize under one scale.
-	ActivationGroup = 32
-	// ScaleBlock is how many inputs share the upper level of a two-level scale.
-	ScaleBlock = 256
-)
+// ScaleBlock is how many inputs share the upper level of a two-level scale.
+const ScaleBlock = 256
 
 // Table says what codes stand for, if not for themselves.
 type Table uint8

@@ -3,7 +3,9 @@ package token
 // A candidate is a merge that was possible at some position of a word. They order by rank, and then by position.
 type candidate uint64
 
-func newCandidate(rank uint32, position int32) candidate { return candidate(rank)<<32 | candidate(position) }
+func newCandidate(rank uint32, position int32) candidate {
+	return candidate(rank)<<32 | candidate(position)
+}
 
 func (c candidate) rank() uint32    { return uint32(c >> 32) }
 func (c candidate) position() int32 { return int32(c) }

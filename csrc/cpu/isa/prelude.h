@@ -10,11 +10,12 @@
 //   nearest(v)                rounds to integers, ties to even
 //   load_f16, load_bf16, load_i8, store_f16, store_i8
 //   look_up(table, codes)     replaces each byte, which is below 16, by that entry of the table
+//   pace_strip(chain)         if it helps: adds to a chain of idle work the time in which memory brings a STRIP
 //   low_times_128(words)      if one instruction does it: the low byte of each word, as an int8, times 128
 //
 //   dot(sum, codes, x, quad)  adds to each lane its 4 codes times x[4*quad ...], which are int8
 //   dot_total(sum)            the lanes of such a sum as int32
-//   dot_start(even, odd)      a lane that holds even + odd, the parts due to inputs 0, 1 and 2, 3 of the quads
+//   dot_start(even, odd)      4 lanes that hold even + odd, the parts due to inputs 0, 1 and 2, 3 of the quads
 //   dot_twice(sum)            twice such a sum
 //   dot_eighth(sum)           an eighth of one whose parts are multiples of 8
 //   spin_dot(sum, x)          the multiply-add instruction alone, to measure its peak rate
@@ -29,6 +30,8 @@
 //   FOLDED_TILE               the same for tiles that use dot_times, or as few registers; a macro, undefined without it
 //   SUMS_IN_REGISTERS         whether an integer tile also has room for its float sums
 //   UNPACK_ROWS               from how many rows it pays to unpack codes once for all tiles
+//   TABLE_ROWS                from how many rows it pays to use table_tile.h, or 0; dot must sum in int32
+//   PREFETCH_AHEAD            how far ahead of its use each of four streams is fetched, in bytes
 //   PREFETCH_INPUTS           whether such tiles fetch the next one's inputs, which outgrow the second cache
 #pragma once
 
@@ -68,6 +71,8 @@ typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vu16 __attribute__((vector_size(4 * LANES)));
 typedef float vf4 __attribute__((vector_size(16)));
+typedef int32_t vi4 __attribute__((vector_size(16)));
+typedef uint32_t vu4 __attribute__((vector_size(16)));
 typedef int16_t vi16 __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Table __attribute__((vector_size(16)));
 

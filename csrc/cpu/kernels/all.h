@@ -7,6 +7,7 @@
 #include "codes.h"
 #include "scales.h"
 #include "code_tile.h"
+#include "table_tile.h"
 #include "code_panel.h"
 #include "float_tile.h"
 #include "f8_tile.h"

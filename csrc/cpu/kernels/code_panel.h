@@ -6,14 +6,16 @@ typedef void BlockKernel(int rows, const CodeBlock *b);
 // What multiplies by one kind of codes. Many rows have them unpacked first, where that changes anything.
 typedef struct {
     BlockKernel *packed, *unpacked;
-    void (*unpack)(uint8_t *to, const CodeBlock *b);
+    void (*unpack)(uint8_t *to, const CodeBlock *b, bool tabled);
 } Tiles;
 
 // Tiles that borrow the unpacked kernel of others, and tiles with their own.
 #define BORROWER(name, kernel, ...)                                                                                    \
     NOINLINE void name##_packed(int rows, const CodeBlock *b) { code_tiles((Codes){__VA_ARGS__}, rows, *b); }          \
-    NOINLINE void name##_unpack(uint8_t *to, const CodeBlock *b) {                                                     \
-        unpack_codes((Codes){__VA_ARGS__}, to, b->codes, b->stream_bytes, b->groups);                                  \
+    NOINLINE void name##_unpack(uint8_t *to, const CodeBlock *b, bool tabled) {                                        \
+        const Codes c = {__VA_ARGS__};                                                                                 \
+        unpack_codes(c, to, b->codes, b->stream_bytes, b->groups,                                                      \
+                     TABLE_ROWS &&tabled ? TABLE_ZERO : zero_point(unpacked(c)));                                      \
     }                                                                                                                  \
     static const Tiles name = {name##_packed, kernel, name##_unpack};
 #define UNPACKED(name, ...)                                                                                            \
@@ -57,14 +59,21 @@ INLINE const Tiles *tiles_of(const Format *f) {
     return by_bits[f->bits][f->offsets];
 }
 
+// A core has only so many reads in flight, and drops the prefetches beyond them. So more streams each go less far
+// ahead, and so does a tile of few rows, which is closer to that limit.
+INLINE size_t bytes_ahead(int streams, int rows) {
+    const int bytes = (rows <= 2 ? 4 : 6) * PREFETCH_AHEAD / MAX(streams, 4) / CACHE_LINE * CACHE_LINE;
+    return rows <= 2 ? bytes : MAX(bytes, BLOCK_BYTES);
+}
+
 static void code_panel(const Matrix *m, int panel, const Inputs *x, int rows, float *sums) {
-    enum { BLOCK_BYTES = BLOCK / GROUP * STRIP };
     const Format *f = &m->format;
     const Tiles *tiles = tiles_of(f);
     const size_t header_bytes = block_header_bytes(f, BLOCK);
-    // More streams each go less far ahead, since a core has only so many reads in flight.
-    const size_t ahead = rows <= 2 ? 4 * PREFETCH_AHEAD / MAX(f->bits, 4) / CACHE_LINE * CACHE_LINE : BLOCK_BYTES;
-    const bool folded = folds(f), unpacks = rows >= UNPACK_ROWS && tiles->unpacked;
+    const bool folded = folds(f), tabled = takes_table(rows, codes_of(f).halves);
+    const bool unpacks = tabled || (rows >= UNPACK_ROWS && tiles->unpacked);
+    const size_t ahead = unpacks ? BLOCK_BYTES : bytes_ahead(f->bits, rows);
+    const size_t header_ahead = (CEIL_DIV(ahead, BLOCK_BYTES) + 1) * header_bytes;
     const uint8_t *codes = panel_data(m, panel);
     alignas(64) uint8_t operands[2 * BLOCK * PANEL];
     Scales scales;
@@ -73,19 +82,23 @@ static void code_panel(const Matrix *m, int panel, const Inputs *x, int rows, fl
                    .header = panel_headers(m, panel),
                    .scales = &scales,
                    .x = x->quantized,
-                   .words = x->words,
+                   .words = x->recast,
+                   .biased = x->recast,
                    .sums = sums};
     UNROLLED (v, PANEL_VECTORS) store(scales.units + v * LANES, splat(1));
     for (int left = m->columns; left > 0; left -= BLOCK, codes += BLOCK_BYTES) {
         b.codes = codes, b.groups = MIN(BLOCK, left) / GROUP, b.ahead = (uintptr_t)codes + ahead;
-        for (size_t i = 0; i < header_bytes; i += CACHE_LINE) prefetch_line((uintptr_t)b.header + 2 * header_bytes + i);
+        for (size_t i = 0; i < header_bytes; i += CACHE_LINE) prefetch_line((uintptr_t)b.header + header_ahead + i);
         if (folded)
             fold_scales(f, b.header, &scales);
         else
             read_scales(f, b.header, b.groups * GROUP, &scales);
-        if (unpacks) tiles->unpack(operands, &b), b.codes = operands;
-        (unpacks ? tiles->unpacked : tiles->packed)(rows, &b);
-        b.header += header_bytes, b.x += rows, b.words += rows;
+        if (unpacks) tiles->unpack(operands, &b, tabled), b.codes = operands;
+        if (tabled)
+            table_tiles(codes_of(f), rows, &b);
+        else
+            (unpacks ? tiles->unpacked : tiles->packed)(rows, &b);
+        b.header += header_bytes, b.x += rows, b.words += rows, b.biased += rows;
     }
     for (int r = 0; folded && r < rows; r++, sums += PANEL)
         UNROLLED (v, PANEL_VECTORS) store(sums + v * LANES, load(sums + v * LANES) * load(scales.units + v * LANES));

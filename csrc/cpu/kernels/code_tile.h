@@ -5,9 +5,14 @@
 // One row is bound by memory. Many are bound by the dot instruction.
 #pragma once
 
+#ifndef pace_strip
+#define pace_strip(chain) (chain)
+#endif
 #ifndef dot_words
 #define dot_words(sum, codes, x) (sum) // never reached
 #endif
+
+enum { BLOCK_BYTES = BLOCK / GROUP * STRIP }; // in each stream
 
 // One block of a panel, and the rows that are still to meet it.
 typedef struct {
@@ -17,11 +22,12 @@ typedef struct {
     int groups;
     const Activations *x;
     const Words *words;
+    const Biased *biased;
     float *sums;
     // The next block is fetched while this one is in use, evenly, so that memory never idles while the core computes.
     uintptr_t ahead;
     size_t ahead_step; // for each group of each tile
-    int streams;
+    int streams, pace;
     const uint8_t *header;
 } CodeBlock;
 
@@ -93,6 +99,8 @@ INLINE void prefetch_group(const Codes c, const int rows, const int vectors, int
         const int stream = c.unpacked && i >= fewest_streams(c) ? MIN(i, b->streams - 1) : i / lines;
         prefetch_line(b->ahead + stream * b->stream_bytes + i % lines * CACHE_LINE);
     }
+    if (rows <= 4 && !c.unpacked && b->ahead_step == STRIP)
+        UNROLLED (i, c.bits) b->pace = pace_strip(b->pace);
     b->ahead += b->ahead_step / passes;
     OPAQUE(b->ahead);
 }

@@ -87,11 +87,11 @@ INLINE Codes unpacked(Codes c) {
     return (Codes){bits, NO_TABLE, c.halves, c.offsets, c.folded, .unpacked = true};
 }
 
-// Writes the planes of a block as [group][quad][plane][STRIP], for many tiles to read.
+// Writes the planes of a block as [group][quad][plane][STRIP], around a new zero point, for many tiles to read.
 INLINE void unpack_codes(const Codes c, uint8_t *restrict to, const uint8_t *restrict codes, size_t stream_bytes,
-                         int groups) {
+                         int groups, int zero) {
     const int planes = planes_of(c);
-    const uint32_t raise = 0x01010101u * (zero_point(unpacked(c)) - zero_point(c));
+    const uint32_t raise = 0x01010101u * (zero - zero_point(c));
     for (int g = 0; g < groups; g++, codes += STRIP, to += QUADS * planes * STRIP)
         for (size_t lane = 0; lane < STRIP; lane += sizeof(vu))
             UNROLLED (q, QUADS)

@@ -30,55 +30,103 @@ static void normalize(float *to, const float *x, int n, const Norm *norm) {
         store_some(to + i, n - i, load_some(x + i, n - i, 0) * factor * load_some(norm->weight + i, n - i, 0));
 }
 
-// Converts a whole number below 2^22. Unlike a cast it is defined for a NaN, and gives something as small.
-INLINE int32_t small_int(float x) {
-    int32_t bits;
-    memcpy(&bits, &(float){x + 0x1.8p23f}, sizeof bits);
-    return (bits & 0x7fffff) - 0x400000;
+// Each step below goes over four groups, so that the work on their few scalars is in vectors too.
+INLINE vf4 evens(vf4 a, vf4 b) { return (vf4){a[0], a[2], b[0], b[2]}; }
+INLINE vf4 odds(vf4 a, vf4 b) { return (vf4){a[1], a[3], b[1], b[3]}; }
+INLINE vf4 pair_sums(vf4 a, vf4 b) { return evens(a, b) + odds(a, b); }
+INLINE vf4 choose4(vu4 mask, vf4 yes, vf4 no) { return (vf4)((mask & (vu4)yes) | (~mask & (vu4)no)); }
+INLINE vf4 pair_peaks(vf4 a, vf4 b) { return choose4((vu4)(evens(a, b) > odds(a, b)), evens(a, b), odds(a, b)); }
+
+// Converts whole numbers below 2^22. Unlike a cast it is defined for a NaN, and gives something as small.
+INLINE vi4 small_ints(vf4 x) { return ((vi4)(x + 0x1.8p23f) & 0x7fffff) - 0x400000; }
+
+enum { GROUP_VECTORS = GROUP / LANES, FOUR = 4 * GROUP };
+
+// One of the four groups that start at x, where `left` inputs remain. Those beyond the last repeat it.
+INLINE const float *group_at(const float *x, int left, int g) { return x + MIN(g * GROUP, left - GROUP); }
+
+// The least scales that hold the groups. Those too large for a bias are NaN.
+INLINE vf4 least_scales(const float *x, int left) {
+    vf4 folds[4];
+    UNROLLED (g, 4) {
+        vf peak = magnitude(load(group_at(x, left, g)));
+        UNROLLED (v, GROUP_VECTORS - 1) peak = vmax(peak, magnitude(load(group_at(x, left, g) + (v + 1) * LANES)));
+        folds[g] = fold_max(peak);
+    }
+    const vf4 tops = pair_peaks(pair_peaks(folds[0], folds[1]), pair_peaks(folds[2], folds[3]));
+    const vu4 bits = ((vu4)(tops * (1 / 127.4f) + 0x1p-100f) + (SCALE_STEP - 1)) & -(uint32_t)SCALE_STEP;
+    return (vf4)bits + 0 * (tops * 0x1p20f);
 }
 
-// Each phase goes over all groups, so that the work on their few scalars is in vectors too.
-static void quantize_block(Activations *restrict to, const float *restrict x, int groups) {
-    enum { VECTORS = GROUP / LANES, GROUPS = BLOCK / GROUP };
-    float tops[GROUPS] = {0}, inverses[GROUPS];
-    for (int g = 0; g < groups; g++) {
-        vf peak = magnitude(load(x + g * GROUP));
-        UNROLLED (v, VECTORS - 1) peak = vmax(peak, magnitude(load(x + g * GROUP + (v + 1) * LANES)));
-        tops[g] = largest(peak);
-    }
-    for (int g = 0; g < GROUPS; g++) inverses[g] = 127 / (tops[g] + 1e-30f);
+// Scales with their inverses.
+typedef struct {
+    vf4 sizes, inverses;
+} Steps;
 
-    // The sums are of small integers, so they are exact. A NaN among the inputs shows in them.
-    vf4 halves[2 * GROUPS] = {0};
-    for (int g = 0; g < groups; g++)
-        UNROLLED (half, 2) {
-            vf sum = splat(0);
-            UNROLLED (v, VECTORS / 2) {
-                const int at = g * GROUP + half * GROUP / 2 + v * LANES;
-                const vf codes = nearest(load(x + at) * inverses[g]);
-                store_i8(to->codes + at, to_int(codes));
-                sum = v ? sum + codes : codes;
-            }
-            halves[2 * g + half] = fold_add(sum);
+INLINE Steps steps_of(vf4 sizes) { return (Steps){sizes, 1 / sizes}; }
+
+INLINE Steps least_lossy(const float *x, int left, const Steps *fine, const Steps *coarse) {
+    const vf4 ratios = fine->sizes * coarse->inverses;
+    vf4 excess[4];
+    UNROLLED (g, 4) {
+        vf fine_loss = splat(0), coarse_loss = splat(0);
+        UNROLLED (v, GROUP_VECTORS) {
+            const vf inputs = load(group_at(x, left, g) + v * LANES);
+            const vf a = inputs * fine->inverses[g], b = inputs * coarse->inverses[g];
+            fine_loss = madd(a - nearest(a), a - nearest(a), fine_loss);
+            coarse_loss = madd(b - nearest(b), b - nearest(b), coarse_loss);
         }
-    float parts[2 * GROUPS][2]; // due to inputs 0 and 1 of the quads, and to inputs 2 and 3
-    for (int h = 0; h < 2 * GROUPS; h++)
-        parts[h][0] = halves[h][0] + halves[h][1], parts[h][1] = halves[h][2] + halves[h][3];
-    for (int h = 0; h < 2 * GROUPS; h++)
-        to->half_starts[h] = dot_start(small_int(-32 * parts[h][0]), small_int(-32 * parts[h][1]));
-    for (int h = 0; h < 2 * GROUPS; h++) to->half_sums[h] = (int16_t)small_int(parts[h][0] + parts[h][1]);
-    for (int g = 0; g < GROUPS; g++) {
-        const float even = parts[2 * g][0] + parts[2 * g + 1][0], odd = parts[2 * g][1] + parts[2 * g + 1][1];
-        to->starts[g] = dot_start(small_int(-8 * even), small_int(-8 * odd));
-        to->scales[g] = tops[g] * (1.0f / 127) + 0 * (even + odd);
-        to->sums[g] = (even + odd) * to->scales[g];
+        excess[g] = fold_add(madd(fine_loss, splat((ratios * ratios)[g]), -coarse_loss));
     }
+    const vu4 worse = (vu4)(pair_sums(pair_sums(excess[0], excess[1]), pair_sums(excess[2], excess[3])) > 0);
+    return (Steps){choose4(worse, coarse->sizes, fine->sizes), choose4(worse, coarse->inverses, fine->inverses)};
+}
+
+// Writes the groups of a block from `first` on.
+INLINE void write_groups(Activations *restrict to, int first, const float *x, int left, const Steps *steps) {
+    // The sums are of small integers, so they are exact. A NaN among the inputs shows in them.
+    vf4 parts[4]; // of each half of a group: due to inputs 0 and 1 of the quads, and to inputs 2 and 3
+    UNROLLED (g, 4) {
+        vf sums[2];
+        UNROLLED (v, GROUP_VECTORS) {
+            const int half = 2 * v / GROUP_VECTORS;
+            const vf codes = nearest(load(group_at(x, left, g) + v * LANES) * steps->inverses[g]);
+            store_i8(to->codes + (first + g) * GROUP + v * LANES, to_int(codes));
+            sums[half] = v % (GROUP_VECTORS / 2) ? sums[half] + codes : codes;
+        }
+        parts[g] = pair_sums(fold_add(sums[0]), fold_add(sums[1]));
+    }
+    vf4 even[2], odd[2];
+    UNROLLED (i, 2) {
+        even[i] = evens(parts[2 * i], parts[2 * i + 1]), odd[i] = odds(parts[2 * i], parts[2 * i + 1]);
+        const vi4 starts = dot_start(small_ints(-32 * even[i]), small_ints(-32 * odd[i]));
+        const vi4 sums = small_ints(even[i] + odd[i]);
+        memcpy(to->half_starts + 2 * first + 4 * i, &starts, sizeof starts);
+        UNROLLED (h, 4) to->half_sums[2 * first + 4 * i + h] = (int16_t)sums[h];
+    }
+    const vf4 all_even = pair_sums(even[0], even[1]), all_odd = pair_sums(odd[0], odd[1]);
+    const vi4 starts = dot_start(small_ints(-8 * all_even), small_ints(-8 * all_odd));
+    const vf4 checked = steps->sizes + 0 * (all_even + all_odd), sums = (all_even + all_odd) * checked;
+    memcpy(to->starts + first, &starts, sizeof starts);
+    memcpy(to->scales + first, &checked, sizeof checked);
+    memcpy(to->sums + first, &sums, sizeof sums);
 }
 
 // Quantizes a row of n inputs, a multiple of GROUP, into blocks that lie `stride` apart.
+// Each phase takes a run of them, since its steps only wait for each other. See op.GroupScale.
 static void quantize_row(Activations *to, size_t stride, const float *x, int n) {
-    for (int first = 0; first < n; first += BLOCK)
-        quantize_block(to + first / BLOCK * stride, x + first, MIN(n - first, BLOCK) / GROUP);
+    enum { RUN = 4 * BLOCK };
+    for (; n > 0; n -= RUN, x += RUN, to += RUN / BLOCK * stride) {
+        const int end = MIN(n, RUN);
+        Steps fine[RUN / FOUR], coarse[RUN / FOUR];
+        for (int at = 0, i = 0; at < end; at += FOUR, i++) {
+            const vf4 least = least_scales(x + at, n - at);
+            fine[i] = steps_of(least), coarse[i] = steps_of((vf4)((vu4)least + SCALE_STEP));
+        }
+        for (int at = 0, i = 0; at < end; at += FOUR, i++) fine[i] = least_lossy(x + at, n - at, &fine[i], &coarse[i]);
+        for (int at = 0, i = 0; at < end; at += FOUR, i++)
+            write_groups(to + at / BLOCK * stride, at % BLOCK / GROUP, x + at, n - at, &fine[i]);
+    }
 }
 
 // Widens a row that quantize_row wrote.

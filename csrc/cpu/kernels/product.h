@@ -18,7 +18,8 @@ static void prepare_row(const ProductOp *op, const float *x, float *normed, cons
         x = normed;
     }
     if (most_bits) quantize_row(to->quantized + row, rows, x, width);
-    if (takes_words(most_bits)) widen_row(to->words + row, to->quantized + row, rows, width);
+    if (takes_words(most_bits)) widen_row((Words *)to->recast + row, to->quantized + row, rows, width);
+    if (most_bits && takes_table(rows, false)) bias_row((Biased *)to->recast + row, to->quantized + row, rows, width);
 }
 
 // With few rows every thread prepares them all, which costs less than a barrier.
@@ -97,6 +98,14 @@ static void prefetch_start(const Matrix *m, int panel) {
     }
 }
 
+// Adds to a thread's task those that follow it, up to `most` in all, and returns that number. A gated product goes by
+// such runs, because each change between its two matrices breaks the streams.
+INLINE int take_run(Worker *worker, int rows, int most) {
+    const int run = MIN(MAX(RUN_ROWS / rows, 1), MIN(most, worker->end - worker->next + 1));
+    worker->next += run - 1;
+    return run;
+}
+
 static void product(Worker *worker, const Step *step, const void *arguments) {
     const ProductOp *op = arguments;
     const int rows = rows_of(&op->in, step), gated = op->finish == FINISH_GATED, tasks = tasks_of(op);
@@ -110,8 +119,12 @@ static void product(Worker *worker, const Step *step, const void *arguments) {
 
     TASKS (task, worker, tasks) {
         const Place p = place_of(op, task);
-        for (int i = 0; i <= gated; i++) multiply_panel(op, p.linear + i, p.panel, &inputs, rows, sums[i]);
-        finish_panel(op, sums, rows, p.column + p.panel * PANEL,
-                     MIN(PANEL, op->matrices[p.linear].rows - p.panel * PANEL));
+        const int run = gated ? take_run(worker, rows, tasks) : 1;
+        for (int i = 0; i <= gated; i++)
+            for (int j = 0; j < run; j++)
+                multiply_panel(op, p.linear + i, p.panel + j, &inputs, rows, sums[i] + j * rows * PANEL);
+        for (int j = 0, first = p.panel * PANEL; j < run; j++, first += PANEL)
+            finish_panel(op, (float *[]){sums[0] + j * rows * PANEL, sums[1] + j * rows * PANEL}, rows,
+                         p.column + first, MIN(PANEL, op->matrices[p.linear].rows - first));
     }
 }

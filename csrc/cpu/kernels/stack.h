@@ -69,14 +69,21 @@ static void experts_in(Worker *worker, const Step *step, const void *arguments) 
     TASKS (task, worker, c.used * panels) {
         const Task t = task_of(&c, task, panels);
         if (t.matrix != gathered) {
-            for (int i = 0; i < p->count; i++) prefetch_start(&p->matrices[i], t.panel);
+            prefetch_start(&p->matrices[0], t.panel);
             for (int r = 0; r < t.rows && (all_rows > 1 || gathered < 0); r++)
                 gather_row(p, row_of(&p->in, s->order[t.first + r] / chosen), &s->gathered, r, t.rows);
             gathered = t.matrix;
         }
-        for (int i = 0; i < p->count; i++) multiply_panel(p, i, t.panel, &s->gathered, t.rows, s->sums[i]);
-        for (int r = 0; r < t.rows; r++)
-            activate_row(p, p->out.data + (size_t)s->order[t.first + r] * inner + t.own_panel * PANEL, s->sums, r);
+        const int run = take_run(worker, t.rows, panels - t.own_panel);
+        for (int i = 0; i < p->count; i++) {
+            if (i && !t.own_panel) prefetch_start(&p->matrices[i], t.panel);
+            for (int j = 0; j < run; j++)
+                multiply_panel(p, i, t.panel + j, &s->gathered, t.rows, s->sums[i] + j * t.rows * PANEL);
+        }
+        for (int r = 0; r < t.rows; r++) {
+            float *out = p->out.data + (size_t)s->order[t.first + r] * inner + t.own_panel * PANEL;
+            for (int j = 0; j < run; j++) activate_row(p, out + j * PANEL, s->sums, j * t.rows + r);
+        }
     }
 }
 

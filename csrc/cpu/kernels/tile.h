@@ -7,9 +7,6 @@ INLINE void prefetch_line(uintptr_t at) { __builtin_prefetch((const void *)at); 
 // The same, only as far as the second cache, for more than the first can hold.
 INLINE void prefetch_far(uintptr_t at) { __builtin_prefetch((const void *)at, 0, 2); }
 
-// How far ahead of its use a stream is fetched, in bytes.
-enum { PREFETCH_AHEAD = 768 };
-
 // The narrowest tile, in vectors. Narrower ones would load an input for every multiply-add.
 enum { NARROWEST = LANES == 4 && FLOAT_TILE >= 16 ? 4 : 2 };
 

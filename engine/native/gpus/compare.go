@@ -18,6 +18,8 @@ var errWrong = errors.New("the GPU's results differ from the CPU's")
 const (
 	// tolerance is a share of a value's largest number in a step. It allows for halves; a wrong kernel is far beyond it.
 	tolerance = 4e-3
+	// trialEpsilon is that of a product's norm.
+	trialEpsilon = 0.125
 )
 
 // trialSteps are the rows of each step. The first trialPrompt are a prompt, and so the second step has
@@ -55,8 +57,23 @@ func (p *partner) Receive(from int, data []byte) error {
 		}
 		return nil
 	}
-	p.scatter(x)
+	if p.scatter(x); p.Normed {
+		for row := range slices.Chunk(x, len(x)/int(p.span.Rows)) {
+			undoNorm(row)
+		}
+	}
 	return nil
+}
+
+// undoNorm scales a row of numbers within 1 so that a trial's norm gives it back.
+func undoNorm(row []float32) {
+	var mean float64
+	for _, x := range row {
+		mean += float64(x*x) / float64(len(row))
+	}
+	for i := range row {
+		row[i] *= float32(math.Sqrt(trialEpsilon / (1 - mean)))
+	}
 }
 
 func (p *partner) scatter(x []float32) {

@@ -221,7 +221,7 @@ func (t Trial) norm() op.Norm {
 	if !t.Normed {
 		return op.Norm{}
 	}
-	return signs(trialWidth)
+	return op.Norm{Weight: signs(trialWidth).Weight, Epsilon: trialEpsilon}
 }
 
 func randomLinear(f op.Format, seed, rows int) op.Linear {

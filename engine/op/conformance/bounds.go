@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"math"
+	"slices"
 
 	"exoc/engine/op"
 	"exoc/engine/op/reference"
@@ -54,24 +55,38 @@ func length(x []float32) float64 {
 	return math.Sqrt(squares)
 }
 
-// quantizingErrors returns how far each input is from the nearest multiple of 1/127 of its group's
-// largest. That is nothing for inputs that quantize exactly, and at most half a step for any.
+// quantizingErrors returns how far each input is from the nearest multiple of its group's scale.
+// That is nothing for inputs that quantize exactly, and at most half a step for any.
 func quantizingErrors(x []float64) []float64 {
 	errs := make([]float64, len(x))
 	for first := 0; first+op.ActivationGroup <= len(x); first += op.ActivationGroup {
-		group, step := x[first:][:op.ActivationGroup], 1e-300
-		for _, v := range group {
-			step = max(step, abs(v)/127)
-		}
-		for i, v := range group {
-			distance := abs(v/step - math.Round(v/step))
-			if distance > 0.499 { // rounding may tip it to the other side
-				distance = 0.501
+		group := x[first:][:op.ActivationGroup]
+		for _, step := range likelyScales(group) {
+			for i, v := range group {
+				distance := abs(v/step - math.Round(v/step))
+				if distance > 0.499 { // rounding may tip it to the other side
+					distance = 0.501
+				}
+				errs[first+i] = max(errs[first+i], distance*step)
 			}
-			errs[first+i] = distance * step
 		}
 	}
 	return errs
+}
+
+// likelyScales returns op.GroupScale, and any other that the last bits of a device's arithmetic may make it.
+func likelyScales(group []float64) (scales []float64) {
+	for _, nudge := range []float64{1 - 1e-5, 1 + 1e-5} {
+		fine, coarse := op.Scales(nudge * max(slices.Max(group), -slices.Min(group)))
+		fineLoss, coarseLoss := op.RoundingLoss(group, fine), op.RoundingLoss(group, coarse)
+		if fineLoss <= 1.01*coarseLoss {
+			scales = append(scales, fine)
+		}
+		if coarseLoss <= 1.01*fineLoss {
+			scales = append(scales, coarse)
+		}
+	}
+	return scales
 }
 
 // halvingErrors returns how far each input may move when its row is scaled to the top of the halves' range, and rounded.

@@ -173,7 +173,7 @@ func (s suite) checkExpertsIn(m mixture, gate, up op.Linear, rows int) {
 		}
 		return bounds
 	}
-	s.checkMixture(m, rows, s.inputRows(rows, m.in.Width))
+	s.checkMixture(m, rows, s.inputRows(rows, m.in.Width, o.Norm))
 }
 
 func (s suite) checkExpertsOut(m mixture, f op.Format, rows int) {
@@ -193,7 +193,7 @@ func (s suite) checkExpertsOut(m mixture, f op.Format, rows int) {
 		}
 		return bounds
 	}
-	s.checkMixture(m, rows, s.inputRows(rows*m.Chosen(), inner))
+	s.checkMixture(m, rows, s.inputRows(rows*m.Chosen(), inner, op.Norm{}))
 }
 
 func testHeadProduct(s suite) {
@@ -206,7 +206,7 @@ func testHeadProduct(s suite) {
 			In: op.Value{Width: tc.heads * (columns + tc.spare)}, Heads: tc.heads, Stack: s.weight(tc.f, tc.heads*tc.outputs, columns),
 			Out: op.Value{Buffer: 1, Width: tc.heads * tc.outputs},
 		}
-		heads := fill(tc.rows*tc.heads, func(int) []float32 { return append(s.inputRows(1, columns), repeat(tc.spare, nan)...) })
+		heads := fill(tc.rows*tc.heads, func(int) []float32 { return append(s.inputRows(1, columns, op.Norm{}), repeat(tc.spare, nan)...) })
 		r, step := s.rig(halfLimits(tc.rows), program(input(o.In), o, output(o.Out))), eitherRows(o.In, tc.rows)
 		got, want := r.both(step, slices.Concat(heads...))
 		var bounds []estimate

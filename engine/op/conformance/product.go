@@ -34,7 +34,7 @@ func someFormats(s suite) []op.Format {
 // exactRow quantizes without loss: each group is a step of its own times integers, one of them ±127.
 func exactRow(s suite, width int) (x []float32) {
 	for len(x) < width {
-		step := pick[float32](s, 0x1p-9, 0x1p-8, 0x3p-9, 0x1p-7)
+		step := pick[float32](s, 0x1p-12, 0x1p-13) * float32(16+s.IntN(16))
 		group := s.multiples(op.ActivationGroup, 127, step)
 		group[s.IntN(len(group))] = pick[float32](s, -127, 127) * step
 		x = append(x, group...)
@@ -42,10 +42,20 @@ func exactRow(s suite, width int) (x []float32) {
 	return x[:width]
 }
 
-// inputRows returns rows that quantize exactly, in turn with random ones, zeros and outliers.
-func (s suite) inputRows(rows, width int) (x []float32) {
+// beforeNorm returns a row that a norm turns into half of y, whose numbers are within 1.
+func beforeNorm(y []float32, norm op.Norm) []float32 {
+	if norm.Weight == nil {
+		return y
+	}
+	x := fill(len(y), func(i int) float32 { return y[i] / 2 / norm.Weight[i] })
+	rms := math.Sqrt(float64(norm.Epsilon) / (1 - math.Pow(length(x), 2)/float64(len(x))))
+	return fill(len(x), func(i int) float32 { return x[i] * float32(rms) })
+}
+
+// inputRows returns rows that quantize exactly after a norm, in turn with random ones, zeros and outliers.
+func (s suite) inputRows(rows, width int, norm op.Norm) (x []float32) {
 	for i := range rows {
-		row := exactRow(s, width)
+		row := beforeNorm(exactRow(s, width), norm)
 		switch {
 		case i%6 == 1:
 			row = s.uniform(width, -2, 2)
@@ -60,11 +70,10 @@ func (s suite) inputRows(rows, width int) (x []float32) {
 	return x
 }
 
-// norm has weights of one size in each group, so that exact rows stay exact.
 func (s suite) norm(width int) op.Norm {
-	sizes := s.uniform(op.CeilDiv(width, op.ActivationGroup), 0.5, 2)
+	sizes := s.uniform(width, 0.5, 2)
 	return op.Norm{
-		Weight:  fill(width, func(i int) float32 { return pick[float32](s, -1, 1) * sizes[i/op.ActivationGroup] }),
+		Weight:  fill(width, func(i int) float32 { return pick[float32](s, -1, 1) * sizes[i] }),
 		Epsilon: pick[float32](s, 1e-6, 0.1),
 	}
 }
@@ -138,7 +147,7 @@ func testFormats(s suite) {
 	for _, f := range someFormats(s) {
 		s.run(formatName(f), func(s suite) {
 			p, rows := s.product(op.Store, s.weight(f, effort(37, 5), columnsFor(f, 290))), effort(6, 2)
-			s.checkProduct(p, rows, s.inputRows(rows, p.In.Width), 1, effort(27, 3))
+			s.checkProduct(p, rows, s.inputRows(rows, p.In.Width, p.Norm), 1, effort(27, 3), effort(97, 2))
 		})
 	}
 	s.run("every 8-bit float", testEveryF8)
@@ -169,12 +178,12 @@ func testEveryF8(s suite) {
 
 // Tiles go by the row count, so these counts meet every shape, whatever a device's thresholds.
 func testRowCounts(s suite) {
-	counts := append(fill(40, func(i int) int { return i + 1 }), effort([]int{63, 64, 65, 127, 130}, []int{65})...)
+	counts := append(fill(40, func(i int) int { return i + 1 }), effort([]int{47, 48, 63, 64, 65, 95, 96, 127, 130}, []int{65, 97})...)
 	for _, f := range kernelFormats {
 		s.run(formatName(f), func(s suite) {
 			f.TwoLevel = effort(f.TwoLevel, f == op.Q2K || f == op.Q3K) // one level allows short rows
 			p := s.product(op.Store, s.weight(f, effort(70, 32), columnsFor(f, effort(290, 3))))
-			s.checkProduct(p, 7, s.inputRows(7, p.In.Width), counts...)
+			s.checkProduct(p, 7, s.inputRows(7, p.In.Width, p.Norm), counts...)
 		})
 	}
 }
@@ -208,7 +217,7 @@ func testShapes(s suite) {
 			if s.IntN(3) == 0 {
 				p.In.Drawn, p.Out.Drawn, counts = true, true, append(counts, 0)
 			}
-			s.checkProduct(p, n, s.inputRows(n, columns), counts...)
+			s.checkProduct(p, n, s.inputRows(n, columns, p.Norm), counts...)
 		})
 	}
 }
@@ -236,7 +245,7 @@ func testExtremes(s suite) {
 				}
 				return -127
 			})
-			s.checkProduct(plainProduct(w), 2*len(masks), x, 1, 2, 40)
+			s.checkProduct(plainProduct(w), 2*len(masks), x, 1, 2, 40, 97)
 		})
 	}
 }
@@ -257,7 +266,8 @@ func testBlockScales(s suite) {
 				put(f.Float, m.BlockScales, 2*row, sizes[row/len(sizes)])
 				put(f.Float, m.BlockScales, 2*row+1, sizes[row%len(sizes)])
 			}
-			s.checkProduct(s.product(op.Store, op.Whole(m)), 3, s.inputRows(3, m.Columns), 1, 6, 13)
+			p := s.product(op.Store, op.Whole(m))
+			s.checkProduct(p, 3, s.inputRows(3, m.Columns, p.Norm), 1, 6, 13, 97)
 		})
 	}
 }

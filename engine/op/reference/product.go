@@ -44,7 +44,7 @@ func (r *runner) multiply(l op.Linear, matrix, rows int, x []float64) []float64 
 	if r.RoundsInputs && l.Weight.Matrix.Format().Integral() {
 		x = slices.Clone(x)
 		for group := range slices.Chunk(x, op.ActivationGroup) {
-			step := max(slices.Max(group), -slices.Min(group), 1e-300) / 127
+			step := op.GroupScale(group)
 			for i := range group {
 				group[i] = math.Round(group[i]/step) * step
 			}
