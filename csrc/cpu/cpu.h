@@ -103,7 +103,7 @@ typedef struct {
 
 // The scale of a group of inputs is one of so many floats between a power of two and the next, whose bits are a
 // SCALE_STEP apart. See op.Scales.
-enum { SCALE_STEPS = 16, SCALE_STEP = (1 << 23) / SCALE_STEPS };
+enum { SCALE_STEPS = 16, SCALE_STEP = (1 << 23) / SCALE_STEPS, TRIED_SCALES = 4 };
 
 // One block of one row of a product's input, quantized to int8 in groups.
 typedef struct {

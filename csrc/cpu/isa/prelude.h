@@ -8,6 +8,7 @@
 //   fold_add, fold_max        down to 4 lanes, keeping each lane's index modulo 4
 //   any(mask)                 whether any lane is set
 //   nearest(v)                rounds to integers, ties to even
+//   beyond_nearest(v)         if one instruction does it: v - nearest(v)
 //   load_f16, load_bf16, load_i8, store_f16, store_i8
 //   look_up(table, codes)     replaces each byte, which is below 16, by that entry of the table
 //   pace_strip(chain)         if it helps: adds to a chain of idle work the time in which memory brings a STRIP

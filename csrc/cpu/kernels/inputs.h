@@ -30,6 +30,10 @@ static void normalize(float *to, const float *x, int n, const Norm *norm) {
         store_some(to + i, n - i, load_some(x + i, n - i, 0) * factor * load_some(norm->weight + i, n - i, 0));
 }
 
+#ifndef beyond_nearest
+INLINE vf beyond_nearest(vf v) { return v - nearest(v); }
+#endif
+
 // Each step below goes over four groups, so that the work on their few scalars is in vectors too.
 INLINE vf4 evens(vf4 a, vf4 b) { return (vf4){a[0], a[2], b[0], b[2]}; }
 INLINE vf4 odds(vf4 a, vf4 b) { return (vf4){a[1], a[3], b[1], b[3]}; }
@@ -63,23 +67,27 @@ typedef struct {
     vf4 sizes, inverses;
 } Steps;
 
-INLINE Steps steps_of(vf4 sizes) { return (Steps){sizes, 1 / sizes}; }
-
-INLINE Steps least_lossy(const float *x, int left, const Steps *fine, const Steps *coarse) {
-    const vf4 ratios = fine->sizes * coarse->inverses;
-    vf4 excess[4];
-    UNROLLED (g, 4) {
-        vf fine_loss = splat(0), coarse_loss = splat(0);
-        UNROLLED (v, GROUP_VECTORS) {
-            const vf inputs = load(group_at(x, left, g) + v * LANES);
-            const vf a = inputs * fine->inverses[g], b = inputs * coarse->inverses[g];
-            fine_loss = madd(a - nearest(a), a - nearest(a), fine_loss);
-            coarse_loss = madd(b - nearest(b), b - nearest(b), coarse_loss);
+// Of the scales from the least on, those that round each group with the least loss.
+INLINE Steps least_lossy(const float *x, int left, const Steps tried[TRIED_SCALES]) {
+    Steps best = tried[0];
+    vf4 least = {0};
+    UNROLLED (i, TRIED_SCALES) {
+        vf4 folds[4];
+        UNROLLED (g, 4) {
+            vf squares = splat(0);
+            UNROLLED (v, GROUP_VECTORS) {
+                const vf miss = beyond_nearest(load(group_at(x, left, g) + v * LANES) * tried[i].inverses[g]);
+                squares = v ? madd(miss, miss, squares) : miss * miss;
+            }
+            folds[g] = fold_add(squares);
         }
-        excess[g] = fold_add(madd(fine_loss, splat((ratios * ratios)[g]), -coarse_loss));
+        const vf4 ratios = tried[i].sizes * tried[0].inverses;
+        const vf4 loss = pair_sums(pair_sums(folds[0], folds[1]), pair_sums(folds[2], folds[3])) * (ratios * ratios);
+        const vu4 better = i ? (vu4)(loss < least) : ~(vu4){0};
+        best = (Steps){choose4(better, tried[i].sizes, best.sizes), choose4(better, tried[i].inverses, best.inverses)};
+        least = choose4(better, loss, least);
     }
-    const vu4 worse = (vu4)(pair_sums(pair_sums(excess[0], excess[1]), pair_sums(excess[2], excess[3])) > 0);
-    return (Steps){choose4(worse, coarse->sizes, fine->sizes), choose4(worse, coarse->inverses, fine->inverses)};
+    return best;
 }
 
 // Writes the groups of a block from `first` on.
@@ -118,14 +126,17 @@ static void quantize_row(Activations *to, size_t stride, const float *x, int n) 
     enum { RUN = 4 * BLOCK };
     for (; n > 0; n -= RUN, x += RUN, to += RUN / BLOCK * stride) {
         const int end = MIN(n, RUN);
-        Steps fine[RUN / FOUR], coarse[RUN / FOUR];
-        for (int at = 0, i = 0; at < end; at += FOUR, i++) {
-            const vf4 least = least_scales(x + at, n - at);
-            fine[i] = steps_of(least), coarse[i] = steps_of((vf4)((vu4)least + SCALE_STEP));
+        Steps tried[RUN / FOUR][TRIED_SCALES], best[RUN / FOUR];
+        for (int at = 0; at < end; at += FOUR) {
+            const vu4 least = (vu4)least_scales(x + at, n - at);
+            UNROLLED (i, TRIED_SCALES) {
+                const vf4 sizes = (vf4)(least + i * SCALE_STEP);
+                tried[at / FOUR][i] = (Steps){sizes, 1 / sizes};
+            }
         }
-        for (int at = 0, i = 0; at < end; at += FOUR, i++) fine[i] = least_lossy(x + at, n - at, &fine[i], &coarse[i]);
-        for (int at = 0, i = 0; at < end; at += FOUR, i++)
-            write_groups(to + at / BLOCK * stride, at % BLOCK / GROUP, x + at, n - at, &fine[i]);
+        for (int at = 0; at < end; at += FOUR) best[at / FOUR] = least_lossy(x + at, n - at, tried[at / FOUR]);
+        for (int at = 0; at < end; at += FOUR)
+            write_groups(to + at / BLOCK * stride, at % BLOCK / GROUP, x + at, n - at, &best[at / FOUR]);
     }
 }
 

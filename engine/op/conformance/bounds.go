@@ -77,13 +77,12 @@ func quantizingErrors(x []float64) []float64 {
 // likelyScales returns op.GroupScale, and any other that the last bits of a device's arithmetic may make it.
 func likelyScales(group []float64) (scales []float64) {
 	for _, nudge := range []float64{1 - 1e-5, 1 + 1e-5} {
-		fine, coarse := op.Scales(nudge * max(slices.Max(group), -slices.Min(group)))
-		fineLoss, coarseLoss := op.RoundingLoss(group, fine), op.RoundingLoss(group, coarse)
-		if fineLoss <= 1.01*coarseLoss {
-			scales = append(scales, fine)
-		}
-		if coarseLoss <= 1.01*fineLoss {
-			scales = append(scales, coarse)
+		tried := op.Scales(nudge * max(slices.Max(group), -slices.Min(group)))
+		losses := fill(len(tried), func(i int) float64 { return op.RoundingLoss(group, tried[i]) })
+		for i, scale := range tried {
+			if losses[i] <= 1.01*slices.Min(losses) {
+				scales = append(scales, scale)
+			}
 		}
 	}
 	return scales
