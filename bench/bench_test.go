@@ -48,7 +48,7 @@ func TestRows(t *testing.T) {
 	}
 	defer loaded.Close()
 	r := &run{model: loaded, random: rand.New(rand.NewPCG(1, 2))}
-	if err := errors.Join(r.prepare(t.Context(), s), r.timeRows(t.Context(), s)); err != nil {
+	if err := errors.Join(r.prepare(t.Context(), s, false), r.timeRows(t.Context(), s)); err != nil {
 		t.Fatal(err)
 	}
 	if len(r.steps) != 1 || r.steps[0].spans[0].Position != 30 {
@@ -85,7 +85,7 @@ func TestShapeFromConfig(t *testing.T) {
 	}
 	defer loaded.Close()
 	r := &run{model: loaded, random: rand.New(rand.NewPCG(1, 2))}
-	if err := errors.Join(r.prepare(t.Context(), s), r.decode(t.Context(), s)); err != nil {
+	if err := errors.Join(r.prepare(t.Context(), s, false), r.decode(t.Context(), s)); err != nil {
 		t.Fatal(err)
 	}
 	reply := r.sequences[0].Tokens
@@ -105,7 +105,7 @@ func TestMadeUpWeightsSkipToTheirDepth(t *testing.T) {
 			t.Fatal(err)
 		}
 		r := &run{model: loaded, random: rand.New(rand.NewPCG(1, 2))}
-		if err := errors.Join(r.prepare(t.Context(), s), r.decode(t.Context(), s), loaded.Close()); err != nil {
+		if err := errors.Join(r.prepare(t.Context(), s, false), r.decode(t.Context(), s), loaded.Close()); err != nil {
 			t.Fatal(err)
 		}
 		if len(r.steps) != s.Tokens || r.steps[0].spans[1].Position != 100 {

@@ -51,7 +51,7 @@ type Result struct {
 
 // Decode times the generation of tokens, one for each sequence in a step, sampling included.
 func Decode(ctx context.Context, s Settings) (Result, error) {
-	result, err := timeModel(ctx, s, func(r *run) error {
+	result, err := timeModel(ctx, s, false, func(r *run) error {
 		if len(s.Rows) > 0 {
 			return r.timeRows(ctx, s)
 		}
@@ -63,7 +63,7 @@ func Decode(ctx context.Context, s Settings) (Result, error) {
 
 // Prefill times the reading of prompts, up to their first sampled token.
 func Prefill(ctx context.Context, s Settings) (Result, error) {
-	result, err := timeModel(ctx, s, func(r *run) error {
+	result, err := timeModel(ctx, s, true, func(r *run) error {
 		for _, q := range r.sequences {
 			q.Prompt += s.Tokens
 		}
@@ -73,9 +73,6 @@ func Prefill(ctx context.Context, s Settings) (Result, error) {
 	result.LimitFraction = result.PeakFraction
 	return result, err
 }
-
-// warmUpSteps wake the threads and touch the buffers.
-const warmUpSteps = 2
 
 func (s *Settings) complete() (err error) {
 	const mostTokens = 1 << 23
@@ -98,7 +95,7 @@ func (s *Settings) complete() (err error) {
 	return cmp.Or(err, s.Sampling.Check())
 }
 
-func timeModel(ctx context.Context, s Settings, timed func(*run) error) (result Result, err error) {
+func timeModel(ctx context.Context, s Settings, reads bool, timed func(*run) error) (result Result, err error) {
 	if err := s.complete(); err != nil {
 		return Result{}, err
 	}
@@ -109,7 +106,7 @@ func timeModel(ctx context.Context, s Settings, timed func(*run) error) (result 
 	}
 	defer func() { err = errors.Join(err, r.model.Close()) }()
 	measure := func() error { return result.Machine.measureShared(r.model.Seats, r.model.Options.Threads) }
-	for _, phase := range []func() error{measure, func() error { return r.prepare(ctx, s) }, func() error { return timed(r) }, measure} {
+	for _, phase := range []func() error{measure, func() error { return r.prepare(ctx, s, reads) }, func() error { return timed(r) }, measure} {
 		if err := phase(); err != nil {
 			return Result{}, err
 		}
@@ -153,7 +150,7 @@ func routes(p *op.Program) bool {
 	return slices.ContainsFunc(p.Ops, func(o op.Op) bool { _, ok := o.(op.ExpertsIn); return ok })
 }
 
-func (r *run) prepare(ctx context.Context, s Settings) error {
+func (r *run) prepare(ctx context.Context, s Settings, reads bool) error {
 	// Greedy decoding of nonsense soon repeats a token, whose experts would then stay in the processor's cache.
 	if slices.ContainsFunc(r.model.Programs, routes) {
 		s.Sampling.PresencePenalty = cmp.Or(s.Sampling.PresencePenalty, 100)
@@ -169,8 +166,12 @@ func (r *run) prepare(ctx context.Context, s Settings) error {
 	if err := r.finish(ctx); err != nil { // so that a recurrent state can come back to this very depth
 		return err
 	}
-	for range warmUpSteps {
-		r.give(1)
+	warmUpRows := 1
+	if reads && s.Depth == 0 { // a deeper sequence could not always come back from so far
+		warmUpRows = min(s.Tokens, op.CeilDiv(r.model.Limits().Rows, s.Batch))
+	}
+	for _, rows := range []int{warmUpRows, 1} { // they wake the threads and touch the buffers
+		r.give(rows)
 		if err := r.finish(ctx); err != nil {
 			return err
 		}

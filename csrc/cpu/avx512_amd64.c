@@ -4,7 +4,7 @@
 #define LANES 16
 #include "isa/prelude.h"
 
-TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,prfchw")
 #include "isa/x86.h"
 
 enum { FLOAT_TILE = 16, CODE_TILE = 12, SUMS_IN_REGISTERS = true, UNPACK_ROWS = 25, PREFETCH_INPUTS = false };

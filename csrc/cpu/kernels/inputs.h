@@ -44,7 +44,7 @@ INLINE vf4 pair_peaks(vf4 a, vf4 b) { return choose4((vu4)(evens(a, b) > odds(a,
 // Converts whole numbers below 2^22. Unlike a cast it is defined for a NaN, and gives something as small.
 INLINE vi4 small_ints(vf4 x) { return ((vi4)(x + 0x1.8p23f) & 0x7fffff) - 0x400000; }
 
-enum { GROUP_VECTORS = GROUP / LANES, FOUR = 4 * GROUP };
+enum { GROUP_VECTORS = GROUP / LANES, FOUR = 4 * GROUP, INPUT_RUN = 4 * BLOCK };
 
 // One of the four groups that start at x, where `left` inputs remain. Those beyond the last repeat it.
 INLINE const float *group_at(const float *x, int left, int g) { return x + MIN(g * GROUP, left - GROUP); }
@@ -123,10 +123,9 @@ INLINE void write_groups(Activations *restrict to, int first, const float *x, in
 // Quantizes a row of n inputs, a multiple of GROUP, into blocks that lie `stride` apart.
 // Each phase takes a run of them, since its steps only wait for each other. See op.GroupScale.
 static void quantize_row(Activations *to, size_t stride, const float *x, int n) {
-    enum { RUN = 4 * BLOCK };
-    for (; n > 0; n -= RUN, x += RUN, to += RUN / BLOCK * stride) {
-        const int end = MIN(n, RUN);
-        Steps tried[RUN / FOUR][TRIED_SCALES], best[RUN / FOUR];
+    for (; n > 0; n -= INPUT_RUN, x += INPUT_RUN, to += INPUT_RUN / BLOCK * stride) {
+        const int end = MIN(n, INPUT_RUN);
+        Steps tried[INPUT_RUN / FOUR][TRIED_SCALES], best[INPUT_RUN / FOUR];
         for (int at = 0; at < end; at += FOUR) {
             const vu4 least = (vu4)least_scales(x + at, n - at);
             UNROLLED (i, TRIED_SCALES) {

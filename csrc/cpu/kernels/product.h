@@ -17,9 +17,21 @@ static void prepare_row(const ProductOp *op, const float *x, float *normed, cons
         normalize(normed, x, width, &op->norm);
         x = normed;
     }
-    if (most_bits) quantize_row(to->quantized + row, rows, x, width);
+    if (!most_bits) return;
+    Biased *biased = (Biased *)to->recast + row;
+    if (takes_table(rows, true)) { // then no tile reads the first form
+        Activations first[INPUT_RUN / BLOCK];
+        for (int at = 0; at < width; at += INPUT_RUN) {
+            for (int i = at; i < MIN(width, at + INPUT_RUN); i += BLOCK)
+                prefetch_to_write(biased + i / BLOCK * rows, sizeof *biased);
+            quantize_row(first, 1, x + at, MIN(width - at, INPUT_RUN));
+            bias_row(biased + at / BLOCK * rows, rows, first, 1, MIN(width - at, INPUT_RUN));
+        }
+        return;
+    }
+    quantize_row(to->quantized + row, rows, x, width);
     if (takes_words(most_bits)) widen_row((Words *)to->recast + row, to->quantized + row, rows, width);
-    if (most_bits && takes_table(rows, false)) bias_row((Biased *)to->recast + row, to->quantized + row, rows, width);
+    if (takes_table(rows, false)) bias_row(biased, rows, to->quantized + row, rows, width);
 }
 
 // With few rows every thread prepares them all, which costs less than a barrier.

@@ -16,10 +16,11 @@ typedef float ScaleTable[SCALE_STEPS][PANEL]; // of one integer sum
 INLINE bool takes_table(int rows, bool halves) { return TABLE_ROWS && rows >= TABLE_ROWS * (1 + halves); }
 
 // Recasts a row that quantize_row wrote.
-static void bias_row(Biased *restrict to, const Activations *restrict from, size_t stride, int n) {
-    for (; n > 0; n -= BLOCK, to += stride, from += stride) {
+static void bias_row(Biased *restrict to, size_t stride, const Activations *restrict from, size_t from_stride, int n) {
+    for (; n > 0; n -= BLOCK, to += stride, from += from_stride) {
         uint32_t bits[BLOCK / GROUP];
         memcpy(to->codes, from->codes, sizeof to->codes), memcpy(bits, from->scales, sizeof bits);
+        PRAGMA(GCC unroll 1) // or gcc makes no vectors of it
         for (int g = 0; g < BLOCK / GROUP; g++) {
             const uint32_t power = bits[g] & 0x7f800000, step = bits[g] / SCALE_STEP % SCALE_STEPS;
             // A NaN stays one, whatever is added.
@@ -73,13 +74,14 @@ INLINE void table_tile(const Codes c, const int rows, const CodeBlock *b, const 
 }
 
 INLINE void table_tiles_of(const Codes c, int rows, const CodeBlock *b, const ScaleTable *table) {
+    // The next block is fetched over and over, since a busy core drops some prefetches.
     const size_t share = CEIL_DIV(BLOCK_BYTES / CACHE_LINE * TABLE_HEIGHT, rows) * CACHE_LINE;
     const Biased *x = b->biased;
     float *sums = b->sums;
     size_t fetched = 0;
     for (int next; rows > 0; rows -= next, x += next, sums += next * PANEL) {
-        for (const size_t end = MIN(fetched + share, BLOCK_BYTES); fetched < end; fetched += CACHE_LINE)
-            for (int s = 0; s < b->streams; s++) prefetch_far(b->ahead + s * b->stream_bytes + fetched);
+        for (const size_t end = fetched + share; fetched < end; fetched += CACHE_LINE)
+            for (int s = 0; s < b->streams; s++) prefetch_line(b->ahead + s * b->stream_bytes + fetched % BLOCK_BYTES);
         next = next_height(rows, TABLE_HEIGHT);
         FOR_HEIGHT(next, TABLE_HEIGHT, if (2 * height >= TABLE_HEIGHT) table_tile(c, height, b, table, x, sums));
     }

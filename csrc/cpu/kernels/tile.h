@@ -7,6 +7,11 @@ INLINE void prefetch_line(uintptr_t at) { __builtin_prefetch((const void *)at); 
 // The same, only as far as the second cache, for more than the first can hold.
 INLINE void prefetch_far(uintptr_t at) { __builtin_prefetch((const void *)at, 0, 2); }
 
+// Claims the lines of an object that will soon be written, from the threads that last read them.
+INLINE void prefetch_to_write(void *at, const size_t bytes) {
+    UNROLLED (line, (int)(bytes / CACHE_LINE)) __builtin_prefetch((char *)at + line * CACHE_LINE, 1);
+}
+
 // The narrowest tile, in vectors. Narrower ones would load an input for every multiply-add.
 enum { NARROWEST = LANES == 4 && FLOAT_TILE >= 16 ? 4 : 2 };
 
