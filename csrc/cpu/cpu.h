@@ -17,7 +17,7 @@ enum {
     SECTION = 256,    // positions that share a softmax; sections are merged in order
     SHARED_ROWS = 16, // the largest step whose sections may go to different threads
     PRIVATE_ROWS = 2, // the largest step whose product inputs each thread prepares for itself
-    RUN_ROWS = 128,   // of sums, for all the panels in a run of a gated product
+    RUN_ROWS = 1024,  // of sums, for all the panels in a run of a product
     MAX_EXPERTS = 1024,
     MAX_CHOSEN = 24,
     MAX_GROUPS = 32,

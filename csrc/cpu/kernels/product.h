@@ -79,25 +79,24 @@ INLINE void activate_row(const ProductOp *op, float *to, float *const sums[2], i
     }
 }
 
-INLINE void finish_rows(const ProductOp *op, float *const sums[2], int rows, int column, const int count) {
-    const size_t stride = op->out.width;
+INLINE void finish_row(const ProductOp *op, float *out, float *const sums[2], int row, const int count) {
     const int finish = op->finish;
-    float *out = op->out.data + column, *results = sums[0];
-    for (int r = 0; r < rows; r++, out += stride, results += PANEL) {
-        if (finish >= FINISH_GATED) activate_row(op, results, sums, r);
-        for (int c = 0; c < count; c += LANES) {
-            const vf v = load(results + c);
-            store_some(out + c, count - c, finish == FINISH_ADD ? v + load_some(out + c, count - c, 0) : v);
-        }
+    float *results = sums[0] + row * PANEL;
+    if (finish >= FINISH_GATED) activate_row(op, results, sums, row);
+    for (int c = 0; c < count; c += LANES) {
+        const vf v = load(results + c);
+        store_some(out + c, count - c, finish == FINISH_ADD ? v + load_some(out + c, count - c, 0) : v);
     }
 }
 
-// Writes `count` columns of the output, from `column` on.
-static void finish_panel(const ProductOp *op, float *const sums[2], int rows, int column, int count) {
-    if (count == PANEL)
-        finish_rows(op, sums, rows, column, PANEL);
-    else
-        finish_rows(op, sums, rows, column, count);
+// Writes `count` columns of the output, from `column` on, given the sums of their panels as [panel][row].
+static void finish_panels(const ProductOp *op, float *const sums[2], int rows, int column, int count) {
+    for (int r = 0; r < rows; r++) {
+        float *out = row_of(&op->out, r) + column;
+        int panel = 0;
+        for (; panel < count / PANEL; panel++) finish_row(op, out + panel * PANEL, sums, panel * rows + r, PANEL);
+        if (count % PANEL) finish_row(op, out + panel * PANEL, sums, panel * rows + r, count % PANEL);
+    }
 }
 
 // Starts a panel's streams, which no earlier tile has run into.
@@ -110,8 +109,8 @@ static void prefetch_start(const Matrix *m, int panel) {
     }
 }
 
-// Adds to a thread's task those that follow it, up to `most` in all, and returns that number. A gated product goes by
-// such runs, because each change between its two matrices breaks the streams.
+// Adds to a thread's task those that follow it, up to `most` in all, and returns that number. Longer runs change less
+// often between the two matrices of a gated product, which breaks their streams, and write more of a row at once.
 INLINE int take_run(Worker *worker, int rows, int most) {
     const int run = MIN(MAX(RUN_ROWS / rows, 1), MIN(most, worker->end - worker->next + 1));
     worker->next += run - 1;
@@ -131,12 +130,11 @@ static void product(Worker *worker, const Step *step, const void *arguments) {
 
     TASKS (task, worker, tasks) {
         const Place p = place_of(op, task);
-        const int run = gated ? take_run(worker, rows, tasks) : 1;
+        const Matrix *m = &op->matrices[p.linear];
+        const int run = take_run(worker, rows, panels_of(m) - p.panel);
         for (int i = 0; i <= gated; i++)
             for (int j = 0; j < run; j++)
                 multiply_panel(op, p.linear + i, p.panel + j, &inputs, rows, sums[i] + j * rows * PANEL);
-        for (int j = 0, first = p.panel * PANEL; j < run; j++, first += PANEL)
-            finish_panel(op, (float *[]){sums[0] + j * rows * PANEL, sums[1] + j * rows * PANEL}, rows,
-                         p.column + first, MIN(PANEL, op->matrices[p.linear].rows - first));
+        finish_panels(op, sums, rows, p.column + p.panel * PANEL, MIN(run * PANEL, m->rows - p.panel * PANEL));
     }
 }

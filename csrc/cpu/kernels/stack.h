@@ -151,6 +151,6 @@ static void head_product(Worker *worker, const Step *step, const void *arguments
             gather_row(p, row_of(&p->in, r) + head * (p->in.width / op->count), &s->gathered, r, rows);
         gathered = head;
         multiply_panel(p, 0, panel, &s->gathered, rows, s->sums[0]);
-        finish_panel(p, s->sums, rows, panel * PANEL, PANEL);
+        finish_panels(p, s->sums, rows, panel * PANEL, PANEL);
     }
 }
