@@ -10,6 +10,7 @@ FUZZ_TIME ?= 3s
 EMULATED_FLAGS ?= -short
 FAULT_FLAGS ?= -trials 20
 ROUNDS ?= 4
+SOAK_TIME ?= 30m
 CLUSTER_TESTS ?= Partition|Discovery|SeveralInterfaces|Firewall
 
 export GOTOOLCHAIN := go1.27.3
@@ -34,7 +35,7 @@ MODELS_VERSION := $(call checksum,$(REQUIREMENTS) .ci/models bench/peers/accurac
 export EXOC_MODELS ?= $(DEV_CACHE)/models-$(MODELS_VERSION)
 
 LINTS := lint-go lint-c lint-python lint-scripts
-.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults cluster browser reference emulate rdma darwin \
+.PHONY: exoc run install dist clean peers test test-all race sanitize fuzz faults cluster soak browser reference emulate rdma darwin \
 	emulate-gpu gpu-kit test-gpu test-install lint $(LINTS) tools models
 
 exoc:
@@ -96,6 +97,9 @@ faults: exoc
 cluster: exoc
 	$(IN_NAMESPACES) ./cluster -run Namespaces -rounds $(ROUNDS)
 	$(IN_NAMESPACES) ./cluster/members ./cluster/gauge -run '$(CLUSTER_TESTS)'
+
+soak: exoc
+	$(IN_NAMESPACES) ./cluster -v -run Soak -timeout 0 -soak $(SOAK_TIME)
 
 browser:
 	go test -count 1 -tags browser ./server/dashboard

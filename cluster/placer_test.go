@@ -92,11 +92,25 @@ func TestTheLedgerIsReportedOnlyWhenItChanges(t *testing.T) {
 }
 
 func TestACommandsInstanceIsNoReplica(t *testing.T) {
-	var coarse, own Instance
-	coarse.ID, coarse.Brief, coarse.Settings.Quantize, own.ID, own.Tasks = "coarse", true, "q4", "own", 9
+	var short, own Instance
+	short.ID, short.Brief, short.Settings.Context, own.ID, own.Tasks = "short", true, 64, "own", 9
 	s, task := new(Node).seek(Wish{}, false), &engine.Task{Prompt: []int32{1}}
-	if both, only := s.take([]Instance{coarse, own}, task), s.take([]Instance{coarse}, task); both.ID != own.ID || only.ID != coarse.ID {
+	if both, only := s.take([]Instance{short, own}, task), s.take([]Instance{short}, task); both.ID != own.ID || only.ID != short.ID {
 		t.Errorf("a task goes to %s, and with no other to %s", both.ID, only.ID)
+	}
+}
+
+func TestACommandsCoarseInstanceServesOnlyThoseWhoAskForIt(t *testing.T) {
+	for _, settings := range []place.Settings{{Quantize: "q4"}, {QuantizeShared: "q8"}, {KV: "q8"}, {Payload: "bf16"}} {
+		var i Instance
+		i.Settings = settings
+		plain, alike := new(Node).seek(Wish{}, false), new(Node).seek(i.Wish, false)
+		if !plain.suits(i) {
+			t.Errorf("an instance that a user placed with %+v is passed over", settings)
+		}
+		if i.Brief = true; plain.suits(i) || !alike.suits(i) {
+			t.Errorf("a command's with %+v suits a plain request: %v; one that asks for it: %v", settings, plain.suits(i), alike.suits(i))
+		}
 	}
 }
 

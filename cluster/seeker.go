@@ -40,8 +40,10 @@ func (n *Node) seek(w Wish, exact bool) *seeker {
 	return &seeker{n: n, wish: w, exact: exact, ensure: n.ensure, tasks: map[string]int{}}
 }
 
+// suits never lets a command's choice of a coarser format change the replies that others get.
 func (s *seeker) suits(i Instance) bool {
-	return i.Model.ID == s.wish.Model.ID && (!s.exact || reflect.DeepEqual(i.Settings, s.wish.Settings))
+	same := reflect.DeepEqual(i.Settings, s.wish.Settings)
+	return i.Model.ID == s.wish.Model.ID && (same || !s.exact && (!i.Brief || !i.Settings.Coarse()))
 }
 
 // choose returns the instance with the fewest tasks. Among equals the start of the prompt decides, so a chat finds its cache again.
@@ -70,7 +72,7 @@ func (s *seeker) choose(ctx context.Context, lacking Wish, t *engine.Task) (Inst
 // take counts any task against the instance that it returns.
 func (s *seeker) take(serving []Instance, t *engine.Task) Instance {
 	const telling = 256 // tokens
-	// A command's flags, such as a coarser format, are not for others, so its instance is no replica.
+	// A command's flags, such as a short context, are not for others, so its instance is no replica.
 	borrowed := func(i Instance) bool { return i.Brief && !reflect.DeepEqual(i.Settings, s.wish.Settings) }
 	if replicas := slices.DeleteFunc(slices.Clone(serving), borrowed); len(replicas) > 0 {
 		serving = replicas

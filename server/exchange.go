@@ -55,7 +55,7 @@ func (s *Server) run(r route, w http.ResponseWriter, request *http.Request) {
 	outcome := x.status
 	if err != nil {
 		f := failureOf(err, http.StatusInternalServerError)
-		if outcome = f.status; outcome >= http.StatusInternalServerError { // other messages may quote the request
+		if outcome = f.status; outcome >= http.StatusInternalServerError && outcome != http.StatusNotImplemented { // other messages may quote the request
 			s.Log.Error().Str("route", r.pattern).Str("model", x.modelName).Msg(f.message)
 			f = &failure{status: f.status, code: f.code, param: f.param, message: s.forClient(f.message)}
 		}

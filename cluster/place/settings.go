@@ -60,3 +60,8 @@ func (s Settings) Over(o native.Options) native.Options {
 	o.Pipelines = s.Pipelines
 	return o
 }
+
+// Coarse reports whether they give up accuracy for room or speed.
+func (s Settings) Coarse() bool {
+	return s.Quantize != "" || s.QuantizeShared != "" || s.KV == "q8" || s.Payload == "bf16"
+}
