@@ -43,7 +43,9 @@ func (e Experts) Check(hidden int) error {
 		return fmt.Errorf("the config chooses %d of %d experts; exoc takes 1 to %d of up to %d", e.Chosen, e.Count, op.MaxChosen, op.MaxExperts)
 	case e.Width < 1 || e.Width%op.StackUnit != 0 || cmp.Or(e.Latent, hidden)%op.StackUnit != 0 || e.SharedGate && e.Shared.Width%op.StackUnit != 0:
 		return fmt.Errorf("the config's experts are %d by %d, and the shared one %d; each must be a multiple of %d", e.Width, cmp.Or(e.Latent, hidden), e.Shared.Width, op.StackUnit)
-	case groups != 0 && (groups > min(op.MaxGroups, e.Count/2) || e.Count%groups != 0 || e.KeptGroups > groups || e.Chosen > e.KeptGroups*e.Count/groups):
+	case groups > op.MaxGroups:
+		return fmt.Errorf("the config has %d groups of experts; exoc takes up to %d", groups, op.MaxGroups)
+	case groups != 0 && (groups > e.Count/2 || e.Count%groups != 0 || e.KeptGroups > groups || e.Chosen > e.KeptGroups*e.Count/groups):
 		return fmt.Errorf("the config's %d experts cannot be chosen from %d of %d groups of %d in all", e.Chosen, e.KeptGroups, groups, e.Count)
 	}
 	return nil

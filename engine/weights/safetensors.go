@@ -100,8 +100,10 @@ func parseSafetensors(r io.Reader, size int64) ([]*tensor, error) {
 	if err := binary.Read(r, binary.LittleEndian, &length); err != nil {
 		return nil, fmt.Errorf("read the header: %w", err)
 	}
-	if length > uint64(min(size-8, maxSafetensorsHeader)) {
+	if length > uint64(size-8) {
 		return nil, fmt.Errorf("it does not start with a safetensors header that fits its %d bytes", size)
+	} else if length > maxSafetensorsHeader {
+		return nil, fmt.Errorf("its header has %d bytes, and the format allows %d MB", length, int(maxSafetensorsHeader/1e6))
 	}
 	var header map[string]json.RawMessage
 	text := make([]byte, length)

@@ -23,11 +23,11 @@ var commandLimits = []limit{
 		return r.run(nil, "plan", tiny, "--machines", r.file("machines.toml", text(file, n)))
 	}},
 	{"template source", 1 << 20, "1 MiB", func(r *rig, n int) error { return r.render(filled("", "{{ a ~ 'b' }}\n", "", n), text("{}")) }},
-	{"template variables", 32 << 20, "32 MiB", func(r *rig, n int) error { return r.render(text("{{ a }}"), filled(`{"a": "`, prose, `"}`, n)) }},
+	{"template variables", 32 << 20, "limit of 32 MiB|input is larger than 64 MiB", func(r *rig, n int) error { return r.render(text("{{ a }}"), filled(`{"a": "`, prose, `"}`, n)) }},
 	{"template nesting", 256, "256 deep", func(r *rig, n int) error {
 		return r.render(text("{{ a | tojson }}"), text(`{"a": %s}`, nested("[", "", "]", n-1)))
 	}},
-	{"template output", 64 << 20, "MiB", func(r *rig, n int) error {
+	{"template output", 64 << 20, "limit of 64 MiB|exceeds 67108864-byte", func(r *rig, n int) error {
 		return r.render(text("{{ a * (n // 64) }}{{ 'a' * (n %% 64) }}"), text(`{"a": "%-64s", "n": %d}`, prose, n))
 	}},
 	{"token", 4096, "4096", func(r *rig, n int) error { return r.spell(`"a": 0, "`+letters(n)+`": 1`, "") }},

@@ -25,7 +25,7 @@ var modelLimits = []limit{
 	{"vocabulary", 1 << 22, "4194304", shaped("llama-f32", "vocab_size", 1)},
 	{"experts", 1024, "1024", shaped("qwen3_moe-bf16", "num_experts", 1)},
 	{"chosen experts", 24, "24", shaped("qwen3_moe-bf16", "num_experts_per_tok", 1, object{"num_experts": 256})},
-	{"groups of experts", 32, "32", shaped("deepseek_v32-bf16", "n_group", 1, object{"n_routed_experts": 32 * 33})},
+	{"groups of experts", 32, "up to 32", shaped("deepseek_v32-bf16", "n_group", 1, object{"n_routed_experts": 128})},
 	{"latent", 512 / 32, "512", shaped("deepseek_v32-bf16", "kv_lora_rank", 32)},
 	{"turned key", 64 / 16, "64", shaped("deepseek_v32-bf16", "qk_rope_head_dim", 16, object{"index_head_dim": 128})},
 	{"delta net head", 128 / 32, "128", shaped("qwen3_next-bf16", "linear_key_head_dim", 32)},

@@ -68,7 +68,7 @@ var schemaLimits = []limit{
 	{"properties", 5000, "", obeys(`{"properties": {%s}}`, listOf(`"p§": {"type": "string"}`))},
 	{"listed values", 20_000, "", obeys(`{"enum": [%s]}`, listOf(`"value §"`))},
 	{"multiple", 3600, "", obeys(`{"type": "integer", "multipleOf": %s}`, number)},
-	{"tools that are too complex", 100, "", with(`"tool_choice": "required", "tools": [%s]`, listOf(`{"name": "t§", "parameters": {"properties": {"a": {"pattern": "a[ab]{30}$"}}}}`))},
+	{"tools that are too complex", 50, "", with(`"tool_choice": "required", "tools": [%s]`, listOf(`{"name": "t§", "parameters": {"properties": {"a": {"pattern": "a[ab]{30}$"}}}}`))},
 }
 
 func number(n int) string  { return fmt.Sprint(n) }

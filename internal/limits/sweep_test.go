@@ -29,7 +29,7 @@ const (
 type limit struct {
 	name string
 	most int
-	// refusal is part of the error. A limit with none is only a hard case within others, and is not passed.
+	// refusal is a pattern for the error. A limit with none is only a hard case within others, and is not passed.
 	refusal string
 	try     func(r *rig, size int) error
 }
@@ -68,7 +68,7 @@ func (l limit) sweep(r *rig) {
 		r.Logf("%11d %7.2f s %5d MiB  %.250v", size, r.took.Seconds(), r.peak>>20, err)
 		if size <= l.most && err != nil {
 			r.Errorf("%d does not work", size)
-		} else if size > l.most && !strings.Contains(fmt.Sprint(err), l.refusal) {
+		} else if size > l.most && !regexp.MustCompile(l.refusal).MatchString(fmt.Sprint(err)) {
 			r.Errorf("%d is not refused with %q", size, l.refusal)
 		}
 	}
