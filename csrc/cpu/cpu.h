@@ -125,15 +125,17 @@ typedef struct {
 typedef struct {
     int8_t codes[BLOCK];
     float biases[BLOCK / GROUP];
-    uint32_t starts[BLOCK / GROUP],
-        half_starts[2 * BLOCK / GROUP]; // a bias's bits, less the zero point's part of a sum
-    float sums[2 * BLOCK / GROUP];      // of each group, and then of its second half
+    uint32_t starts[BLOCK / GROUP];          // a bias's bits, less the zero point's part of a group's sum
+    uint32_t half_starts[2 * BLOCK / GROUP]; // the same for each half
+    float sums[2 * BLOCK / GROUP];           // of each group, and then of its second half
 } Biased;
+
+_Static_assert(sizeof(Biased) <= sizeof(Words), "room for Words is room for either");
 
 // A product's input in the forms that its matrices need.
 typedef struct {
     Activations *quantized; // [block][row]
-    void *recast;           // [block][row] of Words or of Biased, with room for either
+    void *recast;           // [block][row] of Words or of Biased
     float *normed;          // [row][width]
 } Inputs;
 

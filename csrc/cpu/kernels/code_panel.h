@@ -15,7 +15,7 @@ typedef struct {
     NOINLINE void name##_unpack(uint8_t *to, const CodeBlock *b, bool tabled) {                                        \
         const Codes c = {__VA_ARGS__};                                                                                 \
         unpack_codes(c, to, b->codes, b->stream_bytes, b->groups,                                                      \
-                     TABLE_ROWS &&tabled ? TABLE_ZERO : zero_point(unpacked(c)));                                      \
+                     TABLE_ROWS > 0 && tabled ? TABLE_ZERO : zero_point(unpacked(c)));                                 \
     }                                                                                                                  \
     static const Tiles name = {name##_packed, kernel, name##_unpack};
 #define UNPACKED(name, ...)                                                                                            \

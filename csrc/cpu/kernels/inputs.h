@@ -121,7 +121,7 @@ INLINE void write_groups(Activations *restrict to, int first, const float *x, in
 }
 
 // Quantizes a row of n inputs, a multiple of GROUP, into blocks that lie `stride` apart.
-// Each phase takes a run of them, since its steps only wait for each other. See op.GroupScale.
+// Each phase goes over a run of groups, because one group's steps only wait for each other. See op.GroupScale.
 static void quantize_row(Activations *to, size_t stride, const float *x, int n) {
     for (; n > 0; n -= INPUT_RUN, x += INPUT_RUN, to += INPUT_RUN / BLOCK * stride) {
         const int end = MIN(n, INPUT_RUN);

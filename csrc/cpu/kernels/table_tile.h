@@ -8,7 +8,10 @@
 // This pays where the dot and the multiply-add compete for the same units, and additions have their own.
 #pragma once
 
-enum { TABLE_ZERO = 128, TABLE_HEIGHT = CODE_TILE / PANEL_VECTORS }; // of all formats' operands; the tallest tile
+enum {
+    TABLE_ZERO = 128, // the zero point of every format's operands, so that they share these tiles
+    TABLE_HEIGHT = MAX(CODE_TILE / PANEL_VECTORS, 1), // the tallest
+};
 
 typedef float ScaleTable[SCALE_STEPS][PANEL]; // of one integer sum
 
