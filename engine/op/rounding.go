@@ -23,7 +23,7 @@ func Scales(largest float64) (scales []float64) {
 // RoundingLoss returns the sum of the squared errors of rounding a group of inputs to multiples of a scale.
 func RoundingLoss(group []float64, scale float64) (loss float64) {
 	for _, x := range group {
-		miss := math.Remainder(x, scale)
+		miss := x - math.Round(x/scale)*scale
 		loss += miss * miss
 	}
 	return loss

@@ -16,7 +16,7 @@ enum {
 typedef float ScaleTable[SCALE_STEPS][PANEL]; // of one integer sum
 
 // Filling a table for each sum takes the time of some rows.
-INLINE bool takes_table(int rows, bool halves) { return TABLE_ROWS && rows >= TABLE_ROWS * (1 + halves); }
+INLINE bool takes_table(int rows, bool halves) { return TABLE_ROWS > 0 && rows >= TABLE_ROWS * (1 + halves); }
 
 // Recasts a row that quantize_row wrote.
 static void bias_row(Biased *restrict to, size_t stride, const Activations *restrict from, size_t from_stride, int n) {
