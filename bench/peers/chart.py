@@ -3,7 +3,7 @@
 import sys
 from html import escape
 
-LABELS, PER_TIMES, PITCH, TOP = 330, 130, 16, 40  # in pixels
+LABELS, PER_TIMES, PITCH, TOP = 390, 110, 16, 40  # in pixels
 INK, COLORS = "#7d8590", {"prefill": "#2f81f7", "decode": "#2da44e"}  # legible on light and dark
 
 
