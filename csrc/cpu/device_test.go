@@ -2,6 +2,7 @@ package cpu_test
 
 import (
 	"flag"
+	"os"
 	"strings"
 	"testing"
 
@@ -35,14 +36,11 @@ func onEachSet(t *testing.T, test func(t *testing.T, set string)) {
 }
 
 func TestConformance(t *testing.T) {
-	threadCounts := []int{2, 3, 7}
-	if testing.Short() {
-		threadCounts = []int{3}
-	}
 	onEachSet(t, func(t *testing.T, set string) {
-		var twins []op.Device
-		for _, threads := range threadCounts {
-			twins = append(twins, newDevice(t, threads, set))
+		twins := []op.Device{newDevice(t, 3, set)}
+		// All sets share the code that deals work among threads.
+		if set == cpu.InstructionSets()[0] && !testing.Short() || os.Getenv("EXOC_SWEEP") != "" {
+			twins = append(twins, newDevice(t, 2, set), newDevice(t, 7, set))
 		}
 		conformance.Run(t, newDevice(t, 1, set), twins...)
 	})

@@ -61,15 +61,9 @@ func (m tinyModel) checkOnGPU(t *testing.T, o native.Options, generated int) {
 // An indexer has so many candidates that rounded keys change a few of its picks.
 var pickingName = regexp.MustCompile(`^(deepseek_v32|deepseek_v4|glm5|minimax_m3)`)
 
-// shortList has every dense family and every kind of file.
-var shortList = []string{"llama-f32", "mistral-window-f32", "qwen2-bf16", "qwen3-gguf-q8_0", "llama-mlx4", "llama-gguf-q4_k_m"}
-
 func TestTinyModelsOnGPU(t *testing.T) {
 	eachGPU(t, func(t *testing.T, kind string) {
 		eachTiny(t, func(t *testing.T, m tinyModel) {
-			if testing.Short() && !slices.Contains(shortList, m.name) {
-				t.Skip("-short runs only some")
-			}
 			m.checkOnGPU(t, native.Options{Device: kind}, 3)
 		})
 	})

@@ -73,9 +73,12 @@ func converted(name string) bool {
 	return !quantizedName.MatchString(name) && (strings.Contains(name, "-mlx") || strings.Contains(name, "-gguf"))
 }
 
+// shortList has every dense family and every kind of file.
+var shortList = []string{"llama-f32", "mistral-window-f32", "qwen2-bf16", "qwen3-gguf-q8_0", "llama-mlx4", "llama-gguf-q4_k_m"}
+
 func eachTiny(t *testing.T, test func(*testing.T, tinyModel)) {
 	for _, folder := range must(os.ReadDir(tinyModels)) {
-		if !testing.Short() || !converted(folder.Name()) && !intricateName.MatchString(folder.Name()) {
+		if !testing.Short() || slices.Contains(shortList, folder.Name()) {
 			t.Run(folder.Name(), func(t *testing.T) { test(t, readTiny(folder.Name())) })
 		}
 	}
@@ -320,10 +323,13 @@ func rolledBack(t *testing.T, e *engine.Engine, tokens []int32) [][]float32 {
 }
 
 func TestLogitsAreBitIdentical(t *testing.T) {
-	for _, name := range []string{
+	for i, name := range []string{
 		"llama-f32", "mistral-window-f32", "qwen2-bf16", "llama-mlx4", "llama-gguf-q4_0", "qwen3-gguf-q8_0", "llama-gguf-q4_k_m",
 		"gpt_oss-mxfp4", "deepseek_v3-mlx4", "qwen3_5_moe-mixed-mlx3", "gemma4_moe-bf16",
 	} {
+		if testing.Short() && i%4 != 1 {
+			continue
+		}
 		for shards := 1; shards <= 2; shards++ {
 			t.Run(fmt.Sprint(name, " on ", shards), func(t *testing.T) {
 				m := readTiny(name)

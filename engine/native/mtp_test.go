@@ -147,7 +147,10 @@ func (s mtpSetup) check(t *testing.T, family string, largest float64) {
 }
 
 func TestMTPLogits(t *testing.T) {
-	for _, family := range strings.Fields("deepseek_v3 glm4_moe glm4_moe_lite qwen3_next qwen3_5 qwen3_5_moe step3p5 deepseek_v32 glm5 glm5_2 deepseek_v4 nemotron_h_latent") {
+	for i, family := range strings.Fields("deepseek_v3 glm4_moe glm4_moe_lite qwen3_next qwen3_5 qwen3_5_moe step3p5 deepseek_v32 glm5 glm5_2 deepseek_v4 nemotron_h_latent") {
+		if testing.Short() && i%4 != 0 {
+			continue
+		}
 		original, gguf, processor := family+"-bf16", family+"-gguf-f16", must(cpu.New(1, ""))
 		setups := map[string]mtpSetup{
 			"reference":                          {device: reference.Device{}, name: original},
