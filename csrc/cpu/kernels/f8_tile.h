@@ -52,18 +52,16 @@ INLINE void f8_tile(const bool decodes, const int rows, const int vectors, int o
         vf sums[FLOAT_ROWS][PANEL_VECTORS], scales[PANEL_VECTORS];
         start_sums(rows, vectors, sums, NULL, 0);
         PRAGMA(GCC unroll 1)
-        for (const float *x = t.x + g * GROUP, *end = x + GROUP; x < end;)
-            // A processor foresees a stream only if it has load instructions of its own.
-            UNROLLED (quad, decodes ? QUADS : 1) {
-                UNROLLED (line, lines) prefetch_line(codes + ahead + line * CACHE_LINE);
-                UNROLLED (i, 4) {
-                    if (decodes && i % 2 == 0) decode_f8_pairs(next + i * PANEL, (const uint8_t *)codes + i * PANEL);
-                    float_input(TYPE_F16, rows, vectors, sums, (const uint8_t *)(w + i * PANEL), x + i, t.x_stride);
-                }
-                x += 4, w += 4 * PANEL, next += 4 * PANEL, codes += t.stream_bytes;
-                OPAQUE(x);
-                OPAQUE(w);
+        for (const float *x = t.x + g * GROUP, *end = x + GROUP; x < end; x += 4) {
+            UNROLLED (line, lines) prefetch_line(codes + ahead + line * CACHE_LINE);
+            UNROLLED (i, 4) {
+                if (decodes && i % 2 == 0) decode_f8_pairs(next + i * PANEL, (const uint8_t *)codes + i * PANEL);
+                float_input(TYPE_F16, rows, vectors, sums, (const uint8_t *)(w + i * PANEL), x + i, t.x_stride);
             }
+            w += 4 * PANEL, next += 4 * PANEL, codes += t.stream_bytes;
+            OPAQUE(x);
+            OPAQUE(w);
+        }
         UNROLLED (r, rows)
             UNROLLED (v, vectors) sums[r][v] = settled(sums[r][v]);
         read_f8_scales(vectors, scales, &t, g, output);
